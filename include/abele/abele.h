@@ -1,0 +1,18 @@
+// Abele: a training compiler and runtime for the CPU.
+//
+// A model is an ONNX graph that can be loaded, built, edited and saved. A session holds one copy
+// of a model's weights and the programs compiled over them. A data set holds named arrays, and
+// abele_fit trains a session on one.
+//
+// A function that can fail returns a status and, unless `err` is NULL, writes the cause there. It
+// then leaves its objects as they were. The library never aborts, exits or prints. One thread at
+// a time may use an object; different objects are independent.
+#ifndef ABELE_ABELE_H
+#define ABELE_ABELE_H
+
+#include "abele/fit.h"
+#include "abele/model.h"
+#include "abele/session.h"
+#include "abele/types.h"
+
+#endif
