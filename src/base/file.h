@@ -1,0 +1,42 @@
+// Reading whole files in place, and replacing files atomically. Every error names the path.
+#ifndef AB_BASE_FILE_H
+#define AB_BASE_FILE_H
+
+#include "base/status.h"
+
+// The read-only bytes of a file. All zero is a closed file.
+typedef struct {
+    const void *data;
+    size_t size;
+    bool mapped;
+} ab_file;
+
+// Maps a regular file, and reads a pipe to its end. A folder or an empty file is an error.
+abele_status ab_file_open(const char *path, ab_file *out, abele_error *err);
+void ab_file_close(ab_file *file);
+
+// A buffered file that takes the place of its target only once it is whole and on disk.
+//
+// A symbolic link stays, and the file that it leads to is replaced, keeping its permissions.
+// A device or a pipe is written to directly.
+typedef struct ab_writer ab_writer;
+
+abele_status ab_writer_open(const char *path, ab_writer **out, abele_error *err);
+
+// After a failure later calls do nothing, and ab_writer_commit reports it.
+void ab_writer_put(ab_writer *writer, const void *bytes, size_t size);
+
+// How many bytes have been put.
+uint64_t ab_writer_position(const ab_writer *writer);
+
+// Each frees the writer. Aborting, which accepts NULL, and a commit that fails leave the old file.
+abele_status ab_writer_commit(ab_writer *writer, abele_error *err);
+void ab_writer_abort(ab_writer *writer);
+
+// Fails if ab_writer_open would, and changes nothing.
+abele_status ab_check_writable(const char *path, abele_error *err);
+
+// What follows the last '/' of a path. What comes before is its folder, "" for the working one.
+const char *ab_path_name(const char *path);
+
+#endif
