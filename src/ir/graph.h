@@ -1,0 +1,118 @@
+// The IR: a list of nodes in static single assignment form, with static shapes.
+//
+// A graph and all that compiling it makes live in one arena. Code that works on a graph reports an
+// error with ab_raise, which unwinds to ab_graph_try. So nothing that takes a graph returns a
+// failure, and such code must hold no resource but arena memory.
+#ifndef AB_IR_GRAPH_H
+#define AB_IR_GRAPH_H
+
+#include <setjmp.h>
+
+#include "base/arena.h"
+#include "ir/op.h"
+
+typedef struct ab_value {
+    ab_type type;
+    ab_node *node;
+    size_t id;                    // below graph->value_count, for side tables
+    struct ab_value *replacement; // what a pass has put in its place
+    const void *data;             // its row-major elements, once they are known
+
+    // Set by the layout pass: where its elements lie within `storage`, the value that owns the
+    // memory. Only a view has another value as its storage.
+    struct ab_value *storage;
+    int64_t offset;
+    int64_t stride[AB_MAX_RANK];
+} ab_value;
+
+// Nodes in the order in which they run. A node's body may read the node's operands, and its
+// results are the node's results.
+typedef struct {
+    ab_node **nodes;
+    size_t count;
+    ab_value **results;
+} ab_region;
+
+struct ab_node {
+    ab_op op;
+    int in_count, out_count;
+    ab_value **in;
+    ab_value *out;
+    const ab_attr *attr; // never NULL
+    ab_region *body;
+    const char *origin; // the part of the user's model that it comes from, or NULL
+};
+
+// Computes a node that has AB_FOLDS from its operands' `data` into `results`, or raises.
+typedef void ab_evaluate_fn(ab_graph *g, const ab_node *n, void *const *results);
+
+struct ab_graph {
+    ab_arena arena;
+    ab_region main;
+    size_t value_count;
+    const char *origin; // given to new nodes, and put before errors
+    ab_evaluate_fn *evaluate;
+    size_t evaluated_bytes;
+    jmp_buf *unwind;
+    abele_status raised;
+    abele_error *err;
+};
+
+// Calls `work` and returns what it raises. Afterwards the caller frees g->arena.
+abele_status ab_graph_try(ab_graph *g, void (*work)(ab_graph *g, void *context), void *context,
+                          abele_error *err);
+
+_Noreturn void ab_raise(ab_graph *g, abele_status status, const char *format, ...) AB_PRINTF(3, 4);
+
+// Raises the error that a call has left in g->err.
+_Noreturn void ab_reraise(ab_graph *g, abele_status status);
+
+#define AB_EXPECT(g, condition, ...)                                                               \
+    do {                                                                                           \
+        if (!(condition)) ab_raise(g, ABELE_INVALID, __VA_ARGS__);                                 \
+    } while (0)
+
+// `pointer`, which is the result of an allocation. Raises if it is NULL.
+__attribute__((returns_nonnull)) void *ab_need(ab_graph *g, void *pointer);
+
+#define AB_ALLOC(g, type, count) ((type *)ab_need(g, AB_NEW(&(g)->arena, type, count)))
+#define AB_PUSH(g, items, count, item)                                                             \
+    ((items) = (__typeof__(items))ab_need(                                                         \
+         g, ab_arena_grow(&(g)->arena, (void *)(items), count, sizeof(__typeof__(*(items))))),     \
+     (items)[(count)++] = (item))
+
+// Appends a checked node. `attr` may be NULL.
+ab_node *ab_emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count, const ab_attr *attr);
+
+// Appends a node like `n` on other operands.
+ab_node *ab_emit_like(ab_graph *g, const ab_node *n, ab_value *const *in);
+
+// Gives a node its results, of these types.
+void ab_set_results(ab_graph *g, ab_node *n, const ab_type *types, int count);
+
+static inline bool ab_has(const ab_node *n, unsigned flags) { return ab_ops[n->op].flags & flags; }
+
+// The value that now stands for `value`.
+ab_value *ab_resolve(ab_value *value);
+
+// Rebuilds the list of nodes. `visit` sees each node once its operands are resolved. It either
+// returns true to keep the node, or sets its results' replacements. Nodes that it emits go first.
+void ab_rewrite(ab_graph *g, bool (*visit)(ab_graph *g, ab_node *n, void *context), void *context);
+
+// Drops the nodes that no effect depends on.
+void ab_prune(ab_graph *g);
+
+// The row-major elements of a value that depends on constants alone, computed now if need be, or
+// NULL. The elements are aligned for their type.
+const void *ab_known(ab_graph *g, ab_value *value);
+
+// Whether all elements of `value` are known to be one number.
+bool ab_known_scalar(ab_value *value, double *number);
+
+// Raises if the graph breaks a rule of the IR.
+void ab_verify(ab_graph *g);
+
+// The text form, one node a line.
+const char *ab_graph_text(ab_graph *g);
+
+#endif

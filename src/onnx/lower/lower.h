@@ -1,0 +1,39 @@
+// Lowering an ONNX graph onto the primitives, for one set of input shapes.
+#ifndef AB_ONNX_LOWER_LOWER_H
+#define AB_ONNX_LOWER_LOWER_H
+
+#include "base/names.h"
+#include "ir/graph.h"
+#include "onnx/graph.h"
+
+// How batch norm and dropout behave.
+typedef enum {
+    AB_AS_WRITTEN, // as the standard has it for the nodes' own attributes and inputs
+    AB_INFERENCE,
+    AB_TRAINING, // but for a batch norm whose statistics are not trained
+} ab_lower_mode;
+
+typedef struct {
+    const abele_model *model;
+    ab_lower_mode mode;
+    ab_value *random_key; // an int64 scalar, new for each step
+
+    // The names whose gradients are wanted. Each passes through an AB_OP_COPY, so that all its
+    // readers read one value, which is no other name's.
+    const ab_names *distinct;
+
+    // On entry, the values of the inputs and of those stored tensors that are not to be constants.
+    // On return, also those of every node's outputs.
+    ab_names tensors;
+
+    // On return in AB_TRAINING, the new value of each running statistic, by its name.
+    ab_names updates;
+} ab_lowering;
+
+void ab_lower(ab_graph *g, ab_lowering *lowering);
+
+// The value of a name of the graph, also of an initializer that no node reads. Raises if there is
+// none.
+ab_value *ab_lowered(ab_graph *g, ab_lowering *lowering, const char *name);
+
+#endif
