@@ -5,6 +5,10 @@
 
 #include "ir/graph.h"
 
+// The first result of a new node: AB_EMIT(g, AB_OP_ADD, NULL, x, y).
+#define AB_EMIT(g, op, attr, ...)                                                                  \
+    (ab_emit(g, op, (ab_value *[]){__VA_ARGS__}, AB_LEN(((ab_value *[]){__VA_ARGS__})), attr)->out)
+
 // ---- The boundary ----
 
 // `data` must outlive the program, and is copied only if it is unaligned.
@@ -35,6 +39,10 @@ ab_value *ab_where(ab_graph *g, ab_value *condition, ab_value *x, ab_value *y);
 ab_value *ab_cast(ab_graph *g, ab_value *x, abele_dtype dtype);
 ab_value *ab_not(ab_graph *g, ab_value *x);
 ab_value *ab_random(ab_graph *g, ab_value *key, int64_t stream, const ab_type *shape);
+
+// x - mean, which is cheaper to repeat than to store. Each sweep over x gives its own number, and
+// passes merge only differences of the same sweep.
+ab_value *ab_centred(ab_graph *g, ab_value *x, ab_value *mean, int sweep);
 
 static inline ab_value *ab_add(ab_graph *g, ab_value *x, ab_value *y) {
     return ab_binary(g, AB_OP_ADD, x, y);
@@ -135,6 +143,12 @@ typedef struct {
 // the whole batch even in a model written for one sample.
 ab_normalized ab_norm(ab_graph *g, ab_value *x, ab_value *scale, ab_value *bias, ab_axes axes,
                       double epsilon, bool across_samples);
+
+// 1 / sqrt(variance + epsilon)
+ab_value *ab_inverse_deviation(ab_graph *g, ab_value *variance, double epsilon);
+
+// For labels [...], bool [..., classes]: true at each label's class.
+ab_value *ab_label_mask(ab_graph *g, ab_value *labels, int64_t classes);
 
 // x as float32 if it is half-precision.
 ab_value *ab_widen(ab_graph *g, ab_value *x);

@@ -17,6 +17,7 @@ typedef struct ab_value {
     size_t id;                    // below graph->value_count, for side tables
     struct ab_value *replacement; // what a pass has put in its place
     const void *data;             // its row-major elements, once they are known
+    bool varies;                  // it cannot be computed while compiling
 
     // Set by the layout pass: where its elements lie within `storage`, the value that owns the
     // memory. Only a view has another value as its storage.
@@ -43,8 +44,8 @@ struct ab_node {
     const char *origin; // the part of the user's model that it comes from, or NULL
 };
 
-// Computes a node that has AB_FOLDS from its operands' `data` into `results`, or raises.
-typedef void ab_evaluate_fn(ab_graph *g, const ab_node *n, void *const *results);
+// Computes a node that has AB_FOLDS from its operands' `data` into `result`, or raises.
+typedef void ab_evaluate_fn(ab_graph *g, const ab_node *n, void *result);
 
 struct ab_graph {
     ab_arena arena;

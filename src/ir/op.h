@@ -15,7 +15,7 @@ typedef enum {
     AB_OP_ASSIGN, // (x; index): the state's value once the run has succeeded
     AB_OP_GUARD,  // (holds: bool, shown: any; index, data): see ab_guard
 
-    // Pointwise, with NumPy's broadcasting.
+    // Pointwise, with NumPy's broadcasting. An `index` sets a node apart from its twins.
     AB_OP_COPY,   // (x): a value of its own, in memory of its own
     AB_OP_DETACH, // (x): stops gradients
     AB_OP_CAST,   // (x; type.dtype)
@@ -79,7 +79,7 @@ typedef enum {
     AB_OP_MAX_POOL_DX,   // (x, y, dy; window): to the first largest element of each window
     AB_OP_SOFTMAX,       // (x): over the last axis
     AB_OP_LOG_SOFTMAX,   // (x): over the last axis
-    AB_OP_CROSS_ENTROPY, // (logits, labels: int64; index): see ab_cross_entropy
+    AB_OP_CROSS_ENTROPY, // (logits, labels: int64): losses, row maxima, log sum exp(x - maximum)
     AB_OP_NORM,          // (x, scale, bias; axes, real: epsilon, index): see ab_norm
 
     // (values that the body reads): pointwise work and reductions over one shape, in one sweep.
@@ -118,6 +118,9 @@ typedef struct {
     int64_t groups;
 } ab_window;
 
+// The most results of a primitive without a body.
+#define AB_MAX_RESULTS 3
+
 // A set of axes: bit i stands for axis i.
 typedef uint64_t ab_axes;
 #define AB_AXIS(axis) ((ab_axes)1 << (axis))
@@ -140,8 +143,7 @@ typedef struct ab_node ab_node;
 
 typedef struct {
     const char *name;
-    int inputs; // -1 for any number
-    int outputs;
+    int inputs, outputs; // -1 for any number
     unsigned flags;
     // Checks the operands and attributes, raising what is wrong, and gives the results' types.
     void (*shape)(ab_graph *g, const ab_node *n, ab_type *out);

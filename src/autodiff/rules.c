@@ -1,0 +1,308 @@
+// Where a function has a kink, the gradient is PyTorch's.
+#include "autodiff/rules.h"
+
+#include <math.h>
+
+#include "ir/build.h"
+
+#define RULE(name)                                                                                 \
+    static ab_value *name(__attribute__((unused)) ab_graph *g,                                     \
+                          __attribute__((unused)) const ab_node *n, __attribute__((unused)) int i, \
+                          ab_value *const *dy)
+#define X (n->in[0])
+#define Y (n->out)
+
+static ab_value *one_minus(ab_graph *g, ab_value *x) { return ab_sub(g, ab_number(g, x, 1), x); }
+
+static ab_value *is_zero(ab_graph *g, ab_value *x) {
+    return ab_binary(g, AB_OP_EQ, x, ab_number(g, x, 0));
+}
+
+// ---- Pointwise ----
+
+RULE(same_grad) { return *dy; }
+RULE(cast_grad) { return ab_cast(g, *dy, X->type.dtype); }
+RULE(neg_grad) { return ab_neg(g, *dy); }
+RULE(abs_grad) { return ab_mul(g, *dy, ab_unary(g, AB_OP_SIGN, X)); }
+RULE(sqrt_grad) { return ab_div(g, ab_scale(g, *dy, 0.5), Y); }
+RULE(exp_grad) { return ab_mul(g, *dy, Y); }
+RULE(log_grad) { return ab_div(g, *dy, X); }
+RULE(log1p_grad) { return ab_div(g, *dy, ab_shift(g, X, 1)); }
+RULE(tanh_grad) { return ab_mul(g, *dy, one_minus(g, ab_mul(g, Y, Y))); }
+RULE(sigmoid_grad) { return ab_mul(g, *dy, ab_mul(g, Y, one_minus(g, Y))); }
+RULE(sin_grad) { return ab_mul(g, *dy, ab_unary(g, AB_OP_COS, X)); }
+RULE(cos_grad) { return ab_neg(g, ab_mul(g, *dy, ab_unary(g, AB_OP_SIN, X))); }
+RULE(relu_grad) { return ab_mask(g, ab_binary(g, AB_OP_LT, ab_number(g, Y, 0), Y), *dy); }
+RULE(sub_grad) { return i == 0 ? *dy : ab_neg(g, ab_sum_to(g, *dy, &n->in[1]->type)); }
+RULE(mul_grad) { return ab_mul(g, *dy, n->in[1 - i]); }
+
+RULE(erf_grad) {
+    ab_value *bell = ab_unary(g, AB_OP_EXP, ab_neg(g, ab_mul(g, X, X)));
+    return ab_mul(g, *dy, ab_scale(g, bell, M_2_SQRTPI));
+}
+
+RULE(div_grad) {
+    ab_value *scaled = ab_div(g, *dy, n->in[1]);
+    return i == 0 ? scaled : ab_neg(g, ab_mul(g, scaled, Y));
+}
+
+RULE(rem_grad) {
+    if (i == 0) return *dy;
+    ab_value *quotient = ab_unary(g, AB_OP_ROUND, ab_div(g, ab_sub(g, X, Y), n->in[1]));
+    return ab_neg(g, ab_mul(g, *dy, quotient));
+}
+
+// At x = 0 or p = 0 the formulas give 0 * infinity, where the gradient is 0.
+RULE(pow_grad) {
+    ab_value *p = n->in[1], *zero = ab_number(g, p, 0);
+    ab_value *flat = i == 0
+                         ? is_zero(g, p)
+                         : ab_binary(g, AB_OP_MIN, is_zero(g, X), ab_binary(g, AB_OP_LE, zero, p));
+    ab_value *slope = i == 0 ? ab_mul(g, p, ab_binary(g, AB_OP_POW, X, ab_shift(g, p, -1)))
+                             : ab_mul(g, Y, ab_unary(g, AB_OP_LOG, X));
+    return ab_mul(g, *dy, ab_where(g, flat, zero, slope));
+}
+
+RULE(extreme_grad) {
+    ab_value *mine = n->in[i], *other = n->in[1 - i];
+    ab_value *lost = n->op == AB_OP_MAX ? ab_binary(g, AB_OP_LT, mine, other)
+                                        : ab_binary(g, AB_OP_LT, other, mine);
+    ab_value *share = ab_where(g, ab_binary(g, AB_OP_EQ, mine, other), ab_scale(g, *dy, 0.5), *dy);
+    return ab_where(g, lost, ab_number(g, share, 0), share);
+}
+
+RULE(where_grad) {
+    ab_value *zero = ab_number(g, *dy, 0);
+    return i == 1 ? ab_where(g, X, *dy, zero) : ab_where(g, X, zero, *dy);
+}
+
+// ---- Rearranging ----
+
+RULE(reshape_grad) { return ab_reshape(g, *dy, &X->type); }
+RULE(transpose_grad) { return ab_untranspose(g, *dy, n->attr->order); }
+RULE(slice_grad) { return ab_unslice(g, *dy, &X->type, n->attr->start, n->attr->step); }
+RULE(unslice_grad) { return ab_slice(g, *dy, &X->type, n->attr->start, n->attr->step); }
+
+RULE(concat_grad) {
+    int axis = (int)n->attr->index;
+    int64_t start = 0;
+    for (int k = 0; k < i; k++) start += n->in[k]->type.dim[axis];
+    return ab_slice_axis(g, *dy, axis, start, n->in[i]->type.dim[axis]);
+}
+
+RULE(gather_grad) {
+    ab_attr attr = {.type = X->type, .index = n->attr->index};
+    ab_value *updates = ab_widen(g, *dy);
+    return ab_cast(g, AB_EMIT(g, AB_OP_SCATTER_ADD, &attr, updates, n->in[1]), X->type.dtype);
+}
+
+RULE(scatter_grad) {
+    return AB_EMIT(g, AB_OP_GATHER, &(ab_attr){.index = n->attr->index}, *dy, n->in[1]);
+}
+
+// ---- Reductions ----
+
+RULE(sum_grad) { return ab_broadcast(g, *dy, &X->type); }
+
+RULE(largest_grad) {
+    ab_value *won = ab_binary(g, AB_OP_EQ, X, Y);
+    ab_value *winners = ab_sum(g, ab_cast(g, won, X->type.dtype), n->attr->axes);
+    return ab_mask(g, won, ab_div(g, *dy, winners));
+}
+
+// The product of the other factors: zero if any of them is, and found without dividing by zero.
+RULE(product_grad) {
+    ab_value *zero = is_zero(g, X), *safe = ab_where(g, zero, ab_number(g, X, 1), X);
+    ab_value *own_zeros = ab_cast(g, zero, X->type.dtype);
+    ab_value *no_other = ab_binary(g, AB_OP_EQ, ab_sum(g, own_zeros, n->attr->axes), own_zeros);
+    ab_value *others = ab_div(g, ab_reduce(g, AB_OP_PRODUCT, safe, n->attr->axes), safe);
+    return ab_mask(g, no_other, ab_mul(g, *dy, others));
+}
+
+RULE(cumsum_grad) {
+    int axis = (int)n->attr->index;
+    return ab_flip(g, ab_cumsum(g, ab_flip(g, *dy, axis), axis), axis);
+}
+
+// ---- Layers ----
+
+static ab_value *transposed(ab_graph *g, ab_value *x) {
+    return ab_move_axis(g, x, x->type.rank - 1, x->type.rank - 2);
+}
+
+RULE(matmul_grad) {
+    ab_value *a = n->in[0], *b = n->in[1], *d = *dy;
+    if (i == 0) return ab_matmul(g, d, transposed(g, b));
+    if (b->type.rank == 2) { // shared by all matrices of `a`: one product sums over them
+        a = ab_flatten(g, a, a->type.rank - 1);
+        d = ab_flatten(g, d, d->type.rank - 1);
+    }
+    return ab_matmul(g, transposed(g, a), d);
+}
+
+static ab_value *windowed(ab_graph *g, ab_op op, const ab_node *n, int i, ab_value *first,
+                          ab_value *second) {
+    ab_attr attr = {.window = n->attr->window};
+    if (op != AB_OP_CONV && op != AB_OP_SUM_POOL) attr.type = n->in[i]->type;
+    return ab_emit(g, op, (ab_value *[]){first, second}, ab_ops[op].inputs, &attr)->out;
+}
+
+// The three directions of a convolution are each other's gradients.
+RULE(conv_grad) {
+    return i == 0 ? windowed(g, AB_OP_CONV_DX, n, i, *dy, n->in[1])
+                  : windowed(g, AB_OP_CONV_DW, n, i, n->in[0], *dy);
+}
+
+RULE(conv_dx_grad) {
+    return i == 0 ? windowed(g, AB_OP_CONV, n, i, *dy, n->in[1])
+                  : windowed(g, AB_OP_CONV_DW, n, i, *dy, n->in[0]);
+}
+
+RULE(conv_dw_grad) {
+    return i == 0 ? windowed(g, AB_OP_CONV_DX, n, i, n->in[1], *dy)
+                  : windowed(g, AB_OP_CONV, n, i, n->in[0], *dy);
+}
+
+RULE(sum_pool_grad) { return windowed(g, AB_OP_SUM_POOL_DX, n, i, *dy, NULL); }
+RULE(sum_pool_dx_grad) { return windowed(g, AB_OP_SUM_POOL, n, i, *dy, NULL); }
+RULE(max_pool_grad) { return AB_EMIT(g, AB_OP_MAX_POOL_DX, n->attr, X, Y, *dy); }
+
+RULE(max_pool_dx_grad) {
+    (void)dy;
+    ab_raise(g, ABELE_UNSUPPORTED, "the gradient of a max pool cannot be differentiated again");
+}
+
+RULE(softmax_grad) {
+    ab_value *dot = ab_sum(g, ab_mul(g, *dy, Y), AB_AXIS(Y->type.rank - 1));
+    return ab_mul(g, Y, ab_sub(g, *dy, dot));
+}
+
+RULE(log_softmax_grad) {
+    ab_value *total = ab_sum(g, *dy, AB_AXIS(Y->type.rank - 1));
+    return ab_sub(g, *dy, ab_mul(g, ab_unary(g, AB_OP_EXP, Y), total));
+}
+
+RULE(cross_entropy_grad) {
+    ab_value *labels = n->in[1];
+    int last = labels->type.rank;
+    ab_value *counted = ab_binary(g, AB_OP_LE, ab_number(g, labels, 0), labels);
+    ab_value *weight = ab_unsqueeze(g, ab_mask(g, counted, *dy), last);
+    ab_value *peak = ab_unsqueeze(g, &n->out[1], last),
+             *log_sum = ab_unsqueeze(g, &n->out[2], last);
+    ab_value *hot = ab_cast(g, ab_label_mask(g, labels, X->type.dim[last]), X->type.dtype);
+    ab_value *p = ab_unary(g, AB_OP_EXP, ab_sub(g, ab_sub(g, X, peak), log_sum));
+    return ab_mul(g, ab_sub(g, p, hot), weight);
+}
+
+// The two sums over the normalised axes that a norm's gradients are made of, taken in one sweep.
+// Where the scale does not vary over those axes, as in a batch norm, it is left out of the sweep
+// and the same sums serve the scale and the bias.
+typedef struct {
+    ab_value *inverse_deviation;
+    ab_value *d, *factor; // dy * scale / deviation, as a tensor and a factor for each statistic
+    ab_value *sum, *dot;  // of d, and of d * (x - mean)
+} norm_sums;
+
+static bool is_per_statistic(const ab_node *n, const ab_value *x) {
+    int added = X->type.rank - x->type.rank;
+    for (int k = 0; k < x->type.rank; k++)
+        if (n->attr->axes & AB_AXIS(k + added) && x->type.dim[k] != 1) return false;
+    return true;
+}
+
+enum { SUMMING_SWEEP = -1, FINAL_SWEEP = -2 };
+
+static norm_sums sum_for_norm(ab_graph *g, const ab_node *n, ab_value *dy) {
+    norm_sums s = {.inverse_deviation = ab_inverse_deviation(g, &n->out[2], n->attr->real)};
+    bool outside = is_per_statistic(n, n->in[1]);
+    s.factor = outside ? ab_mul(g, s.inverse_deviation, n->in[1]) : s.inverse_deviation;
+    s.d = outside ? dy : ab_mul(g, dy, n->in[1]);
+    s.dot = ab_sum(g, ab_mul(g, s.d, ab_centred(g, X, &n->out[1], SUMMING_SWEEP)), n->attr->axes);
+    s.sum = ab_sum(g, s.d, n->attr->axes);
+    return s;
+}
+
+static ab_value *norm_input_grad(ab_graph *g, const ab_node *n, ab_value *const *dy) {
+    double share = 1.0 / (double)ab_max64(ab_reduced_count(&X->type, n->attr->axes), 1);
+    // dx = d * factor + (x - mean) * slope + offset
+    ab_value *slope = dy[2] ? ab_scale(g, dy[2], 2) : ab_number(g, X, 0);
+    ab_value *offset = dy[1] ? dy[1] : ab_number(g, X, 0);
+    norm_sums s = {0};
+    if (dy[0]) {
+        s = sum_for_norm(g, n, dy[0]);
+        ab_value *precision = ab_mul(g, s.inverse_deviation, s.inverse_deviation);
+        slope = ab_sub(g, slope, ab_mul(g, ab_mul(g, s.dot, s.factor), precision));
+        offset = ab_sub(g, offset, ab_mul(g, s.sum, s.factor));
+    }
+    slope = ab_scale(g, slope, share);
+    offset = ab_scale(g, offset, share);
+    ab_value *dx = ab_add(g, ab_mul(g, ab_centred(g, X, &n->out[1], FINAL_SWEEP), slope), offset);
+    return dy[0] ? ab_add(g, ab_mul(g, s.d, s.factor), dx) : dx;
+}
+
+RULE(norm_grad) {
+    if (i == 0) return norm_input_grad(g, n, dy);
+    if (!dy[0]) return NULL;
+    norm_sums s = sum_for_norm(g, n, dy[0]);
+    bool shared = s.d == dy[0] && is_per_statistic(n, n->in[i]);
+    if (i == 2) return shared ? s.sum : dy[0];
+    if (shared) return ab_mul(g, s.dot, s.inverse_deviation);
+    return ab_mul(g, dy[0],
+                  ab_mul(g, ab_centred(g, X, &n->out[1], SUMMING_SWEEP), s.inverse_deviation));
+}
+
+// A step function has the gradient zero, which is not the same as none: weight decay still acts.
+RULE(zero_grad) { return ab_full(g, &(*dy)->type, 0); }
+
+ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
+    [AB_OP_COPY] = same_grad,
+    [AB_OP_CAST] = cast_grad,
+    [AB_OP_NEG] = neg_grad,
+    [AB_OP_ABS] = abs_grad,
+    [AB_OP_SIGN] = zero_grad,
+    [AB_OP_FLOOR] = zero_grad,
+    [AB_OP_ROUND] = zero_grad,
+    [AB_OP_SQRT] = sqrt_grad,
+    [AB_OP_EXP] = exp_grad,
+    [AB_OP_LOG] = log_grad,
+    [AB_OP_LOG1P] = log1p_grad,
+    [AB_OP_TANH] = tanh_grad,
+    [AB_OP_SIGMOID] = sigmoid_grad,
+    [AB_OP_ERF] = erf_grad,
+    [AB_OP_SIN] = sin_grad,
+    [AB_OP_COS] = cos_grad,
+    [AB_OP_RELU] = relu_grad,
+    [AB_OP_ADD] = same_grad,
+    [AB_OP_SUB] = sub_grad,
+    [AB_OP_MUL] = mul_grad,
+    [AB_OP_DIV] = div_grad,
+    [AB_OP_REM] = rem_grad,
+    [AB_OP_POW] = pow_grad,
+    [AB_OP_MAX] = extreme_grad,
+    [AB_OP_MIN] = extreme_grad,
+    [AB_OP_WHERE] = where_grad,
+    [AB_OP_RESHAPE] = reshape_grad,
+    [AB_OP_TRANSPOSE] = transpose_grad,
+    [AB_OP_BROADCAST] = same_grad,
+    [AB_OP_SLICE] = slice_grad,
+    [AB_OP_UNSLICE] = unslice_grad,
+    [AB_OP_CONCAT] = concat_grad,
+    [AB_OP_GATHER] = gather_grad,
+    [AB_OP_SCATTER_ADD] = scatter_grad,
+    [AB_OP_SUM] = sum_grad,
+    [AB_OP_LARGEST] = largest_grad,
+    [AB_OP_PRODUCT] = product_grad,
+    [AB_OP_CUMSUM] = cumsum_grad,
+    [AB_OP_MATMUL] = matmul_grad,
+    [AB_OP_CONV] = conv_grad,
+    [AB_OP_CONV_DX] = conv_dx_grad,
+    [AB_OP_CONV_DW] = conv_dw_grad,
+    [AB_OP_SUM_POOL] = sum_pool_grad,
+    [AB_OP_SUM_POOL_DX] = sum_pool_dx_grad,
+    [AB_OP_MAX_POOL] = max_pool_grad,
+    [AB_OP_MAX_POOL_DX] = max_pool_dx_grad,
+    [AB_OP_SOFTMAX] = softmax_grad,
+    [AB_OP_LOG_SOFTMAX] = log_softmax_grad,
+    [AB_OP_CROSS_ENTROPY] = cross_entropy_grad,
+    [AB_OP_NORM] = norm_grad,
+};

@@ -1,0 +1,125 @@
+#include "ir/graph.h"
+
+#include <string.h>
+
+_Static_assert(sizeof(ab_attr) == sizeof(ab_type) + 4 * sizeof(int64_t) +
+                                      AB_MAX_RANK * (sizeof(int) + 2 * sizeof(int64_t)) +
+                                      sizeof(ab_window),
+               "attributes are compared as bytes, so they may have no padding");
+
+abele_status ab_graph_try(ab_graph *g, void (*work)(ab_graph *g, void *context), void *context,
+                          abele_error *err) {
+    jmp_buf here;
+    g->unwind = &here;
+    g->err = err;
+    g->raised = ABELE_OK;
+    if (setjmp(here) == 0) work(g, context);
+    g->unwind = NULL;
+    g->err = NULL;
+    g->origin = NULL;
+    return g->raised;
+}
+
+void ab_reraise(ab_graph *g, abele_status status) {
+    if (g->origin) ab_error_context(g->err, "%s", g->origin);
+    g->raised = status;
+    longjmp(*g->unwind, 1);
+}
+
+void ab_raise(ab_graph *g, abele_status status, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    ab_set_error_v(g->err, status, format, args);
+    va_end(args);
+    ab_reraise(g, status);
+}
+
+void *ab_need(ab_graph *g, void *pointer) {
+    if (!pointer) ab_reraise(g, ab_no_memory(g->err));
+    return pointer;
+}
+
+void ab_set_results(ab_graph *g, ab_node *n, const ab_type *types, int count) {
+    bool varies = n->op != AB_OP_CONST && !ab_has(n, AB_FOLDS);
+    for (int i = 0; i < n->in_count; i++) varies |= n->in[i]->varies;
+    n->out_count = count;
+    n->out = AB_ALLOC(g, ab_value, (size_t)count);
+    for (int i = 0; i < count; i++) {
+        abele_status status = ab_type_check(&types[i], g->err);
+        if (status != ABELE_OK) ab_reraise(g, status);
+        n->out[i] = (ab_value){.type = {types[i].dtype, types[i].rank, {0}}, .node = n};
+        memcpy(n->out[i].type.dim, types[i].dim, (size_t)types[i].rank * sizeof(int64_t));
+        n->out[i].id = g->value_count++;
+        n->out[i].varies = varies;
+    }
+}
+
+// `attr` is shared, not copied.
+static ab_node *emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count,
+                     const ab_attr *attr) {
+    const ab_op_info *info = &ab_ops[op];
+    AB_EXPECT(g, info->inputs < 0 || in_count == info->inputs, "%s takes %d operands, not %d",
+              info->name, info->inputs, in_count);
+    ab_node *n = AB_ALLOC(g, ab_node, 1);
+    *n = (ab_node){.op = op, .in_count = in_count, .attr = attr, .origin = g->origin};
+    n->in = AB_ALLOC(g, ab_value *, (size_t)in_count);
+    for (int i = 0; i < in_count; i++) n->in[i] = in[i];
+    if (info->shape) {
+        ab_type types[AB_MAX_RESULTS];
+        info->shape(g, n, types);
+        ab_set_results(g, n, types, info->outputs);
+    }
+    if (op == AB_OP_CONST) n->out->data = attr->data;
+    AB_PUSH(g, g->main.nodes, g->main.count, n);
+    return n;
+}
+
+ab_node *ab_emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count, const ab_attr *attr) {
+    static const ab_attr none;
+    if (!attr) return emit(g, op, in, in_count, &none);
+    ab_attr *copy = AB_ALLOC(g, ab_attr, 1);
+    *copy = *attr;
+    for (int i = copy->type.rank; i >= 0 && i < AB_MAX_RANK; i++) copy->type.dim[i] = 0;
+    return emit(g, op, in, in_count, copy);
+}
+
+ab_node *ab_emit_like(ab_graph *g, const ab_node *n, ab_value *const *in) {
+    return emit(g, n->op, in, n->in_count, n->attr);
+}
+
+ab_value *ab_resolve(ab_value *value) {
+    while (value->replacement) value = value->replacement;
+    return value;
+}
+
+static void resolve_operands(ab_node *n) {
+    for (int i = 0; i < n->in_count; i++) n->in[i] = ab_resolve(n->in[i]);
+}
+
+void ab_rewrite(ab_graph *g, bool (*visit)(ab_graph *g, ab_node *n, void *context), void *context) {
+    ab_region old = g->main;
+    g->main = (ab_region){0};
+    for (size_t i = 0; i < old.count; i++) {
+        ab_node *n = old.nodes[i];
+        resolve_operands(n);
+        g->origin = n->origin;
+        if (visit(g, n, context)) AB_PUSH(g, g->main.nodes, g->main.count, n);
+    }
+    g->origin = NULL;
+}
+
+void ab_prune(ab_graph *g) {
+    bool *needed = AB_ALLOC(g, bool, g->value_count);
+    ab_node **nodes = g->main.nodes;
+    for (size_t i = g->main.count; i-- > 0;) {
+        ab_node *n = nodes[i];
+        bool keep = ab_has(n, AB_EFFECT);
+        for (int k = 0; k < n->out_count; k++) keep |= needed[n->out[k].id];
+        for (int k = 0; keep && k < n->in_count; k++) needed[n->in[k]->id] = true;
+        if (!keep) nodes[i] = NULL;
+    }
+    size_t kept = 0;
+    for (size_t i = 0; i < g->main.count; i++)
+        if (nodes[i]) nodes[kept++] = nodes[i];
+    g->main.count = kept;
+}
