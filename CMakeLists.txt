@@ -5,6 +5,14 @@ option(ABELE_TESTS "Build the C tests" OFF)
 option(ABELE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(ABELE_WERROR "Treat warnings as errors" OFF)
 
+# The tests need the Python package, but a stock interpreter loads neither a sanitized extension
+# nor one for another machine.
+set(python_default OFF)
+if(SKBUILD OR (ABELE_TESTS AND NOT ABELE_SANITIZE AND NOT CMAKE_CROSSCOMPILING))
+  set(python_default ON)
+endif()
+option(ABELE_PYTHON "Build the Python package" ${python_default})
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
@@ -38,6 +46,11 @@ add_library(abele_static STATIC ${ABELE_OBJECTS})
 set_target_properties(abele_static PROPERTIES OUTPUT_NAME abele)
 target_include_directories(abele_static PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(abele_static PRIVATE ZLIB::ZLIB Threads::Threads m)
+
+if(ABELE_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+  add_subdirectory(python)
+endif()
 
 if(ABELE_TESTS)
   enable_testing()

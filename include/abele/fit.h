@@ -1,8 +1,97 @@
 // Data sets and the training loop.
+//
+// The first axis of each array counts samples; an array of rank 0 goes whole into every batch.
+// Arrays match a model's inputs by name, and those left over are ignored. The name does not matter
+// when there is one input and one array besides the target. Arrays that all have no name, or the
+// names arr_0, arr_1, ... that NumPy gives them, match by position, with the target last.
 #ifndef ABELE_FIT_H
 #define ABELE_FIT_H
 
 #include "abele/session.h"
 #include "abele/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// ---- Data sets ----
+
+// Named arrays. For arrays in memory, set the first two members; nothing is copied.
+typedef struct {
+    const abele_tensor *arrays;
+    size_t count;
+    struct abele_storage *storage; // the memory of a set that the library made, or NULL
+} abele_data;
+
+// Reads a .npz file, or a .npy file as one array named "arr_0". An array of text keeps its name
+// and shape and has no data. The caller frees *out with abele_data_free.
+ABELE_API abele_status abele_data_load(const char *path, abele_data *out, abele_error *err);
+
+// Replaces `path` atomically with a .npz file or, if it ends in ".npy", with the only array.
+// NumPy has no bfloat16, so that is written as float32.
+ABELE_API abele_status abele_data_save(const abele_data *data, const char *path, abele_error *err);
+
+// Frees the storage, if there is any, and empties the set.
+ABELE_API void abele_data_free(abele_data *data);
+
+// ---- Training ----
+
+#define ABELE_DEFAULT_BATCH_SIZE 32
+
+typedef enum {
+    ABELE_FIT_START,      // the data is checked and the step is compiled
+    ABELE_FIT_STEP,       // a step is done
+    ABELE_FIT_VALIDATING, // a batch of the validation data is done
+    ABELE_FIT_EPOCH,      // an epoch is done, and validated
+} abele_fit_event;
+
+// Metrics are means over all terms, whatever batch they were in. With none, they are NaN.
+typedef struct {
+    abele_fit_event event;
+    int64_t epoch, epochs;        // the current one, from 1, and their number
+    int64_t step, steps;          // those done and their number, over all epochs
+    abele_metrics batch;          // of the last step
+    abele_metrics training;       // of this epoch so far
+    abele_metrics validation;     // of this epoch so far
+    double seconds, seconds_left; // the second is an estimate, and NaN before the first step
+    const abele_plan *plan;       // of the step, at ABELE_FIT_START; otherwise NULL
+} abele_progress;
+
+// All zero is one shuffled epoch.
+typedef struct {
+    int64_t epochs;
+    int64_t batch_size; // 0: the model's fixed batch if that is above 1, or else the default
+    uint64_t seed;      // of the shuffling
+    bool in_order;      // do not shuffle
+    const char *target; // the name of the array that the loss compares with; NULL: "y"
+    const abele_data *validation; // scored after each epoch; may be NULL
+    // Returns false to stop training, which is no error. It may use the session.
+    bool (*callback)(const abele_progress *progress, void *context);
+    void *context;
+} abele_fit_options;
+
+// Trains a session that has a loss. The last batch of an epoch may be short. Shapes, labels and
+// indices of both data sets are checked before the first step. A step that fails is named in the
+// error, and the session keeps the steps before it. `options` and `last` may be NULL.
+ABELE_API abele_status abele_fit(abele_session *session, const abele_data *data,
+                                 const abele_fit_options *options, abele_progress *last,
+                                 abele_error *err);
+
+// ---- Using a model on a data set ----
+
+// The loss and accuracy over all samples. `target` and `batch_size` are as in abele_fit_options.
+ABELE_API abele_status abele_score(abele_session *session, const abele_data *data,
+                                   const char *target, int64_t batch_size, abele_metrics *metrics,
+                                   abele_error *err);
+
+// The model's outputs, joined over batches. A `batch_size` of 0 gives the model the arrays whole,
+// whatever their shapes, unless they hold several of its fixed batches. The caller frees *outputs
+// with abele_data_free.
+ABELE_API abele_status abele_predict(abele_session *session, const abele_data *data,
+                                     int64_t batch_size, abele_data *outputs, abele_error *err);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

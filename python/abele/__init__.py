@@ -1,0 +1,44 @@
+"""Train ONNX models on the CPU, with no framework.
+
+>>> session = abele.Session(abele.load("model.onnx"), loss="cross-entropy")
+>>> session.fit(images, labels, epochs=5)
+>>> session.save("trained.onnx")
+"""
+
+from . import _core
+from ._errors import (
+    Error,
+    FileError,
+    InvalidError,
+    NotFiniteError,
+    OutOfMemoryError,
+    UnsupportedError,
+)
+from ._model import Model, load
+from ._optimizers import SGD, Adam, AdamW, Optimizer
+from ._records import Metrics, Node, Plan, Port, Progress, Stored
+from ._session import Session
+
+__version__ = _core.version
+
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Error",
+    "FileError",
+    "InvalidError",
+    "Metrics",
+    "Model",
+    "Node",
+    "NotFiniteError",
+    "Optimizer",
+    "OutOfMemoryError",
+    "Plan",
+    "Port",
+    "Progress",
+    "Session",
+    "Stored",
+    "UnsupportedError",
+    "load",
+]

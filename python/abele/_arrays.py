@@ -1,0 +1,78 @@
+"""NumPy arrays as the extension takes and gives them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _core
+from ._errors import InvalidError, UnsupportedError
+
+Array: TypeAlias = NDArray[Any]
+Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
+Path: TypeAlias = str | os.PathLike[str]
+TensorIn: TypeAlias = tuple[str | None, int, Array]
+TensorOut: TypeAlias = tuple[str, int, list[int], bytearray]
+
+_BFLOAT16 = 16  # NumPy has it once ml_dtypes is imported
+_DTYPES: dict[int, np.dtype[Any]] = {
+    code: np.dtype(_core.dtype_name(code)) for code in (*range(1, 8), *range(9, 14))
+}
+_CODES: dict[np.dtype[Any], int] = {dtype: code for code, dtype in _DTYPES.items()}
+
+
+def code_of(dtype: DTypeLike) -> int:
+    """ONNX's number for an element type."""
+    if str(dtype) == "bfloat16" or np.dtype(dtype).name == "bfloat16":
+        return _BFLOAT16
+    dtype = np.dtype(dtype)
+    code = _CODES.get(dtype.newbyteorder("="))
+    if code is None:
+        raise UnsupportedError(f"element type {dtype} is not supported")
+    return code
+
+
+def dtype_of(code: int) -> np.dtype[Any] | str | None:
+    """NumPy's element type, the name of one that NumPy lacks, or None for no type."""
+    if code in _DTYPES:
+        return _DTYPES[code]
+    return _core.dtype_name(code) if code else None
+
+
+def to_tensor(name: str | None, value: ArrayLike) -> TensorIn:
+    """Copies only an array that is not dense, aligned and in the machine's byte order."""
+    array = np.asarray(value, order="C")
+    code = _CODES.get(array.dtype)
+    if code is None or not array.flags.aligned:
+        if array.dtype.hasobject:
+            what = "an array" if name is None else f"array {name!r}"
+            raise InvalidError(f"{what} must hold numbers, but this is {value!r:.80}")
+        code = code_of(array.dtype)
+        array = array.astype(_DTYPES.get(code, array.dtype))
+    return name, code, array
+
+
+def to_tensors(inputs: Inputs) -> list[TensorIn]:
+    """A mapping gives arrays by name, a list or tuple by position, and anything else is one."""
+    if isinstance(inputs, np.ndarray):
+        return [to_tensor(None, inputs)]
+    if isinstance(inputs, (list, tuple)):
+        return [to_tensor(None, value) for value in inputs]
+    if isinstance(inputs, (dict, Mapping)):
+        return [to_tensor(name, value) for name, value in inputs.items()]
+    return [to_tensor(None, np.asarray(inputs))]
+
+
+def to_array(tensor: TensorOut) -> Array:
+    """An array that owns its data. bfloat16 becomes float32, which holds it exactly."""
+    _, code, shape, data = tensor
+    if code == _BFLOAT16:
+        bits = np.frombuffer(data, np.uint16).astype(np.uint32) << 16
+        return bits.view(np.float32).reshape(shape)
+    return np.frombuffer(data, _DTYPES[code]).reshape(shape)
+
+
+def to_arrays(tensors: list[TensorOut]) -> dict[str, Array]:
+    return {tensor[0]: to_array(tensor) for tensor in tensors}

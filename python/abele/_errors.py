@@ -1,0 +1,54 @@
+"""One exception for each status of the C API."""
+
+from collections.abc import Sequence
+
+
+class Error(Exception):
+    """The base of Abele's errors."""
+
+    __module__ = "abele"
+
+
+class InvalidError(Error, ValueError):
+    """An argument, a model or data is wrong."""
+
+    __module__ = "abele"
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The request is valid, but beyond what Abele does."""
+
+    __module__ = "abele"
+
+
+class FileError(Error, OSError):
+    """A file could not be read or written."""
+
+    __module__ = "abele"
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """Memory ran out."""
+
+    __module__ = "abele"
+
+
+class NotFiniteError(Error, FloatingPointError):
+    """The loss of a step is NaN or infinite. That step changed no weight."""
+
+    __module__ = "abele"
+
+
+_BY_STATUS = (Error, InvalidError, UnsupportedError, FileError, OutOfMemoryError, NotFiniteError)
+
+
+def from_status(status: int, message: str) -> Error:
+    """The exception that the extension raises for an abele_status."""
+    return _BY_STATUS[status](message)
+
+
+def choose(what: str, value: str, choices: Sequence[str]) -> int:
+    """The position of a value among the names of a C enumeration."""
+    if value not in choices:
+        raise InvalidError(f"{what} is {value!r}, but must be one of {', '.join(choices)}")
+    return choices.index(value)

@@ -1,0 +1,79 @@
+"""What models and sessions report."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+
+class Port(NamedTuple):
+    """An input, an output or another tensor of a model.
+
+    A dimension is a size, a name or None. The type and the shape are None where the model does
+    not declare them, and a type that NumPy lacks is its name.
+    """
+
+    name: str
+    dtype: np.dtype[Any] | str | None
+    shape: tuple[int | str | None, ...] | None
+
+
+class Node(NamedTuple):
+    """An ONNX node. An empty name among its inputs or outputs omits one."""
+
+    op: str
+    domain: str
+    name: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+class Stored(NamedTuple):
+    """A floating-point tensor stored in a model, with the role that its uses give it."""
+
+    name: str
+    dtype: np.dtype[Any] | str | None
+    shape: tuple[int, ...]
+    role: Literal["constant", "weight", "statistic"]
+    trained: bool
+    reason: str
+
+
+@dataclass(slots=True)
+class Metrics:
+    """The mean loss of `count` terms, and the accuracy for the two cross-entropies (else NaN)."""
+
+    loss: float
+    accuracy: float
+    count: float
+
+
+class Plan(NamedTuple):
+    """The memory of a compiled program, and the trained weights that no gradient reaches."""
+
+    weight_bytes: int
+    optimizer_bytes: int
+    constant_bytes: int
+    activation_bytes: int
+    scratch_bytes: int
+    kernel_count: int
+    unreached: list[str]
+
+
+class Progress(NamedTuple):
+    """Where `Session.fit` stands after a step or an epoch.
+
+    Epochs count from 1, and steps run on over all epochs. `batch` is of the last step and
+    `training` of the epoch so far. `validation` comes with the end of an epoch.
+    """
+
+    event: Literal["step", "epoch"]
+    epoch: int
+    epochs: int
+    step: int
+    steps: int
+    batch: Metrics
+    training: Metrics
+    validation: Metrics | None
+    seconds: float
+    seconds_left: float

@@ -1,0 +1,268 @@
+"""Running and training a model."""
+
+import operator
+import os
+import threading
+from collections.abc import Callable
+from typing import Literal
+
+from numpy.typing import ArrayLike
+
+from . import _core
+from ._arrays import Array, Inputs, Path, TensorIn, to_array, to_arrays, to_tensor, to_tensors
+from ._errors import InvalidError, choose
+from ._model import Model
+from ._optimizers import Adam, Optimizer
+from ._progress import Reporter
+from ._records import Metrics, Plan, Progress
+
+_LOSSES = {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "mse": 3, "l1": 4}
+_TENSOR_LOSS = 5
+
+
+class Session:
+    """One copy of a model's weights, and the programs compiled over them.
+
+    `loss` is None for inference, "cross-entropy", "binary-cross-entropy", "mse", "l1", or the name
+    of a tensor whose mean is the loss. The named losses are taken of `loss_tensor`, by default the
+    first output. The optimizer defaults to Adam. `seed` is that of dropout. With `threads` at 0,
+    the session uses ABELE_NUM_THREADS or all cores. `max_programs` bounds the programs kept for
+    different shapes, and `disabled_passes` names optimisations to leave out, or is "all".
+
+    Inputs are a dict by name, a list or tuple by position, or one array. Their element types are
+    converted. The model may change afterwards without effect. Threads take turns on one session.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        loss: str | None = None,
+        optimizer: Optimizer | None = None,
+        seed: int = 0,
+        threads: int = 0,
+        max_programs: int = 0,
+        disabled_passes: str = "",
+        *,
+        loss_tensor: str | None = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise TypeError(f"a session needs a Model, as abele.load gives, not {model!r:.80}")
+        if not isinstance(optimizer, Optimizer | None):
+            raise TypeError(
+                f"the optimizer must be abele.SGD, Adam or AdamW, not {optimizer!r:.80}"
+            )
+        if loss is None and optimizer is not None:
+            raise InvalidError("a session with an optimizer needs a loss")
+        if loss not in _LOSSES and loss_tensor is not None:
+            raise InvalidError(f"the loss is the tensor {loss!r}, so loss_tensor does not apply")
+        self._handle = model._call(
+            _core.session_create,
+            _LOSSES.get(loss, _TENSOR_LOSS),
+            loss_tensor if loss in _LOSSES else loss,
+            (optimizer or Adam()).settings,
+            operator.index(seed),
+            threads,
+            max_programs,
+            disabled_passes or None,
+        )
+        self._lock = threading.RLock()
+        self._trains = loss is not None
+        self._seed = seed
+        self._input_names = [port.name for port in model.inputs]
+        self._warnings = model.warnings
+
+    @property
+    def isa(self) -> str:
+        """The instruction set of the kernels: "avx512", "avx2", "neon" or "plain"."""
+        with self._lock:
+            return _core.session_settings(self._handle)[0]
+
+    @property
+    def threads(self) -> int:
+        """How many threads the session computes on."""
+        with self._lock:
+            return _core.session_settings(self._handle)[1]
+
+    @property
+    def learning_rate(self) -> float:
+        """The optimizer's rate. A new one takes effect at the next step, with no compile."""
+        with self._lock:
+            return _core.session_settings(self._handle)[2]
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        with self._lock:
+            _core.session_set_learning_rate(self._handle, rate)
+
+    def save(self, path: Path) -> None:
+        """Write the model with the session's weights, atomically and in inference mode."""
+        with self._lock:
+            _core.session_save(self._handle, os.fsencode(path))
+
+    # One batch
+
+    def run(self, inputs: Inputs = ()) -> dict[str, Array]:
+        """The outputs by name. Batch norm and dropout are in inference mode."""
+        with self._lock:
+            return to_arrays(_core.session_run(self._handle, to_tensors(inputs)))
+
+    def evaluate(self, inputs: Inputs, target: ArrayLike | None = None) -> Metrics:
+        """The loss and accuracy of a batch in inference mode."""
+        with self._lock:
+            return Metrics(*_core.session_evaluate(self._handle, to_tensors(inputs), _of(target)))
+
+    def step(self, inputs: Inputs, target: ArrayLike | None = None) -> float:
+        """Train on a batch and return its loss. A step that fails changes nothing."""
+        with self._lock:
+            return _core.session_step(self._handle, to_tensors(inputs), _of(target))[0]
+
+    def compile(
+        self,
+        inputs: Inputs,
+        target: ArrayLike | None = None,
+        mode: Literal["run", "evaluate", "step"] | None = None,
+    ) -> Plan:
+        """Compile for arrays of these shapes and types, and report the planned memory.
+
+        The mode defaults to "step" if the session has a loss, and otherwise to "run".
+        """
+        mode = mode or ("step" if self._trains else "run")
+        code = choose("mode", mode, ("run", "evaluate", "step"))
+        with self._lock:
+            return Plan(*_core.session_compile(self._handle, to_tensors(inputs), _of(target), code))
+
+    def program_text(self) -> str:
+        """The text form of the program that was last compiled or run."""
+        with self._lock:
+            return _core.session_program_text(self._handle)
+
+    # Tensors
+
+    def watch(self, name: str) -> None:
+        """Make later calls keep a tensor of the graph for `read`."""
+        with self._lock:
+            _core.session_watch(self._handle, name, False)
+
+    def watch_gradient(self, name: str) -> None:
+        """Make later steps keep the gradient of the loss by a tensor for `gradient`."""
+        with self._lock:
+            _core.session_watch(self._handle, name, True)
+
+    def read(self, name: str) -> Array:
+        """A copy of a stored tensor, or of an output or watched tensor of the last call."""
+        with self._lock:
+            return to_array(_core.session_read(self._handle, name, False))
+
+    def gradient(self, name: str) -> Array:
+        """A copy of a watched gradient of the last step."""
+        with self._lock:
+            return to_array(_core.session_read(self._handle, name, True))
+
+    def write(self, name: str, array: ArrayLike) -> None:
+        """Set a weight or a statistic."""
+        with self._lock:
+            _core.session_write(self._handle, to_tensor(name, array))
+
+    # Whole data sets
+
+    def fit(
+        self,
+        data: Inputs | Path,
+        target: ArrayLike | str | None = None,
+        *,
+        epochs: int = 1,
+        batch_size: int | None = None,
+        validation: Inputs | Path | None = None,
+        shuffle: bool = True,
+        seed: int | None = None,
+        callback: Callable[[Progress], bool | None] | None = None,
+        progress: bool = True,
+    ) -> list[Progress]:
+        """Train on a data set, and return the progress at the end of each epoch.
+
+        `data` is the inputs, or the path of a .npz file. `target` is an array, or the name of one
+        in `data` ("y" by default). `validation` is a pair (inputs, target array), or data that
+        holds its target. Batches have 32 samples unless the model fixes another number. `seed`
+        is that of the shuffling, and defaults to the session's.
+
+        `callback` is called after each step and each epoch; it may use the session, and stops
+        training by returning False. After Ctrl-C or an error the session keeps the steps done.
+        """
+        if epochs < 1:
+            raise InvalidError(f"epochs is {epochs}, but must be at least 1")
+        name = self._target_name(target)
+        held_out = None
+        if isinstance(validation, tuple) and len(validation) == 2:
+            held_out = self._data_set(validation[0], validation[1], name)
+        elif validation is not None:
+            held_out = self._data_set(validation, None, name)
+        reporter = Reporter(callback, progress, held_out is not None, self._warnings)
+        with self._lock, reporter:
+            _core.fit(
+                self._handle,
+                self._data_set(data, target, name),
+                held_out,
+                name,
+                epochs,
+                _batch_size(batch_size),
+                operator.index(self._seed if seed is None else seed),
+                shuffle,
+                reporter,
+            )
+        return reporter.history
+
+    def score(
+        self,
+        data: Inputs | Path,
+        target: ArrayLike | str | None = None,
+        *,
+        batch_size: int | None = None,
+    ) -> Metrics:
+        """The loss and accuracy over a data set, given as to `fit`."""
+        name = self._target_name(target)
+        arrays = self._data_set(data, target, name)
+        with self._lock:
+            return Metrics(*_core.score(self._handle, arrays, name, _batch_size(batch_size)))
+
+    def predict(self, data: Inputs | Path, *, batch_size: int | None = None) -> dict[str, Array]:
+        """The outputs for a data set, computed in batches if a size is given."""
+        arrays = self._data_set(data, None, None)
+        with self._lock:
+            return to_arrays(_core.predict(self._handle, arrays, _batch_size(batch_size)))
+
+    def _target_name(self, target: ArrayLike | str | None) -> str | None:
+        if target is None or isinstance(target, str):
+            return target
+        name = "y"
+        while name in self._input_names:
+            name += "_"
+        return name
+
+    def _data_set(
+        self, data: Inputs | Path, target: ArrayLike | str | None, target_name: str | None
+    ) -> list[TensorIn] | bytes:
+        """Named tensors, or the path of a file of them."""
+        separate = None if target is None or isinstance(target, str) else target
+        if isinstance(data, (str, os.PathLike)):
+            if separate is not None:
+                raise InvalidError(f"the target must be the name of an array in {str(data)!r}")
+            return os.fsencode(data)
+        tensors = to_tensors(data)
+        if separate is None:
+            return tensors
+        if tensors and tensors[0][0] is None:
+            names = self._input_names
+            if len(tensors) != len(names):
+                raise InvalidError(f"{len(tensors)} arrays were given for the inputs {names}")
+            tensors = [(name, *tensor[1:]) for name, tensor in zip(names, tensors, strict=True)]
+        return [*tensors, to_tensor(target_name or "y", separate)]
+
+
+def _of(target: ArrayLike | None) -> TensorIn | None:
+    return None if target is None else to_tensor(None, target)
+
+
+def _batch_size(size: int | None) -> int:
+    if size is not None and size < 1:
+        raise InvalidError(f"batch_size is {size}, but must be at least 1")
+    return size or 0

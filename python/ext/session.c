@@ -1,0 +1,205 @@
+// The functions of abele/session.h.
+#include "convert.h"
+
+static PyObject *optimizer_defaults(PyObject *Py_UNUSED(module), PyObject *args) {
+    int kind;
+    if (!PyArg_ParseTuple(args, "i", &kind)) return NULL;
+    abele_optimizer o = abele_optimizer_defaults((abele_optimizer_kind)kind);
+    return Py_BuildValue("iddddN(dd)d", kind, o.learning_rate, o.weight_decay, o.momentum,
+                         o.dampening, PyBool_FromLong(o.nesterov), o.beta1, o.beta2, o.eps);
+}
+
+// Reads what optimizer_defaults gives.
+static int to_optimizer(PyObject *object, void *optimizer) {
+    abele_optimizer *o = optimizer;
+    int kind, nesterov;
+    if (!PyArg_ParseTuple(object, "iddddp(dd)d", &kind, &o->learning_rate, &o->weight_decay,
+                          &o->momentum, &o->dampening, &nesterov, &o->beta1, &o->beta2, &o->eps))
+        return 0;
+    o->kind = (abele_optimizer_kind)kind;
+    o->nesterov = nesterov;
+    return 1;
+}
+
+static PyObject *session_create(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_model *model;
+    abele_options options = {0};
+    int loss;
+    unsigned long long seed;
+    if (!PyArg_ParseTuple(args, "O&izO&Kiiz", to_model, &model, &loss, &options.loss_tensor,
+                          to_optimizer, &options.optimizer, &seed, &options.threads,
+                          &options.max_programs, &options.disabled_passes))
+        return NULL;
+    options.loss = (abele_loss)loss;
+    options.seed = seed;
+    abele_session *session;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_session_create(model, &options, &session, &err));
+    return status == ABELE_OK ? from_session(session) : raise_error(&err);
+}
+
+// (instruction set, threads, learning rate)
+static PyObject *session_settings(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    abele_session *session;
+    if (!to_session(capsule, (void *)&session)) return NULL;
+    const abele_options *options = abele_session_options(session);
+    return Py_BuildValue("sid", abele_session_isa(session), options->threads,
+                         options->optimizer.learning_rate);
+}
+
+static PyObject *session_set_learning_rate(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    double rate;
+    if (!PyArg_ParseTuple(args, "O&d", to_session, &session, &rate)) return NULL;
+    abele_error err;
+    return none_or_error(abele_session_set_learning_rate(session, rate, &err), &err);
+}
+
+// ---- Running ----
+
+typedef struct {
+    abele_session *session;
+    abele_tensor *inputs; // freed with PyMem_Free
+    size_t count;
+    abele_tensor given_target;
+    const abele_tensor *target;
+    int mode;
+} call;
+
+// Reads (session, inputs[, target or None[, mode]]).
+static bool read_call(PyObject *args, call *c) {
+    PyObject *list;
+    *c = (call){0};
+    if (!PyArg_ParseTuple(args, "O&O|O&i", to_session, &c->session, &list, to_optional_tensor,
+                          &c->given_target, &c->mode))
+        return false;
+    c->target = c->given_target.dtype == ABELE_NO_TYPE ? NULL : &c->given_target;
+    c->inputs = to_tensors(list, &c->count);
+    return c->inputs != NULL;
+}
+
+typedef abele_status read_fn(abele_session *, const char *, abele_tensor *, abele_error *);
+
+static PyObject *read_with(abele_session *session, const char *name, read_fn *read_tensor) {
+    abele_tensor tensor;
+    abele_error err;
+    if (read_tensor(session, name, &tensor, &err) != ABELE_OK) return raise_error(&err);
+    tensor.name = name;
+    return from_tensor(&tensor);
+}
+
+static PyObject *session_run(PyObject *Py_UNUSED(module), PyObject *args) {
+    call c;
+    if (!read_call(args, &c)) return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_session_run(c.session, c.inputs, c.count, &err));
+    PyMem_Free(c.inputs);
+    PyObject *list = status == ABELE_OK ? PyList_New(0) : raise_error(&err);
+    abele_port port;
+    for (size_t i = 0; list && abele_model_output(abele_session_model(c.session), i, &port); i++)
+        append(&list, read_with(c.session, port.name, abele_session_read));
+    return list;
+}
+
+typedef abele_status measure_fn(abele_session *, const abele_tensor *, size_t, const abele_tensor *,
+                                abele_metrics *, abele_error *);
+
+static PyObject *measure_with(PyObject *args, measure_fn *measure) {
+    call c;
+    if (!read_call(args, &c)) return NULL;
+    abele_metrics metrics;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = measure(c.session, c.inputs, c.count, c.target, &metrics, &err));
+    PyMem_Free(c.inputs);
+    return status == ABELE_OK ? from_metrics(&metrics) : raise_error(&err);
+}
+
+static PyObject *session_evaluate(PyObject *Py_UNUSED(module), PyObject *args) {
+    return measure_with(args, abele_session_evaluate);
+}
+
+static PyObject *session_step(PyObject *Py_UNUSED(module), PyObject *args) {
+    return measure_with(args, abele_session_step);
+}
+
+static PyObject *session_compile(PyObject *Py_UNUSED(module), PyObject *args) {
+    call c;
+    if (!read_call(args, &c)) return NULL;
+    abele_plan plan;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_session_compile(c.session, (abele_mode)c.mode, c.inputs, c.count,
+                                               c.target, &plan, &err));
+    PyMem_Free(c.inputs);
+    return status == ABELE_OK ? from_plan(&plan) : raise_error(&err);
+}
+
+static PyObject *session_program_text(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    abele_session *session;
+    if (!to_session(capsule, (void *)&session)) return NULL;
+    const char *text;
+    abele_error err;
+    if (abele_session_program_text(session, &text, &err) != ABELE_OK) return raise_error(&err);
+    return from_text(text);
+}
+
+// ---- Tensors ----
+
+static PyObject *session_watch(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *name;
+    int gradient;
+    if (!PyArg_ParseTuple(args, "O&sp", to_session, &session, &name, &gradient)) return NULL;
+    abele_error err;
+    abele_status status = gradient ? abele_session_watch_gradient(session, name, &err)
+                                   : abele_session_watch(session, name, &err);
+    return none_or_error(status, &err);
+}
+
+static PyObject *session_read(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *name;
+    int gradient;
+    if (!PyArg_ParseTuple(args, "O&sp", to_session, &session, &name, &gradient)) return NULL;
+    return read_with(session, name, gradient ? abele_session_read_gradient : abele_session_read);
+}
+
+static PyObject *session_write(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    abele_tensor value = {0};
+    if (!PyArg_ParseTuple(args, "O&O&", to_session, &session, to_tensor, &value)) return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_session_write(session, &value, &err));
+    return none_or_error(status, &err);
+}
+
+static PyObject *session_save(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *path;
+    if (!PyArg_ParseTuple(args, "O&y", to_session, &session, &path)) return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_session_save(session, path, &err));
+    return none_or_error(status, &err);
+}
+
+PyMethodDef session_functions[] = {
+    {"optimizer_defaults", optimizer_defaults, METH_VARARGS, NULL},
+    {"session_create", session_create, METH_VARARGS, NULL},
+    {"session_settings", session_settings, METH_O, NULL},
+    {"session_set_learning_rate", session_set_learning_rate, METH_VARARGS, NULL},
+    {"session_run", session_run, METH_VARARGS, NULL},
+    {"session_evaluate", session_evaluate, METH_VARARGS, NULL},
+    {"session_step", session_step, METH_VARARGS, NULL},
+    {"session_compile", session_compile, METH_VARARGS, NULL},
+    {"session_program_text", session_program_text, METH_O, NULL},
+    {"session_watch", session_watch, METH_VARARGS, NULL},
+    {"session_read", session_read, METH_VARARGS, NULL},
+    {"session_write", session_write, METH_VARARGS, NULL},
+    {"session_save", session_save, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
