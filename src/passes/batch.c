@@ -1,0 +1,173 @@
+// Running a model that was exported for one sample on many. Its constants may assume a batch of 1
+// anywhere, so it is lowered as written, and each primitive is then applied to every sample.
+//
+// A value of shape [d, ...] is held "merged", as [size * d, ...]. Most nodes leave the first axis
+// alone and work on that form unchanged. The others work on the "split" form, [size, d, ...].
+#include "ir/build.h"
+#include "passes/passes.h"
+
+typedef struct {
+    ab_graph *g;
+    int64_t size;
+    bool *batched; // for each value from before the pass
+} batcher;
+
+static bool is_batched(const batcher *b, const ab_value *x) { return b->batched[x->id]; }
+
+static ab_type merged_type(const batcher *b, const ab_type *type) {
+    ab_type merged = ab_insert_dim(b->g, type, 0, b->size);
+    abele_status status = ab_type_check(&merged, b->g->err);
+    if (status != ABELE_OK) ab_reraise(b->g, status);
+    if (type->rank == 0) return merged;
+    merged = *type;
+    merged.dim[0] *= b->size;
+    return merged;
+}
+
+// The split form, with axes of size 1 added until one sample has `rank` axes. A value that all
+// samples share is left to broadcast.
+static ab_value *aligned(const batcher *b, ab_value *x, int rank) {
+    if (!is_batched(b, x)) return ab_resolve(x);
+    ab_type shape = x->type;
+    while (shape.rank < rank) shape = ab_insert_dim(b->g, &shape, 0, 1);
+    shape = ab_insert_dim(b->g, &shape, 0, b->size);
+    return ab_reshape(b->g, ab_resolve(x), &shape);
+}
+
+static ab_value *split(const batcher *b, ab_value *x) {
+    ab_type shape = ab_insert_dim(b->g, &x->type, 0, b->size);
+    return ab_broadcast(b->g, aligned(b, x, x->type.rank), &shape);
+}
+
+// Whether broadcasting the operands to `shape` pairs each sample with itself in the merged form.
+static bool broadcasts_merged(const batcher *b, const ab_node *n, const ab_type *shape) {
+    for (int i = 0; i < n->in_count; i++) {
+        const ab_type *type = &n->in[i]->type;
+        bool leading = type->rank == shape->rank && type->rank > 0;
+        if (is_batched(b, n->in[i]) ? !leading || type->dim[0] != shape->dim[0]
+                                    : leading && type->dim[0] != 1)
+            return false;
+    }
+    return true;
+}
+
+static bool works_merged(const batcher *b, const ab_node *n) {
+    const ab_type *first = &n->in[0]->type;
+    bool only_first = true;
+    for (int i = 1; i < n->in_count; i++) only_first &= !is_batched(b, n->in[i]);
+    if (ab_has(n, AB_POINTWISE)) return broadcasts_merged(b, n, &n->out->type);
+    if (ab_has(n, AB_REDUCES)) return first->rank > 0 && !(n->attr->axes & AB_AXIS(0));
+    switch (n->op) {
+    case AB_OP_NORM:
+        return only_first && broadcasts_merged(b, n, first) &&
+               (n->attr->index || !(n->attr->axes & AB_AXIS(0)));
+    case AB_OP_MATMUL: return only_first && n->in[1]->type.rank == 2;
+    case AB_OP_TRANSPOSE: return n->attr->order[0] == 0;
+    case AB_OP_CONV:
+    case AB_OP_SUM_POOL:
+    case AB_OP_MAX_POOL: return only_first;
+    default: return false;
+    }
+}
+
+static ab_attr shifted_attr(const batcher *b, const ab_node *n) {
+    ab_attr attr = *n->attr;
+    attr.axes <<= 1;
+    if (n->op == AB_OP_CONCAT || n->op == AB_OP_ARGMAX || n->op == AB_OP_CUMSUM) attr.index++;
+    if (attr.type.rank || ab_has(n, AB_VIEW) || n->op == AB_OP_RANDOM)
+        attr.type = ab_insert_dim(b->g, &attr.type, 0, b->size);
+    for (int i = n->in[0]->type.rank; i > 0 && i < AB_MAX_RANK; i--) {
+        if (n->op == AB_OP_TRANSPOSE) attr.order[i] = attr.order[i - 1] + 1;
+        attr.start[i] = attr.start[i - 1];
+        attr.step[i] = attr.step[i - 1];
+    }
+    attr.order[0] = 0;
+    attr.start[0] = 0;
+    attr.step[0] = 1;
+    return attr;
+}
+
+// Indices that differ by sample each look into their own sample's part of one long axis.
+static ab_value *gather_split(const batcher *b, const ab_node *n) {
+    ab_graph *g = b->g;
+    int axis = (int)n->attr->index;
+    ab_value *x = aligned(b, n->in[0], 0), *indices = aligned(b, n->in[1], 0);
+    if (!is_batched(b, n->in[1]))
+        return AB_EMIT(g, AB_OP_GATHER, &(ab_attr){.index = axis + 1}, x, indices);
+    if (is_batched(b, n->in[0])) {
+        ab_type joined = n->in[0]->type;
+        ab_value *starts = ab_mul(g, ab_iota(g, ABELE_INT64, b->size),
+                                  ab_int_scalar(g, ABELE_INT64, joined.dim[axis]));
+        while (starts->type.rank < indices->type.rank) starts = ab_unsqueeze(g, starts, 1);
+        indices = ab_add(g, indices, starts);
+        joined.dim[axis] *= b->size;
+        x = ab_reshape(g, ab_move_axis(g, x, 0, axis), &joined);
+    }
+    return ab_move_axis(g, AB_EMIT(g, AB_OP_GATHER, n->attr, x, indices), axis, 0);
+}
+
+// Returns the node's first result, which the others follow.
+static ab_value *emit_split(const batcher *b, const ab_node *n) {
+    ab_graph *g = b->g;
+    if (n->op == AB_OP_RESHAPE) return ab_resolve(n->in[0]);
+    if (n->op == AB_OP_GATHER) return gather_split(b, n);
+    if (ab_ops[n->op].layout == AB_IMAGES || n->op == AB_OP_SCATTER_ADD ||
+        (n->op == AB_OP_NORM && n->attr->index))
+        ab_raise(g, ABELE_UNSUPPORTED,
+                 "this %s runs only at the batch of 1 that the model was exported with",
+                 ab_ops[n->op].name);
+    bool broadcasts = ab_has(n, AB_POINTWISE) || n->op == AB_OP_BROADCAST || n->op == AB_OP_MATMUL;
+    ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
+    for (int i = 0; i < n->in_count; i++)
+        in[i] = broadcasts || (n->op == AB_OP_NORM && i > 0)
+                    ? aligned(b, n->in[i], n->out->type.rank)
+                    : split(b, n->in[i]);
+    if (n->op == AB_OP_MATMUL) return ab_matmul(g, in[0], in[1]);
+    ab_attr attr = shifted_attr(b, n);
+    return ab_emit(g, n->op, in, n->in_count, &attr)->out;
+}
+
+static ab_value *emit_resolved(ab_graph *g, const ab_node *n) {
+    ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
+    for (int i = 0; i < n->in_count; i++) in[i] = ab_resolve(n->in[i]);
+    return ab_emit_like(g, n, in)->out;
+}
+
+static void batch_node(batcher *b, ab_node *n, const bool *batched_inputs) {
+    ab_graph *g = b->g;
+    bool any = n->op == AB_OP_RANDOM || (n->op == AB_OP_INPUT && batched_inputs[n->attr->index]);
+    for (int i = 0; i < n->in_count; i++) any |= is_batched(b, n->in[i]);
+    ab_value *results;
+    if (any && n->op == AB_OP_INPUT) {
+        ab_type merged = merged_type(b, &n->out->type);
+        results = ab_input(g, &merged, (size_t)n->attr->index);
+    } else if (any && (n->op == AB_OP_RANDOM || !works_merged(b, n))) {
+        results = emit_split(b, n);
+    } else {
+        results = emit_resolved(g, n);
+    }
+    for (int k = 0; k < n->out_count; k++) {
+        ab_value *y = &n->out[k];
+        bool statistic = n->op == AB_OP_NORM && n->attr->index && k > 0;
+        b->batched[y->id] = any && !statistic;
+        ab_type shape = b->batched[y->id] ? merged_type(b, &y->type) : y->type;
+        y->replacement = ab_reshape(g, &results[k], &shape);
+    }
+}
+
+void ab_batch(ab_graph *g, int64_t size, const bool *batched) {
+    batcher b = {g, size, AB_ALLOC(g, bool, g->value_count)};
+    ab_region old = g->main;
+    g->main = (ab_region){0};
+    for (size_t i = 0; i < old.count; i++) {
+        g->origin = old.nodes[i]->origin;
+        batch_node(&b, old.nodes[i], batched);
+    }
+    g->origin = NULL;
+}
+
+ab_type ab_batched_shape(ab_graph *g, ab_value *value, int64_t size) {
+    const ab_type *before = &value->type, *now = &ab_resolve(value)->type;
+    if (ab_same_shape(before, now) || before->rank == 0 || before->dim[0] == 1) return *now;
+    return ab_insert_dim(g, before, 0, size);
+}

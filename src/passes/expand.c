@@ -1,0 +1,48 @@
+// Layers stay whole through autodiff, which gives them short and stable gradients. Those that the
+// device has no kernel for are then written out here.
+#include "ir/build.h"
+#include "passes/passes.h"
+
+static void expand_norm(ab_graph *g, ab_node *n) {
+    enum { VARIANCE_SWEEP = 1, RESULT_SWEEP };
+    ab_value *x = n->in[0], *scale = n->in[1];
+    ab_value *mean = ab_mean(g, x, n->attr->axes);
+    ab_value *spread = ab_centred(g, x, mean, VARIANCE_SWEEP);
+    ab_value *variance = ab_mean(g, ab_mul(g, spread, spread), n->attr->axes);
+    ab_value *factor = ab_inverse_deviation(g, variance, n->attr->real);
+    ab_type joint = ab_broadcast_type(g, &factor->type, &scale->type);
+    bool scale_first = ab_same_shape(&joint, &factor->type);
+    if (scale_first) factor = ab_mul(g, factor, scale);
+    ab_value *y = ab_mul(g, ab_centred(g, x, mean, RESULT_SWEEP), factor);
+    n->out[0].replacement = ab_add(g, scale_first ? y : ab_mul(g, y, scale), n->in[2]);
+    n->out[1].replacement = mean;
+    n->out[2].replacement = variance;
+}
+
+static void expand_softmax(ab_graph *g, ab_node *n) {
+    ab_value *x = n->in[0];
+    int last = x->type.rank - 1;
+    ab_value *peak = ab_reduce(g, AB_OP_LARGEST, x, AB_AXIS(last));
+    ab_value *shifted = ab_sub(g, x, peak), *raised = ab_unary(g, AB_OP_EXP, shifted);
+    ab_value *sum = ab_sum(g, raised, AB_AXIS(last)), *log_sum = ab_unary(g, AB_OP_LOG, sum);
+    if (n->op != AB_OP_CROSS_ENTROPY) {
+        n->out->replacement =
+            n->op == AB_OP_SOFTMAX ? ab_div(g, raised, sum) : ab_sub(g, shifted, log_sum);
+        return;
+    }
+    ab_value *hot = ab_label_mask(g, n->in[1], x->type.dim[last]);
+    ab_value *results[] = {ab_sum(g, ab_mask(g, hot, ab_sub(g, log_sum, shifted)), AB_AXIS(last)),
+                           peak, log_sum};
+    for (int k = 0; k < 3; k++) n->out[k].replacement = ab_squeeze(g, results[k], AB_AXIS(last));
+}
+
+static bool visit(ab_graph *g, ab_node *n, void *context) {
+    ab_is_tuned_fn *const *is_tuned = (ab_is_tuned_fn *const *)context;
+    bool softmax =
+        n->op == AB_OP_SOFTMAX || n->op == AB_OP_LOG_SOFTMAX || n->op == AB_OP_CROSS_ENTROPY;
+    if ((!softmax && n->op != AB_OP_NORM) || (*is_tuned)(n)) return true;
+    (softmax ? expand_softmax : expand_norm)(g, n);
+    return false;
+}
+
+void ab_expand(ab_graph *g, ab_is_tuned_fn *is_tuned) { ab_rewrite(g, visit, (void *)&is_tuned); }

@@ -1,0 +1,46 @@
+#include "passes/passes.h"
+
+#include <string.h>
+
+abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *err) {
+    static const struct {
+        const char *name;
+        unsigned bits;
+    } known[] = {
+        {"fold", AB_PASS_FOLD},         {"simplify", AB_PASS_SIMPLIFY},
+        {"cse", AB_PASS_CSE},           {"layout", AB_PASS_LAYOUT},
+        {"fuse", AB_PASS_FUSE},         {"epilogue", AB_PASS_EPILOGUE},
+        {"schedule", AB_PASS_SCHEDULE}, {"reuse", AB_PASS_REUSE},
+        {"all", AB_PASS_ALL},
+    };
+    *passes = AB_PASS_ALL;
+    for (const char *name = list; name && *(name += strspn(name, ", "));) {
+        size_t length = strcspn(name, ", "), i = 0;
+        while (i < AB_LEN(known) &&
+               (strlen(known[i].name) != length || strncmp(known[i].name, name, length) != 0))
+            i++;
+        if (i == AB_LEN(known))
+            return ab_fail(err, ABELE_INVALID,
+                           "there is no pass '%.*s': the passes are fold, simplify, cse, layout, "
+                           "fuse, epilogue, schedule and reuse",
+                           (int)length, name);
+        *passes &= ~known[i].bits;
+        name += length;
+    }
+    return ABELE_OK;
+}
+
+void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned) {
+    ab_prune(g);
+    ab_expand(g, is_tuned);
+    if (passes & AB_PASS_SIMPLIFY) ab_simplify(g);
+    ab_prune(g);
+    if (passes & AB_PASS_FOLD) ab_fold(g);
+    if (passes & AB_PASS_CSE) ab_merge_twins(g);
+    ab_prune(g);
+    ab_lay_out(g, passes & AB_PASS_LAYOUT);
+    ab_prune(g);
+    if (passes & AB_PASS_FUSE) ab_fuse(g, passes & AB_PASS_EPILOGUE ? is_tuned : NULL);
+    if (passes & AB_PASS_SCHEDULE) ab_schedule_updates(g);
+    ab_verify(g);
+}

@@ -1,0 +1,64 @@
+// The passes, each from IR to IR, and their order.
+#ifndef AB_PASSES_PASSES_H
+#define AB_PASSES_PASSES_H
+
+#include "ir/graph.h"
+
+// The optimisations that can be left out.
+enum {
+    AB_PASS_FOLD = 1 << 0,
+    AB_PASS_SIMPLIFY = 1 << 1,
+    AB_PASS_CSE = 1 << 2,
+    AB_PASS_LAYOUT = 1 << 3,
+    AB_PASS_FUSE = 1 << 4,
+    AB_PASS_EPILOGUE = 1 << 5,
+    AB_PASS_SCHEDULE = 1 << 6,
+    AB_PASS_REUSE = 1 << 7, // of memory, by the planner
+    AB_PASS_ALL = (1 << 8) - 1,
+};
+
+// The passes that remain when those in a list such as "cse,fuse" are left out. It may be NULL.
+abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *err);
+
+// Whether the device has a tuned kernel for a layer. Only such a kernel takes an epilogue.
+typedef bool ab_is_tuned_fn(const ab_node *n);
+
+// Takes a whole program, with its outputs and assignments last, to the form that is planned.
+void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned);
+
+// Writes the layers that have no tuned kernel in simpler primitives.
+void ab_expand(ab_graph *g, ab_is_tuned_fn *is_tuned);
+
+// Removes work that changes nothing, and replaces work by cheaper work.
+void ab_simplify(ab_graph *g);
+
+// Turns what depends on constants alone into constants.
+void ab_fold(ab_graph *g);
+
+// Merges nodes that compute the same.
+void ab_merge_twins(ab_graph *g);
+
+// Gives each value its strides, and copies operands that do not lie as their kernel needs. Unless
+// `free_order`, every view is copied and every result that may be row-major is.
+void ab_lay_out(ab_graph *g, bool free_order);
+
+// The most nodes in one fused body.
+#define AB_MAX_FUSED 32
+
+// Gathers pointwise work and reductions into fused nodes. With `is_tuned`, which may be NULL, they
+// also become the epilogues of layers.
+void ab_fuse(ab_graph *g, ab_is_tuned_fn *is_tuned);
+
+// Moves each update of state to the first point where it can be written in place.
+void ab_schedule_updates(ab_graph *g);
+
+// Rewrites a forward graph for one sample into one for `size` samples that never mix, but in the
+// statistics of batch norms. batched[i] says whether input i has a sample each. A value that varies
+// by sample is replaced by one whose first axis is `size` times as long.
+void ab_batch(ab_graph *g, int64_t size, const bool *batched);
+
+// The shape in which users see `value`, a value from before ab_batch: the samples go along its
+// first axis if that had size 1, and along a new one otherwise.
+ab_type ab_batched_shape(ab_graph *g, ab_value *value, int64_t size);
+
+#endif
