@@ -129,6 +129,9 @@ ab_value *ab_pool(ab_graph *g, ab_op op, ab_value *x, const ab_window *window);
 // AB_OP_SOFTMAX or AB_OP_LOG_SOFTMAX.
 ab_value *ab_softmax(ab_graph *g, ab_op op, ab_value *x, int axis);
 
+// The labels as int64, with a negative one for `ignored`. Another that is no class ends the run.
+ab_value *ab_check_labels(ab_graph *g, ab_value *labels, int64_t classes, int64_t ignored);
+
 // -log softmax(logits)[label] over the last axis of `logits`, in the shape of `labels`, which is
 // that of the other axes. It is 0 for the label `ignored`; another label out of range ends the run.
 ab_value *ab_cross_entropy(ab_graph *g, ab_value *logits, ab_value *labels, int64_t ignored);

@@ -73,24 +73,27 @@ ab_value *ab_softmax(ab_graph *g, ab_op op, ab_value *x, int axis) {
     return ab_cast(g, ab_move_axis(g, ab_unary(g, op, rows), last, axis), x->type.dtype);
 }
 
-ab_value *ab_cross_entropy(ab_graph *g, ab_value *logits, ab_value *labels, int64_t ignored) {
+ab_value *ab_check_labels(ab_graph *g, ab_value *labels, int64_t classes, int64_t ignored) {
     AB_EXPECT(g, ab_is_integer(labels->type.dtype), "labels must be integers, not %s",
               ab_type_text(&labels->type).text);
-    AB_EXPECT(g, logits->type.rank > 0, "a scalar has no axis of classes");
-    int64_t classes = logits->type.dim[logits->type.rank - 1];
     labels = ab_cast(g, labels, ABELE_INT64);
     ab_value *skipped = ab_binary(g, AB_OP_EQ, labels, ab_int_scalar(g, ABELE_INT64, ignored));
     ab_value *above = ab_binary(g, AB_OP_LE, ab_number(g, labels, 0), labels);
     ab_value *below = ab_binary(g, AB_OP_LT, labels, ab_int_scalar(g, ABELE_INT64, classes));
     ab_value *valid = ab_binary(g, AB_OP_MAX, skipped, ab_binary(g, AB_OP_MIN, above, below));
-    // The primitive gives 0 for any label that is no class.
-    ab_value *used = ignored < 0 ? labels : ab_where(g, skipped, ab_number(g, labels, -1), labels);
     const char *what = ab_arena_printf(
         &g->arena, "with %" PRId64 " classes a label must be from 0 to %" PRId64 ", but one is",
         classes, classes - 1);
     ab_guard(g, valid, labels, ABELE_INVALID, ab_need(g, (void *)what));
+    return ignored < 0 ? labels : ab_where(g, skipped, ab_number(g, labels, -1), labels);
+}
+
+ab_value *ab_cross_entropy(ab_graph *g, ab_value *logits, ab_value *labels, int64_t ignored) {
+    AB_EXPECT(g, logits->type.rank > 0, "a scalar has no axis of classes");
+    // The primitive gives 0 for any label that is no class.
+    labels = ab_check_labels(g, labels, logits->type.dim[logits->type.rank - 1], ignored);
     ab_value *wide = ab_widen(g, logits);
-    return ab_cast(g, AB_EMIT(g, AB_OP_CROSS_ENTROPY, NULL, wide, used), logits->type.dtype);
+    return ab_cast(g, AB_EMIT(g, AB_OP_CROSS_ENTROPY, NULL, wide, labels), logits->type.dtype);
 }
 
 ab_value *ab_label_mask(ab_graph *g, ab_value *labels, int64_t classes) {

@@ -1,0 +1,202 @@
+#include "onnx/lower/call.h"
+
+#include <string.h>
+
+#include "base/element.h"
+
+// ---- Attributes ----
+
+static const char *attr_type_name(int type) {
+    static const char *const names[] = {
+        "undefined",         "a float",           "an integer",       "a string",
+        "a tensor",          "a graph",           "a list of floats", "a list of integers",
+        "a list of strings", "a list of tensors", "a list of graphs", "a sparse tensor",
+    };
+    return (size_t)type < AB_LEN(names) ? names[type] : "of another type";
+}
+
+const ab_onnx_attr *ab_find_attr(ab_call *c, const char *name, int type) {
+    const ab_onnx_attr *found = NULL;
+    for (size_t i = 0; i < c->node->attr_count; i++) {
+        if (strcmp(c->node->attrs[i].name, name) != 0) continue;
+        AB_EXPECT(c->g, !found, "attribute '%s' is given twice", name);
+        found = &c->node->attrs[i];
+        AB_EXPECT(c->g, found->type == type, "attribute '%s' must be %s, but is %s", name,
+                  attr_type_name(type), attr_type_name(found->type));
+        c->was_read[i] = true;
+    }
+    return found;
+}
+
+const ab_onnx_attr *ab_required_attr(ab_call *c, const char *name, int type) {
+    const ab_onnx_attr *attr = ab_find_attr(c, name, type);
+    AB_EXPECT(c->g, attr, "attribute '%s' is missing", name);
+    return attr;
+}
+
+int64_t ab_int_attr(ab_call *c, const char *name, int64_t fallback) {
+    const ab_onnx_attr *attr = ab_find_attr(c, name, ABELE_ATTR_INT);
+    return attr ? attr->i : fallback;
+}
+
+double ab_float_attr(ab_call *c, const char *name, double fallback) {
+    const ab_onnx_attr *attr = ab_find_attr(c, name, ABELE_ATTR_FLOAT);
+    return attr ? attr->f : fallback;
+}
+
+bool ab_flag_attr(ab_call *c, const char *name, bool fallback) {
+    int64_t value = ab_int_attr(c, name, fallback);
+    AB_EXPECT(c->g, value == 0 || value == 1, "attribute '%s' must be 0 or 1, but is %" PRId64,
+              name, value);
+    return value;
+}
+
+static int list_length(ab_graph *g, size_t count, const char *what) {
+    AB_EXPECT(g, count < INT_MAX, "'%s' has %zu elements, which is too many", what, count);
+    return (int)count;
+}
+
+ab_ints ab_ints_attr(ab_call *c, const char *name) {
+    const ab_onnx_attr *attr = ab_find_attr(c, name, ABELE_ATTR_INTS);
+    return attr ? (ab_ints){true, list_length(c->g, attr->count, name), attr->ints} : (ab_ints){0};
+}
+
+int ab_choice_attr(ab_call *c, const char *name, const char *choices) {
+    const ab_onnx_attr *attr = ab_find_attr(c, name, ABELE_ATTR_STRING);
+    if (!attr) return 0;
+    const char *at = choices;
+    for (int index = 0; *at; index++) {
+        size_t length = strcspn(at, ",");
+        if (strlen(attr->s) == length && strncmp(at, attr->s, length) == 0) return index;
+        at += length + strspn(at + length, ", ");
+    }
+    ab_raise(c->g, ABELE_INVALID, "attribute '%s' is '%s', but must be one of %s", name, attr->s,
+             choices);
+}
+
+abele_dtype ab_dtype_attr(ab_call *c, const char *name, abele_dtype fallback) {
+    int64_t code = ab_int_attr(c, name, fallback);
+    AB_EXPECT(c->g, code > 0 && code <= INT8_MAX,
+              "attribute '%s' is %" PRId64 ", which is no element type", name, code);
+    ab_expect_valid(c->g, &(ab_type){.dtype = (abele_dtype)code});
+    return (abele_dtype)code;
+}
+
+int ab_axis_attr(ab_call *c, int64_t fallback, int rank) {
+    return ab_wrap_axis(c->g, ab_int_attr(c, "axis", fallback), rank);
+}
+
+// ---- Operands ----
+
+ab_value *ab_scalar_input(ab_call *c, int index, const char *what) {
+    ab_value *x = c->in[index];
+    if (!x) return NULL;
+    AB_EXPECT(c->g, ab_elements(&x->type) == 1, "'%s' must be a scalar, but is %s", what,
+              ab_type_text(&x->type).text);
+    return x->type.rank ? ab_reshape(c->g, x, &(ab_type){0}) : x;
+}
+
+const void *ab_known_input(ab_call *c, int index, const char *what) {
+    const void *data = ab_known(c->g, c->in[index]);
+    if (!data)
+        ab_raise(c->g, ABELE_UNSUPPORTED,
+                 "'%s' (tensor '%s') depends on run-time data, but must be known while compiling",
+                 what, c->node->inputs[index]);
+    return data;
+}
+
+int64_t ab_known_int(ab_call *c, int index, const char *what) {
+    abele_dtype dtype = ab_scalar_input(c, index, what)->type.dtype;
+    return ab_load_int(ab_known_input(c, index, what), dtype, 0);
+}
+
+ab_ints ab_known_ints(ab_call *c, int index, const char *what) {
+    if (!c->in[index]) return (ab_ints){0};
+    const ab_value *x = ab_index_input(c, index, what);
+    ab_expect_rank(c->g, x, 0, 1, what); // exporters write a scalar for a list of one
+    int count = list_length(c->g, (size_t)ab_elements(&x->type), what);
+    const void *data = count ? ab_known_input(c, index, what) : NULL;
+    int64_t *at = AB_ALLOC(c->g, int64_t, (size_t)count);
+    for (int i = 0; i < count; i++) at[i] = ab_load_int(data, x->type.dtype, i);
+    return (ab_ints){true, count, at};
+}
+
+ab_ints ab_moved_ints(ab_call *c, int opset, int index, const char *what) {
+    if (c->opset >= opset) return ab_known_ints(c, index, what);
+    AB_EXPECT(c->g, !c->in[index], "'%s' is an attribute in opset %d, and an input only since %d",
+              what, c->opset, opset);
+    return ab_ints_attr(c, what);
+}
+
+ab_value *ab_index_input(ab_call *c, int index, const char *what) {
+    ab_value *x = c->in[index];
+    AB_EXPECT(c->g, x->type.dtype == ABELE_INT32 || x->type.dtype == ABELE_INT64,
+              "'%s' must be int32 or int64, but is %s", what, ab_type_text(&x->type).text);
+    return x;
+}
+
+// ---- Checks ----
+
+void ab_expect_kind(ab_graph *g, const ab_value *x, unsigned kinds, const char *what) {
+    abele_dtype dtype = x->type.dtype;
+    unsigned kind = ab_is_float(dtype) ? AB_FLOATS : ab_is_integer(dtype) ? AB_INTEGERS : AB_BOOLS;
+    const char *wanted = kinds == AB_FLOATS     ? "floating-point"
+                         : kinds == AB_INTEGERS ? "integer"
+                         : kinds == AB_BOOLS    ? "bool"
+                                                : "numeric";
+    AB_EXPECT(g, kind & kinds, "'%s' must be %s, but is %s", what, wanted,
+              ab_type_text(&x->type).text);
+}
+
+void ab_expect_rank(ab_graph *g, const ab_value *x, int least, int most, const char *what) {
+    if (x->type.rank >= least && x->type.rank <= most) return;
+    const char *bound = least == most ? "" : x->type.rank < least ? " or more" : " or less";
+    ab_raise(g, ABELE_INVALID, "'%s' must have rank %d%s, but is %s", what,
+             x->type.rank < least ? least : most, bound, ab_type_text(&x->type).text);
+}
+
+void ab_expect_vector(ab_graph *g, const ab_value *x, int64_t size, const char *what) {
+    AB_EXPECT(g, x->type.rank == 1 && x->type.dim[0] == size,
+              "'%s' must have shape [%" PRId64 "], but is %s", what, size,
+              ab_type_text(&x->type).text);
+}
+
+void ab_expect_fits(ab_graph *g, const ab_value *x, const ab_type *shape, const char *what) {
+    int extra = shape->rank - x->type.rank;
+    bool fits = extra >= 0;
+    for (int i = 0; fits && i < x->type.rank; i++)
+        fits = x->type.dim[i] == 1 || x->type.dim[i] == shape->dim[extra + i];
+    AB_EXPECT(g, fits, "'%s' has shape %s, which does not broadcast to %s", what,
+              ab_shape_text(&x->type).text, ab_shape_text(shape).text);
+}
+
+void ab_expect_valid(ab_graph *g, const ab_type *type) {
+    abele_error err;
+    abele_status status = ab_type_check(type, &err);
+    if (status != ABELE_OK) ab_raise(g, status, "%s", err.message);
+}
+
+int ab_wrap_axis(ab_graph *g, int64_t axis, int rank) {
+    AB_EXPECT(g, axis >= -rank && axis < rank, "axis %" PRId64 " is outside rank %d", axis, rank);
+    return (int)(axis < 0 ? axis + rank : axis);
+}
+
+ab_axes ab_wrap_axes(ab_graph *g, ab_ints axes, int rank) {
+    ab_axes set = 0;
+    for (int i = 0; i < axes.count; i++) {
+        int axis = ab_wrap_axis(g, axes.at[i], rank);
+        AB_EXPECT(g, !(set & AB_AXIS(axis)), "axis %d comes twice in %s", axis,
+                  ab_list_text(axes).text);
+        set |= AB_AXIS(axis);
+    }
+    return set;
+}
+
+ab_type ab_listed_shape(ab_graph *g, abele_dtype dtype, ab_ints dims) {
+    if (dims.count > AB_MAX_RANK)
+        ab_raise(g, ABELE_UNSUPPORTED, "shape %s has rank %d, but at most %d is supported",
+                 ab_list_text(dims).text, dims.count, AB_MAX_RANK);
+    ab_type type = {.dtype = dtype, .rank = dims.count};
+    for (int i = 0; i < dims.count; i++) type.dim[i] = dims.at[i];
+    return type;
+}

@@ -1,0 +1,146 @@
+// What a lowering function works with: one node, and checked access to its attributes and operands.
+// Every getter raises what is wrong.
+#ifndef AB_ONNX_LOWER_CALL_H
+#define AB_ONNX_LOWER_CALL_H
+
+#include "ir/build.h"
+#include "onnx/lower/lower.h"
+#include "onnx/lower/operator.h"
+
+// What all nodes of one lowering share.
+typedef struct {
+    ab_lowering *lowering;
+    ab_names operators;
+    ab_names stored; // ab_onnx_stored by name
+    int64_t streams; // how many random streams are taken
+} ab_shared;
+
+// The names of one graph, inside those of the graphs around it.
+typedef struct ab_scope {
+    const ab_onnx_graph *graph;
+    struct ab_scope *outer;
+    ab_names *values;
+    ab_names initializers;
+} ab_scope;
+
+struct ab_call {
+    ab_graph *g;
+    ab_shared *shared;
+    ab_scope *scope;
+    const ab_onnx_node *node;
+    int opset, variant;
+    int in_count, out_count;
+    ab_value **in;  // NULL for one that is omitted, up to the row's max_inputs
+    ab_value **out; // with room for the row's max_outputs; one left NULL is not implemented
+    bool *was_read; // for each attribute; one that no getter asked for is an error
+};
+
+// Lowers a subgraph that has no inputs, and sets c->out to its outputs.
+void ab_lower_inline(ab_call *c, const ab_onnx_graph *graph);
+
+// A tensor of the model as a constant.
+ab_value *ab_tensor_value(ab_graph *g, const ab_onnx_tensor *tensor);
+
+typedef struct {
+    bool given;
+    int count;
+    const int64_t *at;
+} ab_ints;
+
+static inline ab_short_text ab_list_text(ab_ints list) { return ab_ints_text(list.at, list.count); }
+
+// ---- Attributes ----
+
+// NULL if the node lacks it.
+const ab_onnx_attr *ab_find_attr(ab_call *c, const char *name, int type);
+const ab_onnx_attr *ab_required_attr(ab_call *c, const char *name, int type);
+
+int64_t ab_int_attr(ab_call *c, const char *name, int64_t fallback);
+double ab_float_attr(ab_call *c, const char *name, double fallback);
+bool ab_flag_attr(ab_call *c, const char *name, bool fallback);
+ab_ints ab_ints_attr(ab_call *c, const char *name);
+
+// Which of `choices`, separated by ", ", a string attribute is. The first is the default.
+int ab_choice_attr(ab_call *c, const char *name, const char *choices);
+
+// An attribute that holds a TensorProto.DataType.
+abele_dtype ab_dtype_attr(ab_call *c, const char *name, abele_dtype fallback);
+
+// The attribute "axis", in [0, rank).
+int ab_axis_attr(ab_call *c, int64_t fallback, int rank);
+
+// ---- Operands. `what` is the operand's name in the standard. ----
+
+// An operand with one element, as a scalar. NULL if it is omitted.
+ab_value *ab_scalar_input(ab_call *c, int index, const char *what);
+
+// The elements of an operand that must be known while compiling.
+const void *ab_known_input(ab_call *c, int index, const char *what);
+
+// The same for an operand with one element, which is truncated to an integer.
+int64_t ab_known_int(ab_call *c, int index, const char *what);
+
+// The same for a list of integers, which may be omitted.
+ab_ints ab_known_ints(ab_call *c, int index, const char *what);
+
+// A list that was the attribute `what` before `opset`, and is input `index` since.
+ab_ints ab_moved_ints(ab_call *c, int opset, int index, const char *what);
+
+// Raises unless the operand is int32 or int64.
+ab_value *ab_index_input(ab_call *c, int index, const char *what);
+
+// ---- Checks ----
+
+// `kinds` is a union of AB_FLOATS, AB_INTEGERS and AB_BOOLS.
+void ab_expect_kind(ab_graph *g, const ab_value *x, unsigned kinds, const char *what);
+void ab_expect_rank(ab_graph *g, const ab_value *x, int least, int most, const char *what);
+void ab_expect_vector(ab_graph *g, const ab_value *x, int64_t size, const char *what);
+
+// Raises unless `x` broadcasts to `shape` without making it larger.
+void ab_expect_fits(ab_graph *g, const ab_value *x, const ab_type *shape, const char *what);
+
+// Raises what ab_type_check finds.
+void ab_expect_valid(ab_graph *g, const ab_type *type);
+
+// An axis in [-rank, rank) as one in [0, rank).
+int ab_wrap_axis(ab_graph *g, int64_t axis, int rank);
+
+// The same for a list, in which no axis may come twice.
+ab_axes ab_wrap_axes(ab_graph *g, ab_ints axes, int rank);
+
+// A type with the listed dimensions, which are not checked.
+ab_type ab_listed_shape(ab_graph *g, abele_dtype dtype, ab_ints dims);
+
+// ---- Composites that several families use ----
+
+// A vector reshaped so that it broadcasts along `axis` of a tensor of the given rank.
+ab_value *ab_along(ab_graph *g, ab_value *vector, int axis, int rank);
+
+// The int64 positions 0, 1, ... along one axis of `shape`, which broadcast to it.
+ab_value *ab_positions(ab_graph *g, const ab_type *shape, int axis);
+
+// The sum of all elements, as a scalar.
+ab_value *ab_total(ab_graph *g, ab_value *x);
+
+// The Euclidean norm over `axes`, which are kept. Its gradient at zero is zero.
+ab_value *ab_l2_norm(ab_graph *g, ab_value *x, ab_axes axes);
+
+// As ONNX's GatherElements, for int64 indices that are known to be in range.
+ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis);
+
+static inline ab_value *ab_equals(ab_graph *g, ab_value *x, double number) {
+    return ab_binary(g, AB_OP_EQ, x, ab_number(g, x, number));
+}
+static inline ab_value *ab_is_negative(ab_graph *g, ab_value *x) {
+    return ab_binary(g, AB_OP_LT, x, ab_number(g, x, 0));
+}
+static inline ab_value *ab_both(ab_graph *g, ab_value *x, ab_value *y) {
+    return ab_binary(g, AB_OP_MIN, x, y);
+}
+// `number` where the condition holds, and x elsewhere.
+static inline ab_value *ab_fill_where(ab_graph *g, ab_value *condition, double number,
+                                      ab_value *x) {
+    return ab_where(g, condition, ab_number(g, x, number), x);
+}
+
+#endif

@@ -1,0 +1,38 @@
+// Composites that several families of operators use.
+#include "onnx/lower/call.h"
+
+ab_value *ab_along(ab_graph *g, ab_value *vector, int axis, int rank) {
+    ab_type shape = {.rank = rank - axis, .dim = {vector->type.dim[0]}};
+    for (int i = 1; i < shape.rank; i++) shape.dim[i] = 1;
+    return ab_reshape(g, vector, &shape);
+}
+
+ab_value *ab_positions(ab_graph *g, const ab_type *shape, int axis) {
+    return ab_along(g, ab_iota(g, ABELE_INT64, shape->dim[axis]), axis, shape->rank);
+}
+
+ab_value *ab_total(ab_graph *g, ab_value *x) {
+    ab_axes all = AB_AXES(0, x->type.rank);
+    return ab_squeeze(g, ab_sum(g, x, all), all);
+}
+
+ab_value *ab_l2_norm(ab_graph *g, ab_value *x, ab_axes axes) {
+    ab_value *squares = ab_sum(g, ab_mul(g, x, x), axes);
+    ab_value *zero = ab_equals(g, squares, 0);
+    // The root has an infinite slope at zero, so it must not see one.
+    return ab_fill_where(g, zero, 0, ab_unary(g, AB_OP_SQRT, ab_fill_where(g, zero, 1, squares)));
+}
+
+ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis) {
+    int64_t stride[AB_MAX_RANK];
+    ab_dense_strides(&x->type, NULL, stride);
+    ab_value *base = ab_int_scalar(g, ABELE_INT64, 0);
+    for (int i = 0; i < x->type.rank; i++) {
+        if (i == axis) continue;
+        ab_value *positions = ab_positions(g, &indices->type, i);
+        base = ab_add(g, base, ab_scale(g, positions, (double)stride[i]));
+    }
+    ab_value *offsets = ab_add(g, base, ab_scale(g, indices, (double)stride[axis]));
+    ab_value *flat = ab_reshape(g, x, &(ab_type){.rank = 1, .dim = {ab_elements(&x->type)}});
+    return ab_gather(g, flat, offsets, 0);
+}

@@ -1,0 +1,95 @@
+#include "onnx/lower/operator.h"
+
+#include <stdio.h>
+
+#include "onnx/graph.h"
+
+static const ab_operator *const families[] = {
+    ab_activation_operators, ab_arithmetic_operators, ab_attention_operators, ab_constant_operators,
+    ab_control_operators,    ab_dropout_operators,    ab_einsum_operators,    ab_indexing_operators,
+    ab_linear_operators,     ab_logic_operators,      ab_loss_operators,      ab_norm_operators,
+    ab_reduce_operators,     ab_shape_operators,      ab_slicing_operators,   ab_window_operators,
+};
+
+bool ab_index_operators(ab_names *index, ab_arena *arena) {
+    for (size_t i = 0; i < AB_LEN(families); i++)
+        for (const ab_operator *row = families[i]; row->name; row++)
+            if (!ab_names_put(index, arena, row->name, row)) return false;
+    return true;
+}
+
+// An operator that a model uses and Abele lacks.
+typedef struct gap {
+    const char *label;
+    size_t uses;
+    struct gap *next;
+} gap;
+
+typedef struct {
+    ab_arena arena;
+    int opset;
+    ab_names operators, gaps;
+    gap *first, **last; // in order of first use
+} survey;
+
+static bool count_gap(survey *s, const char *label) {
+    if (!label) return false;
+    gap *found = ab_names_get(&s->gaps, label);
+    if (!found) {
+        found = AB_NEW(&s->arena, gap, 1);
+        if (!found || !ab_names_put(&s->gaps, &s->arena, label, found)) return false;
+        found->label = label;
+        *s->last = found;
+        s->last = &found->next;
+    }
+    found->uses++;
+    return true;
+}
+
+static bool survey_node(survey *s, const ab_onnx_node *node) {
+    if (*node->domain)
+        return count_gap(s, ab_arena_printf(&s->arena, "%s.%s", node->domain, node->op));
+    const ab_operator *row = ab_names_get(&s->operators, node->op);
+    if (!row) return count_gap(s, node->op);
+    if (s->opset >= row->first_opset) return true;
+    return count_gap(s,
+                     ab_arena_printf(&s->arena, "%s before opset %d", node->op, row->first_opset));
+}
+
+// Recurses over the nesting of subgraphs, which the reader bounds.
+static bool survey_graph(survey *s, const ab_onnx_graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const ab_onnx_node *node = &graph->nodes[i];
+        if (!survey_node(s, node)) return false;
+        for (size_t k = 0; k < node->attr_count; k++)
+            if (node->attrs[k].graph && !survey_graph(s, node->attrs[k].graph)) return false;
+    }
+    return true;
+}
+
+static abele_status report_gaps(const survey *s, abele_error *err) {
+    char list[sizeof err->message] = "";
+    size_t at = 0;
+    for (const gap *item = s->first; item && at < sizeof list; item = item->next)
+        at += (size_t)snprintf(list + at, sizeof list - at, "%s%s (%zu node%s)", at ? ", " : "",
+                               item->label, item->uses, item->uses == 1 ? "" : "s");
+    return ab_fail(err, ABELE_UNSUPPORTED,
+                   "the model (opset %d) has %zu unsupported operator%s: %s", s->opset,
+                   s->gaps.count, s->gaps.count == 1 ? "" : "s", list);
+}
+
+abele_status abele_model_check_operators(const abele_model *model, abele_error *err) {
+    if (!model) return ab_fail(err, ABELE_INVALID, "the model is NULL");
+    survey s = {.opset = abele_model_opset(model), .last = &s.first};
+    if (s.opset > AB_NEWEST_OPSET)
+        return ab_fail(err, ABELE_UNSUPPORTED,
+                       "the model has opset %d, but the newest that is supported is %d", s.opset,
+                       AB_NEWEST_OPSET);
+    abele_status status = ABELE_OK;
+    if (!ab_index_operators(&s.operators, &s.arena) || !survey_graph(&s, ab_model_graph(model)))
+        status = ab_no_memory(err);
+    else if (s.first)
+        status = report_gaps(&s, err);
+    ab_arena_free(&s.arena);
+    return status;
+}
