@@ -77,6 +77,10 @@ ABELE_API abele_status abele_fit(abele_session *session, const abele_data *data,
                                  const abele_fit_options *options, abele_progress *last,
                                  abele_error *err);
 
+// Fails if a model or a data set could not be saved to `path`, and changes nothing. It is better to
+// learn that before training than after.
+ABELE_API abele_status abele_check_writable(const char *path, abele_error *err);
+
 // ---- Using a model on a data set ----
 
 // The loss and accuracy over all samples. `target` and `batch_size` are as in abele_fit_options.

@@ -1,0 +1,208 @@
+#include "fit/batches.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/names.h"
+#include "fit/npy.h"
+
+// ---- Matching arrays to inputs ----
+
+typedef struct {
+    const abele_data *data;
+    ab_names by_name;
+    bool positional;
+    const abele_tensor *target;  // may be found even where it is not needed
+    const abele_tensor **others; // the arrays of numbers besides the target
+    size_t other_count;
+} catalogue;
+
+static const char *name_of(const abele_tensor *array) {
+    return array->name ? array->name : "(unnamed)";
+}
+
+typedef struct {
+    char text[1024];
+} array_list;
+
+static array_list list_arrays(const abele_data *data) {
+    array_list list = {"no arrays"};
+    size_t at = 0;
+    for (size_t i = 0; i < data->count && at < sizeof list.text; i++) {
+        const abele_tensor *array = &data->arrays[i];
+        at += (size_t)snprintf(list.text + at, sizeof list.text - at, "%s'%s' %s", i ? ", " : "",
+                               name_of(array), ab_ints_text(array->shape, array->rank).text);
+    }
+    return list;
+}
+
+static abele_status index_arrays(catalogue *c, ab_arena *arena, abele_error *err) {
+    c->positional = true;
+    for (size_t i = 0; i < c->data->count; i++) {
+        const abele_tensor *array = &c->data->arrays[i];
+        if (!array->name) continue;
+        char by_position[32];
+        snprintf(by_position, sizeof by_position, "arr_%zu", i);
+        c->positional &= strcmp(array->name, by_position) == 0;
+        if (ab_names_get(&c->by_name, array->name))
+            return ab_fail(err, ABELE_INVALID, "two arrays are named '%s'", array->name);
+        if (!ab_names_put(&c->by_name, arena, array->name, array)) return ab_no_memory(err);
+    }
+    return ABELE_OK;
+}
+
+static abele_status set_target_apart(catalogue *c, const char *target, size_t input_count,
+                                     ab_arena *arena, abele_error *err) {
+    const abele_data *data = c->data;
+    c->target = ab_names_get(&c->by_name, target ? target : "y");
+    if (!target && c->positional && data->count == input_count + 1)
+        c->target = &data->arrays[input_count];
+    c->others = AB_NEW(arena, const abele_tensor *, data->count);
+    if (!c->others) return ab_no_memory(err);
+    for (size_t i = 0; i < data->count; i++)
+        if (&data->arrays[i] != c->target && data->arrays[i].dtype != AB_TEXT)
+            c->others[c->other_count++] = &data->arrays[i];
+    return ABELE_OK;
+}
+
+static const abele_tensor *find_input(const catalogue *c, const char *name, size_t index,
+                                      const ab_batches *batches) {
+    const abele_tensor *named = ab_names_get(&c->by_name, name);
+    if (named) return named;
+    bool only_input = batches->input_count == 1;
+    if ((c->positional || only_input) && c->other_count == batches->input_count)
+        return c->others[index];
+    // With no loss to feed, an array is not a target just because of its name.
+    return only_input && !batches->target && c->data->count == 1 ? c->data->arrays : NULL;
+}
+
+static abele_status set_column(ab_batches *batches, size_t index, const abele_tensor *array,
+                               abele_error *err) {
+    ab_column *column = &batches->columns[index];
+    AB_TRY(ab_tensor_type(array, &column->type, err));
+    column->name = name_of(array);
+    column->data = array->data;
+    if (!array->data && ab_elements(&column->type) > 0)
+        return ab_fail(err, ABELE_INVALID, "array '%s' has no data", column->name);
+    batches->inputs[index] = ab_tensor_view(column->port.name, &column->type, array->data);
+    return ABELE_OK;
+}
+
+abele_status ab_batches_match(const abele_model *model, const abele_data *data, const char *target,
+                              bool needs_target, ab_arena *arena, ab_batches *out,
+                              abele_error *err) {
+    size_t count = 0;
+    for (abele_port port; abele_model_input(model, count, &port);) count++;
+    *out = (ab_batches){
+        .columns = AB_NEW(arena, ab_column, count + 1),
+        .column_count = count + needs_target,
+        .input_count = count,
+        .inputs = AB_NEW(arena, abele_tensor, count + 1),
+    };
+    if (!out->columns || !out->inputs) return ab_no_memory(err);
+
+    catalogue c = {.data = data};
+    AB_TRY(index_arrays(&c, arena, err));
+    AB_TRY(set_target_apart(&c, target, count, arena, err));
+    if (needs_target) {
+        if (!c.target)
+            return ab_fail(err, ABELE_INVALID, "no array is named '%s', for the target; it has %s",
+                           target ? target : "y", list_arrays(data).text);
+        AB_TRY(set_column(out, count, c.target, err));
+        out->target = &out->inputs[count];
+    }
+    for (size_t i = 0; i < count; i++) {
+        abele_port *port = &out->columns[i].port;
+        abele_model_input(model, i, port);
+        const abele_tensor *array = find_input(&c, port->name, i, out);
+        if (!array)
+            return ab_fail(err, ABELE_INVALID, "no array is named '%s', for that input; it has %s",
+                           port->name, list_arrays(data).text);
+        AB_TRY(set_column(out, i, array, err));
+    }
+    return ABELE_OK;
+}
+
+// ---- Cutting ----
+
+static size_t sample_bytes(const ab_type *type) {
+    return (size_t)ab_dim_product(type, 1, type->rank) * abele_dtype_size(type->dtype);
+}
+
+int64_t ab_batches_fixed_size(const ab_batches *batches) {
+    for (size_t i = 0; i < batches->input_count; i++) {
+        const ab_column *column = &batches->columns[i];
+        const abele_port *port = &column->port;
+        // An array of another rank is the session's to refuse, with both shapes.
+        if (port->rank > 0 && port->rank == column->type.rank && port->shape[0] > 1)
+            return port->shape[0];
+    }
+    return 0;
+}
+
+static abele_status count_samples(ab_batches *batches, abele_error *err) {
+    const ab_column *first = NULL;
+    for (size_t i = 0; i < batches->column_count; i++) {
+        const ab_column *column = &batches->columns[i];
+        if (column->type.rank == 0) continue;
+        if (!first) first = column;
+        if (column->type.dim[0] != first->type.dim[0])
+            return ab_fail(err, ABELE_INVALID,
+                           "array '%s' has %" PRId64 " samples, but '%s' has %" PRId64, first->name,
+                           first->type.dim[0], column->name, column->type.dim[0]);
+    }
+    if (!first) return ab_fail(err, ABELE_INVALID, "no input has an axis of samples");
+    batches->samples = first->type.dim[0];
+    if (batches->samples == 0)
+        return ab_fail(err, ABELE_INVALID, "it is empty: array '%s' has shape %s", first->name,
+                       ab_shape_text(&first->type).text);
+    return ABELE_OK;
+}
+
+static abele_status check_fixed_size(int64_t fixed, int64_t size, int64_t samples,
+                                     abele_error *err) {
+    static const char advice[] = "or export the model with a batch of 1 or a free batch dimension";
+    if (size && size != fixed)
+        return ab_fail(err, ABELE_INVALID,
+                       "the model takes only batches of %" PRId64 ", not of %" PRId64
+                       "; use that size, %s",
+                       fixed, size, advice);
+    if (samples % fixed)
+        return ab_fail(err, ABELE_INVALID,
+                       "the model takes only batches of %" PRId64 ", and %" PRId64
+                       " samples leave %" PRId64 " over; use a multiple of %" PRId64 " samples, %s",
+                       fixed, samples, samples % fixed, fixed, advice);
+    return ABELE_OK;
+}
+
+abele_status ab_batches_cut(ab_batches *batches, int64_t size, ab_arena *arena, abele_error *err) {
+    if (size < 0) return ab_fail(err, ABELE_INVALID, "batch size %" PRId64 " is negative", size);
+    AB_TRY(count_samples(batches, err));
+    int64_t fixed = ab_batches_fixed_size(batches);
+    if (fixed) AB_TRY(check_fixed_size(fixed, size, batches->samples, err));
+    if (!size) size = fixed ? fixed : ABELE_DEFAULT_BATCH_SIZE;
+    batches->size = ab_min64(size, batches->samples);
+    for (size_t i = 0; i < batches->column_count; i++) {
+        ab_column *column = &batches->columns[i];
+        if (column->type.rank == 0) continue;
+        column->gathered =
+            ab_arena_alloc(arena, (size_t)batches->size, sample_bytes(&column->type));
+        if (!column->gathered) return ab_no_memory(err);
+    }
+    return ABELE_OK;
+}
+
+void ab_batches_select(ab_batches *batches, const int64_t *order, int64_t first) {
+    int64_t count = ab_batches_size_at(batches, first);
+    for (size_t i = 0; i < batches->column_count; i++) {
+        const ab_column *column = &batches->columns[i];
+        if (column->type.rank == 0) continue;
+        batches->inputs[i].shape[0] = count;
+        size_t bytes = sample_bytes(&column->type);
+        if (bytes == 0) continue;
+        batches->inputs[i].data = order ? column->gathered : column->data + (size_t)first * bytes;
+        for (int64_t row = 0; order && row < count; row++)
+            memcpy(column->gathered + (size_t)row * bytes,
+                   column->data + (size_t)order[first + row] * bytes, bytes);
+    }
+}

@@ -1,0 +1,47 @@
+// A data set matched to a model's inputs and cut into batches.
+#ifndef AB_FIT_BATCHES_H
+#define AB_FIT_BATCHES_H
+
+#include "abele/fit.h"
+#include "base/arena.h"
+#include "base/type.h"
+
+// One array in its role as an input or as the target.
+typedef struct {
+    const char *name; // in the data set, for messages
+    ab_type type;
+    const char *data;
+    abele_port port; // the input that it feeds; all zero for the target
+    char *gathered;  // room for one batch
+} ab_column;
+
+typedef struct {
+    ab_column *columns; // the inputs in the model's order, then the target if there is one
+    size_t column_count, input_count;
+    abele_tensor *inputs;       // the current batch, column by column; at first the whole arrays
+    const abele_tensor *target; // the last of those, or NULL
+    int64_t samples, size;      // set by ab_batches_cut
+} ab_batches;
+
+// Finds an array for each input, by the rules of abele/fit.h, and for the target if one is needed.
+abele_status ab_batches_match(const abele_model *model, const abele_data *data, const char *target,
+                              bool needs_target, ab_arena *arena, ab_batches *out,
+                              abele_error *err);
+
+// The only batch size that the model takes, or 0 if it takes any.
+int64_t ab_batches_fixed_size(const ab_batches *batches);
+
+// Counts the samples and settles the batch size; 0 asks for the default. It is at most the number
+// of samples.
+abele_status ab_batches_cut(ab_batches *batches, int64_t size, ab_arena *arena, abele_error *err);
+
+// How many samples the batch that starts at `first` has.
+static inline int64_t ab_batches_size_at(const ab_batches *batches, int64_t first) {
+    return ab_min64(batches->size, batches->samples - first);
+}
+
+// Makes the current batch that which starts at `first`: in the data set's own order, or in that of
+// a list of sample numbers.
+void ab_batches_select(ab_batches *batches, const int64_t *order, int64_t first);
+
+#endif
