@@ -105,3 +105,11 @@ void ab_buffer_free(void *buffer, size_t size) {
     else if (buffer)
         munmap(buffer, size);
 }
+
+bool ab_buffer_reserve(void **buffer, size_t *capacity, size_t size) {
+    if (*buffer && *capacity >= size) return true;
+    ab_buffer_free(*buffer, *capacity);
+    *buffer = ab_buffer_alloc(size);
+    *capacity = *buffer ? size : 0;
+    return *buffer != NULL;
+}

@@ -34,6 +34,10 @@ void ab_arena_free(ab_arena *arena);
 void *ab_buffer_alloc(size_t size);
 void ab_buffer_free(void *buffer, size_t size);
 
+// Makes `*buffer`, which may be NULL, hold at least `size` bytes. Growing it loses its contents.
+// Returns false, with the buffer gone, when memory runs out.
+bool ab_buffer_reserve(void **buffer, size_t *capacity, size_t size);
+
 static inline size_t ab_align(size_t size) {
     return (size + AB_ALIGNMENT - 1) / AB_ALIGNMENT * AB_ALIGNMENT;
 }

@@ -81,3 +81,9 @@ void ab_fixed_order(const ab_node *n, int operand, int *order) {
     for (int i = 0; i < rank; i++)
         order[i] = !channels_last || i == 0 ? i : i + 1 < rank ? i + 1 : 1;
 }
+
+bool ab_is_broadcast(const ab_type *type, const int64_t *stride) {
+    for (int i = 0; i < type->rank; i++)
+        if (type->dim[i] > 1 && stride[i] == 0) return true;
+    return false;
+}

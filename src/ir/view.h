@@ -14,6 +14,9 @@ void ab_broadcast_strides(const ab_type *type, const int64_t *from, int rank, in
 // Whether the strides are the dense ones for `order`; NULL is row-major. Axes of size 1 fit any.
 bool ab_is_dense(const ab_type *type, const int64_t *stride, const int *order);
 
+// Whether the strides visit some element more than once.
+bool ab_is_broadcast(const ab_type *type, const int64_t *stride);
+
 // The order of axes from the largest stride to the smallest. Axes of size 1 come first.
 void ab_stride_order(const ab_type *type, const int64_t *stride, int *order);
 

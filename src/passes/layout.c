@@ -23,15 +23,10 @@ static bool is_row_major(const int *order, const ab_type *type) {
     return ab_is_dense(type, stride, NULL);
 }
 
-static bool is_broadcast(const ab_value *x) {
-    for (int i = 0; i < x->type.rank; i++)
-        if (x->type.dim[i] > 1 && x->stride[i] == 0) return true;
-    return false;
-}
-
 // A constant is rearranged now, once, rather than in every run.
 static ab_value *rearranged_const(ab_graph *g, ab_value *x, const int *order) {
-    if (!is_row_major(order, &x->type) || is_broadcast(x) || !ab_known(g, x)) return NULL;
+    if (!is_row_major(order, &x->type) || ab_is_broadcast(&x->type, x->stride) || !ab_known(g, x))
+        return NULL;
     return place(ab_const(g, &x->type, x->data), NULL);
 }
 
@@ -65,7 +60,8 @@ static bool follow_operands(const ab_node *n, int *order) {
     const ab_value *leader = NULL;
     for (int i = n->in_count - 1; i >= 0; i--) {
         const ab_value *x = n->in[i];
-        if (is_broadcast(x) || (ab_has(n, AB_POINTWISE) && !ab_same_shape(&x->type, &n->out->type)))
+        if (ab_is_broadcast(&x->type, x->stride) ||
+            (ab_has(n, AB_POINTWISE) && !ab_same_shape(&x->type, &n->out->type)))
             continue;
         if (x->node->op == AB_OP_STATE) return false;
         ab_stride_order(&x->type, x->stride, order);

@@ -26,7 +26,8 @@ static void find_lives(planner *p) {
         for (int k = 0; k < n->in_count; k++) {
             const ab_value *storage = n->in[k]->storage;
             size_t *last = &p->last_read[storage->id];
-            *last = n->op == AB_OP_OUTPUT || *last == FOREVER ? FOREVER : i;
+            *last =
+                n->op == AB_OP_OUTPUT || n->op == AB_OP_ASSIGN || *last == FOREVER ? FOREVER : i;
             if (storage->node->op == AB_OP_STATE)
                 p->last_state_read[storage->node->attr->index] = i;
         }

@@ -20,7 +20,7 @@ typedef struct {
 
 // Plans a graph that is laid out. With `reuse`, values share memory where their lives allow, and a
 // new value of state is written in place where nothing can fail or read the old one afterwards.
-// An assignment whose operand is not so placed must copy it.
+// An assignment whose operand is not so placed must copy it, after all other work.
 ab_plan ab_make_plan(ab_graph *g, size_t state_count, bool reuse);
 
 #endif

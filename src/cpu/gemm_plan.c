@@ -1,0 +1,111 @@
+// Blocking a matrix product for the caches, and cutting it up for the threads.
+#include <math.h>
+
+#include "cpu/gemm.h"
+
+// A pass sums over this much, so that a tile's rows of `a` stay in the first-level cache, against a
+// packed block of `b` that stays in the second.
+enum { PASS_DEPTH = 384, PACKED_FLOATS = 96 * 1024, MAX_BLOCK_COLS = 1024 };
+
+// An epilogue's block of `c` waits for all passes in scratch of this size.
+enum { BLOCK_FLOATS = 256 * 1024 };
+
+// With few rows, `b` is streamed once and not packed. Short passes then keep the rows being
+// streamed within what the hardware prefetches.
+enum { STREAMED_DEPTH = 32 };
+
+static double job_cycles(const ab_gemm *p, int64_t m_parts, int64_t n_parts, int64_t k_parts) {
+    int64_t cols = p->isa->tile_cols;
+    double m = (double)ab_min64(ab_round_up(ab_ceil_div(p->m, m_parts), AB_TILE_ROWS), p->m);
+    double n = (double)ab_min64(ab_round_up(ab_ceil_div(p->n, n_parts), cols),
+                                ab_round_up(p->n, p->isa->lanes));
+    double k = ceil((double)(p->blocks * p->depth) / (double)k_parts);
+    double a_floats = m * k / (double)ab_max64(p->blocks, 1); // a convolution's taps overlap
+    double sums = k_parts > 1 ? 2000 + m * n : 0;
+    return m * n * k / (2 * p->isa->lanes) + (a_floats + k * n + m * n) / 2 + sums;
+}
+
+static bool choose_parts(const ab_target *t, ab_gemm *p) {
+    int64_t members = ab_elements(&p->batch);
+    double best = job_cycles(p, 1, 1, 1) * (double)members;
+    p->m_parts = p->n_parts = p->k_parts = 1;
+    if (!ab_worth_threads(t, best)) return false;
+    bool splits_sum = members == 1 && !p->scatters;
+    for (int64_t k = 1; k <= (splits_sum ? t->threads : 1); k++)
+        for (int64_t n = 1; k * n <= t->threads; n++) {
+            if (k > 1 && k * STREAMED_DEPTH > p->blocks * p->depth) break;
+            const int64_t choices[] = {1, t->threads / (k * n)};
+            for (int i = 0; i < 2; i++) {
+                int64_t m = choices[i], rounds = ab_ceil_div(members * m * n * k, t->threads);
+                double cycles = job_cycles(p, m, n, k) * (double)rounds;
+                if (cycles >= best) continue;
+                best = cycles;
+                p->m_parts = m;
+                p->n_parts = n;
+                p->k_parts = k;
+            }
+        }
+    return true;
+}
+
+// The size of the fewest equal parts, each a multiple of `unit`, that are within `limit`.
+static int64_t even_size(int64_t total, int64_t limit, int64_t unit) {
+    total = ab_max64(total, 1);
+    return ab_round_up(ab_ceil_div(total, ab_ceil_div(total, ab_max64(limit / unit, 1) * unit)),
+                       unit);
+}
+
+static void choose_blocks(ab_gemm *p) {
+    int64_t rows = ab_ceil_div(p->m, p->m_parts), cols = p->isa->tile_cols;
+    int64_t width = ab_round_up(ab_ceil_div(p->n, p->n_parts), cols);
+    bool in_place = !p->b_block && (p->b_step == 1 || p->n == 1);
+    bool streams = in_place && rows <= AB_PANEL_ROWS && p->b_row > 2 * cols;
+    p->packs_b = !in_place || (!streams && p->b_row > 2 * cols);
+
+    int64_t limit = streams && p->blocks == 1 ? STREAMED_DEPTH : PASS_DEPTH;
+    if (p->k_parts > 1) limit = ab_min64(limit, p->blocks * p->depth / p->k_parts);
+    p->pass_depth = even_size(p->depth, limit, 1);
+    p->depth_passes = ab_max64(ab_ceil_div(p->depth, p->pass_depth), 1);
+    p->pass_blocks = p->depth_passes > 1 ? 1 : even_size(p->blocks, limit / p->pass_depth, 1);
+    p->passes = p->depth_passes * ab_max64(ab_ceil_div(p->blocks, p->pass_blocks), 1);
+    // Equal shares of the sum need a number of passes that the parts divide.
+    if (p->blocks == 1 && p->passes % p->k_parts) {
+        p->pass_depth = ab_ceil_div(p->depth, ab_round_up(p->passes, p->k_parts));
+        p->passes = p->depth_passes = ab_ceil_div(p->depth, p->pass_depth);
+    }
+    p->k_parts = ab_min64(p->k_parts, p->passes);
+
+    int64_t widest = ab_min64(PACKED_FLOATS / (p->pass_blocks * p->pass_depth), MAX_BLOCK_COLS);
+    p->block_cols = even_size(width, widest, cols);
+}
+
+static size_t take(size_t *used, int64_t count, size_t size) {
+    size_t at = *used;
+    *used += ab_align((size_t)count * size);
+    return at;
+}
+
+ab_kernel ab_plan_gemm(const ab_target *t, ab_gemm *p, const ab_node *n) {
+    ab_kernel kernel = {.run = ab_run_gemm, .plan = p};
+    p->isa = t->isa;
+    kernel.parallel = choose_parts(t, p);
+    choose_blocks(p);
+    p->epilogue = ab_plan_epilogue(t, n, ab_min64(p->block_cols, p->n));
+    bool keeps_block = p->epilogue && p->k_parts == 1;
+    p->block_rows = ab_round_up(ab_ceil_div(p->m, p->m_parts), AB_PANEL_ROWS);
+    if (keeps_block)
+        p->block_rows = p->passes == 1
+                            ? AB_PANEL_ROWS
+                            : even_size(p->block_rows, BLOCK_FLOATS / p->block_cols, AB_PANEL_ROWS);
+
+    int64_t pass = p->pass_blocks * p->pass_depth;
+    size_t *used = &kernel.scratch_bytes;
+    p->b_at = take(used, p->packs_b ? pass * p->block_cols : 0, sizeof(float));
+    p->buffer_at = take(used, pass * AB_PANEL_ROWS, sizeof(float));
+    p->table_at = take(used, p->pass_blocks * AB_PANEL_ROWS, sizeof(float *));
+    p->block_at =
+        take(used, keeps_block ? p->block_rows * (p->block_cols + AB_MAX_LANES) : 0, sizeof(float));
+    p->epilogue_at = take(used, p->epilogue ? (int64_t)p->epilogue->scratch_bytes : 0, 1);
+    if (p->k_parts > 1) kernel.shared_bytes = (size_t)(p->k_parts * p->m * p->n) * sizeof(float);
+    return kernel;
+}

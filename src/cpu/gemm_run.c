@@ -1,0 +1,200 @@
+// Running a matrix product. From the outside in, the loops are over jobs, blocks of columns, blocks
+// of rows, passes over the sum, panels of rows, and register tiles.
+#include "cpu/gemm.h"
+
+typedef struct {
+    const ab_gemm *p;
+    const ab_worker *w;
+    ab_rows *reg; // the epilogue's
+    const float *b;
+    int64_t first_row, first_col; // of this member of the batch, within all of `c`
+    ab_range passes;
+    ab_rows c;        // where row 0 and column 0 of the member would be summed
+    bool keeps_block; // or else they are summed in scratch, and the epilogue writes them
+    ab_panel panel;
+} job;
+
+void ab_use_packed_rows(ab_panel *panel) {
+    panel->step = AB_PANEL_ROWS;
+    for (int64_t i = 0; i < panel->rows; i++) panel->table[i] = panel->buffer + i;
+}
+
+void ab_strided_source(const ab_gemm *p, ab_panel *panel) {
+    const float *a = panel->a + panel->first_row * p->a_row + panel->first_depth * p->a_step;
+    // Deep columns would fall on few cache sets and many pages.
+    if (p->a_row == 1 && p->a_step > AB_PANEL_ROWS && panel->depth > 64) {
+        p->isa->copy(&(ab_rows){{panel->buffer}, AB_PANEL_ROWS, 1},
+                     &(ab_rows){{(void *)a}, p->a_step, 1}, panel->depth, panel->rows);
+        ab_use_packed_rows(panel);
+        return;
+    }
+    panel->step = p->a_step;
+    for (int64_t i = 0; i < panel->rows; i++) panel->table[i] = a + i * p->a_row;
+}
+
+static void enter_pass(const ab_gemm *p, ab_panel *panel, int64_t pass) {
+    panel->first_block = p->blocks > 1 ? pass / p->depth_passes * p->pass_blocks : 0;
+    panel->first_depth = (p->blocks > 1 ? pass % p->depth_passes : pass) * p->pass_depth;
+    panel->blocks = ab_min64(p->pass_blocks, p->blocks - panel->first_block);
+    panel->depth = ab_min64(p->pass_depth, p->depth - panel->first_depth);
+}
+
+static const float *b_of_block(const job *j, int64_t block, int64_t col) {
+    const ab_gemm *p = j->p;
+    block += j->panel.first_block;
+    int64_t offset = p->b_block ? p->b_block[block] : block * p->depth * p->b_row;
+    return j->b + offset + j->panel.first_depth * p->b_row + col * p->b_step;
+}
+
+// Packs strips as wide as a tile, each [blocks * depth][tile_cols].
+static void pack_b(const job *j, ab_range cols) {
+    const ab_gemm *p = j->p;
+    int64_t width = p->isa->tile_cols, depth = j->panel.depth;
+    // Rows that lie together are read together, a few at a time across all strips.
+    int64_t chunk = p->b_step == 1 ? 8 : depth;
+    for (int64_t block = 0; block < j->panel.blocks; block++)
+        for (int64_t d = 0; d < depth; d += chunk) {
+            float *to = (float *)(j->w->scratch + p->b_at) + (block * depth + d) * width;
+            for (int64_t col = cols.begin; col < cols.end;
+                 col += width, to += j->panel.blocks * depth * width) {
+                ab_rows from = {
+                    {(void *)(b_of_block(j, block, col) + d * p->b_row)}, p->b_row, p->b_step};
+                p->isa->copy(&(ab_rows){{to}, width, 1}, &from, ab_min64(chunk, depth - d),
+                             ab_min64(width, cols.end - col));
+            }
+        }
+}
+
+// `c` has each row of the panel at the first of the columns.
+static void multiply_panel(const job *j, ab_range cols, float *const *c, bool accumulate) {
+    const ab_gemm *p = j->p;
+    const ab_panel *panel = &j->panel;
+    int64_t width = p->isa->tile_cols;
+    const float *b = p->packs_b      ? (const float *)(j->w->scratch + p->b_at)
+                     : panel->blocks ? b_of_block(j, 0, cols.begin)
+                                     : j->b;
+    int64_t b_strip = p->packs_b ? panel->blocks * panel->depth : 1;
+    ab_gemm_tile tile = {.accumulate = accumulate,
+                         .blocks = panel->blocks,
+                         .depth = panel->depth,
+                         .a_step = panel->step,
+                         .b_row = p->packs_b ? width : p->b_row};
+    for (int64_t col = 0; col < cols.end - cols.begin; col += width) {
+        tile.cols = (int)ab_min64(width, cols.end - cols.begin - col);
+        tile.b = b + col * b_strip;
+        tile.c_offset = col;
+        for (int64_t row = 0; row < panel->rows; row += AB_TILE_ROWS) {
+            tile.rows = (int)ab_min64(AB_TILE_ROWS, panel->rows - row);
+            tile.a = panel->table + row * panel->blocks;
+            tile.c = c + row;
+            p->isa->gemm_tile(&tile);
+        }
+    }
+}
+
+static ab_range shifted(ab_range range, int64_t by) {
+    return (ab_range){range.begin + by, range.end + by};
+}
+
+static void run_pass(job *j, ab_range rows, ab_range cols, int64_t pass) {
+    const ab_gemm *p = j->p;
+    ab_panel *panel = &j->panel;
+    ab_rows block = {{j->w->scratch + p->block_at}, p->block_cols + AB_MAX_LANES, 1};
+    float *c[AB_PANEL_ROWS] = {0};
+    for (int64_t top = rows.begin; top < rows.end; top += AB_PANEL_ROWS) {
+        panel->first_row = top;
+        panel->rows = ab_min64(AB_PANEL_ROWS, rows.end - top);
+        p->source(p, panel);
+        for (int64_t i = 0; i < panel->rows; i++)
+            c[i] = j->keeps_block ? (float *)block.data + (top + i - rows.begin) * block.row
+                                  : (float *)j->c.data + cols.begin +
+                                        (p->scatters ? panel->c_offset[i] : (top + i) * j->c.row);
+        multiply_panel(j, cols, c, pass > j->passes.begin);
+        if (j->keeps_block && pass == j->passes.end - 1)
+            ab_run_epilogue(p->epilogue, j->reg,
+                            shifted((ab_range){top, top + panel->rows}, j->first_row),
+                            shifted(cols, j->first_col), (ab_rows){{c[0]}, block.row, 1});
+    }
+}
+
+// Part `index` of `count`, cut at multiples of `unit`.
+static ab_range part_in_units(int64_t total, int64_t unit, int64_t index, int64_t count) {
+    if (count == 1) return (ab_range){0, total};
+    ab_range units = ab_part(ab_ceil_div(total, unit), index, count);
+    return (ab_range){units.begin * unit, ab_min64(units.end * unit, total)};
+}
+
+static void run_job(job *j, int64_t m_part, int64_t n_part) {
+    const ab_gemm *p = j->p;
+    ab_range rows = part_in_units(p->m, AB_TILE_ROWS, m_part, p->m_parts);
+    ab_range cols = part_in_units(p->n, p->isa->tile_cols, n_part, p->n_parts);
+    for (int64_t left = cols.begin; left < cols.end; left += p->block_cols) {
+        ab_range block_cols = {left, ab_min64(left + p->block_cols, cols.end)};
+        for (int64_t top = rows.begin; top < rows.end; top += p->block_rows)
+            for (int64_t pass = j->passes.begin; pass < j->passes.end; pass++) {
+                enter_pass(p, &j->panel, pass);
+                if (p->packs_b && (p->passes > 1 || top == rows.begin)) pack_b(j, block_cols);
+                run_pass(j, (ab_range){top, ab_min64(top + p->block_rows, rows.end)}, block_cols,
+                         pass);
+            }
+    }
+}
+
+void ab_add_batch_offsets(const ab_gemm *p, int64_t member, int64_t *a, int64_t *b) {
+    for (int i = p->batch.rank - 1; i >= 0; member /= p->batch.dim[i--]) {
+        *a += member % p->batch.dim[i] * p->a_batch[i];
+        *b += member % p->batch.dim[i] * p->b_batch[i];
+    }
+}
+
+static void enter_member(job *j, int64_t member, int64_t k_part) {
+    const ab_gemm *p = j->p;
+    j->first_row = member * p->batch_rows;
+    j->first_col = member * p->batch_cols;
+    int64_t a = 0, b = 0;
+    ab_add_batch_offsets(p, member, &a, &b);
+    j->panel.a = (const float *)ab_at(p->a) + a;
+    j->b = (const float *)ab_at(p->b) + b;
+    j->passes = ab_part(p->passes, k_part, p->k_parts);
+    if (p->k_parts > 1)
+        j->c = (ab_rows){{(float *)j->w->shared + k_part * p->m * p->n}, p->n, 1};
+    else if (!p->epilogue)
+        j->c =
+            (ab_rows){{(float *)ab_at(p->c) + j->first_row * p->c_row + j->first_col}, p->c_row, 1};
+}
+
+// Adds up the parts of a sum that threads have shared, in a fixed order.
+static void join_parts(const ab_gemm *p, const ab_worker *w, ab_rows *reg) {
+    ab_range rows = ab_share(w, p->m);
+    int64_t count = rows.end - rows.begin;
+    ab_rows parts[2] = {{{(float *)w->shared + rows.begin * p->n}, p->n, 1}};
+    parts[1] = parts[0];
+    for (int64_t k = 1; k < p->k_parts; k++) {
+        parts[1].data = (float *)parts[1].data + p->m * p->n;
+        p->isa->sweep[AB_OP_ADD](&(ab_instruction){.in = {0, 1, 1}},
+                                 &(ab_sweep_tile){count, p->n, parts});
+    }
+    if (p->epilogue)
+        ab_run_epilogue(p->epilogue, reg, rows, (ab_range){0, p->n}, parts[0]);
+    else
+        p->isa->copy(&(ab_rows){{(float *)ab_at(p->c) + rows.begin * p->c_row}, p->c_row, 1}, parts,
+                     count, p->n);
+}
+
+void ab_run_gemm(const void *plan, ab_worker *w) {
+    const ab_gemm *p = plan;
+    ab_rows reg[AB_MAX_REGISTERS];
+    job j = {.p = p, .w = w, .reg = reg, .keeps_block = p->epilogue && p->k_parts == 1};
+    j.panel.buffer = (float *)(w->scratch + p->buffer_at);
+    j.panel.table = (const float **)(w->scratch + p->table_at);
+    if (p->epilogue) ab_begin_sweep(p->epilogue, reg, w->scratch + p->epilogue_at);
+    int64_t cuts = p->m_parts * p->n_parts;
+    ab_range jobs = ab_share(w, ab_elements(&p->batch) * cuts * p->k_parts);
+    for (int64_t i = jobs.begin; i < jobs.end; i++) {
+        enter_member(&j, i / cuts / p->k_parts, i / cuts % p->k_parts);
+        run_job(&j, i % cuts / p->n_parts, i % p->n_parts);
+    }
+    if (p->k_parts == 1) return;
+    ab_barrier(w);
+    join_parts(p, w, reg);
+}

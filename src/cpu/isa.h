@@ -1,0 +1,106 @@
+// The inner loops, which are written once in isa/ and compiled for each instruction set. The code
+// around them, which blocks the work and shares it among threads, is the same for all.
+#ifndef AB_CPU_ISA_H
+#define AB_CPU_ISA_H
+
+#include "ir/op.h"
+
+#define AB_MAX_LANES 16
+#define AB_TILE_ROWS 6
+
+// ---- Sweeps ----
+
+// Rows of elements: element (i, j) is `row * i + step * j` elements from `data`. The vector loops
+// take a step of 1, or of 0 where each row is AB_MAX_LANES copies of one number.
+typedef struct {
+    union {
+        void *data;
+        int64_t first; // where the elements are positions, which lie nowhere
+    };
+    int64_t row, step;
+} ab_rows;
+
+typedef struct {
+    int64_t rows, cols;
+    ab_rows *reg;
+} ab_sweep_tile;
+
+typedef struct ab_instruction ab_instruction;
+typedef void ab_instruction_fn(const ab_instruction *ins, const ab_sweep_tile *tile);
+
+struct ab_instruction {
+    ab_instruction_fn *run;
+    int out, in[3]; // registers
+    ab_op op;
+    abele_dtype from, to; // the element types of the last operand and of the result
+    int64_t stream;       // of random numbers
+};
+
+// The instructions that are no primitive. The operands of the first three are (a, b, c).
+typedef enum {
+    AB_DO_FMA = AB_OP_COUNT, // a * b + c
+    AB_DO_FMS,               // a * b - c
+    AB_DO_FNMA,              // c - a * b
+    AB_DO_SPLAT,             // the first column of float32 memory, to rows of step 0
+    AB_DO_MOVE,              // float32 between any strides
+    AB_DO_LOAD_BOOL,
+    AB_DO_STORE_BOOL,
+    AB_DO_COUNT
+} ab_extra_op;
+
+// ---- Matrix products ----
+
+// c = (c +) the sum over blocks of a * b, for up to AB_TILE_ROWS rows and `tile_cols` columns.
+typedef struct {
+    int rows, cols;
+    bool accumulate;
+    int64_t blocks, depth;
+    const float *const *a; // [blocks][AB_TILE_ROWS]: the rows, whose elements are a_step apart
+    int64_t a_step;
+    const float *b; // [blocks * depth] rows, b_row apart
+    int64_t b_row;
+    float *const *c; // the rows
+    int64_t c_offset;
+} ab_gemm_tile;
+
+// ---- Windows ----
+
+// Output pixels of one row whose windows have the same taps inside the image. `x` stands for the
+// image, `y` for the output and `w` for the filters, or for their gradients.
+typedef struct {
+    int64_t pixels, channels, taps;
+    const int64_t *x_tap, *w_tap; // the offset of each tap
+    int64_t x_step, y_step;       // from pixel to pixel
+    void *x, *y, *w;
+    const void *x_seen, *y_seen; // for AB_OP_MAX_POOL_DX: the forward pass's, laid out alike
+    int64_t groups, outputs;     // for convolutions that are not depthwise
+} ab_window_run;
+
+typedef void ab_window_fn(const ab_window_run *run);
+
+typedef struct {
+    const char *name;
+    int lanes, tile_cols;
+
+    // On float32, with bool as 0 or 1. NULL where there is no vector loop.
+    ab_instruction_fn *const *sweep; // by ab_op or ab_extra_op
+
+    void (*gemm_tile)(const ab_gemm_tile *tile);
+
+    // Copies a matrix of float32 between any strides.
+    void (*copy)(const ab_rows *to, const ab_rows *from, int64_t rows, int64_t cols);
+
+    // By ab_op. The convolutions are depthwise, and the gradients add to what is there.
+    ab_window_fn *const *window;
+
+    // Gives the row's maximum and returns the sum of exp(x - maximum). `y` gets the softmax for
+    // AB_OP_SOFTMAX, its logarithm for AB_OP_LOG_SOFTMAX, and otherwise nothing.
+    float (*softmax)(ab_op op, const float *x, float *y, int64_t count, float *maximum);
+} ab_isa;
+
+// The instruction sets of this build that this machine has, best first, and then NULL.
+const ab_isa *ab_available_isa(size_t index);
+
+extern const ab_isa ab_isa_plain;
+
+#endif

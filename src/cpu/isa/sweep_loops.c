@@ -1,0 +1,233 @@
+// The vector instructions of sweeps.
+#include "base/random.h"
+#include "cpu/isa/vmath.h"
+
+#define ROW(r, i) ((float *)(r).data + (i) * (r).row)
+
+// An instruction that computes `expression` from the vectors a, b and c. The compiler drops the
+// loads of those that it does not name.
+#define POINTWISE(name, expression)                                                                \
+    AB_INLINE ab_vec name##_of(__attribute__((unused)) ab_vec a, __attribute__((unused)) ab_vec b, \
+                               __attribute__((unused)) ab_vec c) {                                 \
+        return expression;                                                                         \
+    }                                                                                              \
+    static void name(const ab_instruction *ins, const ab_sweep_tile *tile) {                       \
+        each_vector(ins, tile, name##_of);                                                         \
+    }
+
+AB_INLINE void each_vector(const ab_instruction *ins, const ab_sweep_tile *tile,
+                           ab_vec (*f)(ab_vec, ab_vec, ab_vec)) {
+    ab_rows out = tile->reg[ins->out], ra = tile->reg[ins->in[0]], rb = tile->reg[ins->in[1]];
+    ab_rows rc = tile->reg[ins->in[2]];
+    int64_t rows = tile->rows, whole = tile->cols / AB_LANES;
+    int rest = (int)(tile->cols % AB_LANES);
+    for (int64_t i = 0; i < rows; i++) {
+        const float *a = ROW(ra, i), *b = ROW(rb, i), *c = ROW(rc, i);
+        float *y = ROW(out, i);
+        for (int64_t j = 0; j < whole; j++, y += AB_LANES) {
+            ab_vstore(y, f(ab_vload(a), ab_vload(b), ab_vload(c)));
+            a += ra.step * AB_LANES;
+            b += rb.step * AB_LANES;
+            c += rc.step * AB_LANES;
+        }
+        if (rest)
+            ab_vstore_part(
+                y, f(ab_vload_part(a, rest), ab_vload_part(b, rest), ab_vload_part(c, rest)), rest);
+    }
+}
+
+AB_INLINE ab_vec truth(ab_ivec mask) { return (ab_vec)(mask & (ab_ivec)ab_vsplat(1)); }
+
+POINTWISE(copy, a)
+POINTWISE(negate, -a)
+POINTWISE(absolute, ab_vabs(a))
+POINTWISE(sign, ab_vselect(ab_vabs(a) > 0, ab_vwith_sign(ab_vsplat(1), a), a))
+POINTWISE(round_down, ab_vround(a) - truth(ab_vround(a) > a))
+POINTWISE(round_even, ab_vround(a))
+POINTWISE(square_root, ab_vsqrt(a))
+POINTWISE(exponential, ab_vexp(a))
+POINTWISE(logarithm, ab_vlog(a))
+POINTWISE(logarithm_1p, ab_vlog1p(a))
+POINTWISE(hyperbolic_tangent, ab_vtanh(a))
+POINTWISE(sigmoid, ab_vsigmoid(a))
+POINTWISE(error_function, ab_verf(a))
+POINTWISE(relu, ab_vselect(a < 0, ab_vsplat(0), a))
+POINTWISE(add, a + b)
+POINTWISE(subtract, a - b)
+POINTWISE(multiply, (a * b))
+POINTWISE(divide, a / b)
+POINTWISE(maximum, ab_vmax(a, b))
+POINTWISE(minimum, ab_vmin(a, b))
+POINTWISE(equal, truth(a == b))
+POINTWISE(less, truth(a < b))
+POINTWISE(less_or_equal, truth(a <= b))
+POINTWISE(where, ab_vselect(a != 0, b, c))
+POINTWISE(multiply_add, ab_vfma(a, b, c))
+POINTWISE(multiply_subtract, ab_vfma(a, b, -c))
+POINTWISE(subtract_product, ab_vfma(-a, b, c))
+
+// ---- Random numbers ----
+
+// The finaliser of MurmurHash3.
+AB_INLINE ab_uvec scramble(ab_uvec x) {
+    x = (x ^ (x >> 16)) * 0x85ebca6bU;
+    x = (x ^ (x >> 13)) * 0xc2b2ae35U;
+    return x ^ (x >> 16);
+}
+
+// A function of the key, the stream and the element's position alone, so that neither tiles nor
+// threads nor layout change it. Positions 2^32 apart repeat.
+static void uniform(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    ab_rows out = tile->reg[ins->out], position = tile->reg[ins->in[1]];
+    uint64_t key =
+        ab_random_bits(*(const uint64_t *)tile->reg[ins->in[0]].data, (uint64_t)ins->stream);
+    ab_uvec across = (ab_uvec)ab_vlanes() * (uint32_t)position.step;
+    for (int64_t i = 0; i < tile->rows; i++)
+        for (int64_t j = 0; j < tile->cols; j += AB_LANES) {
+            ab_uvec at = across + (uint32_t)(position.first + i * position.row + j * position.step);
+            ab_uvec bits = scramble(scramble(at ^ (uint32_t)key) + (uint32_t)(key >> 32));
+            ab_vec unit = __builtin_convertvector((ab_ivec)(bits >> 8), ab_vec) * 0x1p-24F;
+            ab_vstore_upto(ROW(out, i) + j, unit, tile->cols - j);
+        }
+}
+
+// ---- Reductions: a tile is reduced in float32, and then joins accumulators of float64 ----
+
+AB_INLINE ab_vec joined(bool sum, ab_vec a, ab_vec b) { return sum ? a + b : ab_vmax(a, b); }
+
+AB_INLINE void join(bool sum, double *to, float x) {
+    *to = sum ? *to + x : x > *to || isnan(x) ? x : *to;
+}
+
+AB_INLINE void reduce_rows(bool sum, ab_rows to, ab_rows from, int64_t rows, int64_t cols) {
+    float neutral = sum ? 0 : -INFINITY;
+    for (int64_t i = 0; i < rows; i++) {
+        const float *x = ROW(from, i);
+        ab_vec even = ab_vsplat(neutral), odd = even;
+        int64_t j = 0;
+        for (; j + AB_LANES + AB_LANES <= cols; j += AB_LANES + AB_LANES) {
+            even = joined(sum, even, ab_vload(x + j * from.step));
+            odd = joined(sum, odd, ab_vload(x + (j + AB_LANES) * from.step));
+        }
+        for (; j < cols; j += AB_LANES)
+            even = joined(sum, even,
+                          ab_vfirst(ab_vload_upto(x + j * from.step, cols - j), cols - j, neutral));
+        even = joined(sum, even, odd);
+        join(sum, (double *)to.data + i * to.row, sum ? ab_vtotal(even) : ab_vlargest(even));
+    }
+}
+
+AB_INLINE void reduce_columns(bool sum, ab_rows to, ab_rows from, int64_t rows, int64_t cols) {
+    int64_t together = to.row == 0 ? rows : 1;
+    for (int64_t top = 0; top < rows; top += together)
+        for (int64_t j = 0; j < cols; j += AB_LANES) {
+            const float *x = ROW(from, top) + j * from.step;
+            ab_vec all = ab_vload_upto(x, cols - j);
+            for (int64_t i = 1; i < together; i++)
+                all = joined(sum, all, ab_vload_upto(x + i * from.row, cols - j));
+            double *accumulators = (double *)to.data + top * to.row + j * to.step;
+            float lanes[AB_LANES];
+            ab_vstore(lanes, all);
+            if (to.step == 1 && cols - j >= AB_LANES)
+                for (int k = 0; k < AB_LANES; k++) join(sum, accumulators + k, lanes[k]);
+            else
+                for (int k = 0; k < AB_LANES && k < cols - j; k++)
+                    join(sum, accumulators + k * to.step, lanes[k]);
+        }
+}
+
+AB_INLINE void reduce(bool sum, const ab_instruction *ins, const ab_sweep_tile *tile) {
+    ab_rows to = tile->reg[ins->out], from = tile->reg[ins->in[0]];
+    if (to.step == 0)
+        reduce_rows(sum, to, from, tile->rows, tile->cols);
+    else
+        reduce_columns(sum, to, from, tile->rows, tile->cols);
+}
+
+static void sum(const ab_instruction *ins, const ab_sweep_tile *tile) { reduce(true, ins, tile); }
+static void largest(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    reduce(false, ins, tile);
+}
+
+// ---- Loads and stores ----
+
+static void splat(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    ab_rows to = tile->reg[ins->out], from = tile->reg[ins->in[0]];
+    for (int64_t i = 0; i < (to.row ? tile->rows : 1); i++)
+        ab_vstore(ROW(to, i), ab_vsplat(*ROW(from, i)));
+}
+
+static void move(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    AB_ISA(ab_copy)(&tile->reg[ins->out], &tile->reg[ins->in[0]], tile->rows, tile->cols);
+}
+
+// Inlined with a step of 1, these two are loops that the compiler vectorises.
+AB_INLINE void widen_row(float *restrict to, const uint8_t *restrict from, int64_t step,
+                         int64_t count) {
+    for (int64_t j = 0; j < count; j++) to[j] = (float)(from[j * step] != 0);
+}
+
+AB_INLINE void narrow_row(uint8_t *restrict to, const float *restrict from, int64_t step,
+                          int64_t count) {
+    for (int64_t j = 0; j < count; j++) to[j * step] = from[j] != 0;
+}
+
+static void load_bool(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    ab_rows to = tile->reg[ins->out], from = tile->reg[ins->in[0]];
+    for (int64_t i = 0; i < tile->rows; i++) {
+        const uint8_t *row = (const uint8_t *)from.data + i * from.row;
+        if (from.step == 1)
+            widen_row(ROW(to, i), row, 1, tile->cols);
+        else
+            widen_row(ROW(to, i), row, from.step, tile->cols);
+    }
+}
+
+static void store_bool(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    ab_rows to = tile->reg[ins->out], from = tile->reg[ins->in[0]];
+    for (int64_t i = 0; i < tile->rows; i++) {
+        uint8_t *row = (uint8_t *)to.data + i * to.row;
+        if (to.step == 1)
+            narrow_row(row, ROW(from, i), 1, tile->cols);
+        else
+            narrow_row(row, ROW(from, i), to.step, tile->cols);
+    }
+}
+
+ab_instruction_fn *const AB_ISA(ab_sweep_loops)[AB_DO_COUNT] = {
+    [AB_OP_COPY] = copy,
+    [AB_OP_DETACH] = copy,
+    [AB_OP_NEG] = negate,
+    [AB_OP_ABS] = absolute,
+    [AB_OP_SIGN] = sign,
+    [AB_OP_FLOOR] = round_down,
+    [AB_OP_ROUND] = round_even,
+    [AB_OP_SQRT] = square_root,
+    [AB_OP_EXP] = exponential,
+    [AB_OP_LOG] = logarithm,
+    [AB_OP_LOG1P] = logarithm_1p,
+    [AB_OP_TANH] = hyperbolic_tangent,
+    [AB_OP_SIGMOID] = sigmoid,
+    [AB_OP_ERF] = error_function,
+    [AB_OP_RELU] = relu,
+    [AB_OP_ADD] = add,
+    [AB_OP_SUB] = subtract,
+    [AB_OP_MUL] = multiply,
+    [AB_OP_DIV] = divide,
+    [AB_OP_MAX] = maximum,
+    [AB_OP_MIN] = minimum,
+    [AB_OP_EQ] = equal,
+    [AB_OP_LT] = less,
+    [AB_OP_LE] = less_or_equal,
+    [AB_OP_WHERE] = where,
+    [AB_OP_RANDOM] = uniform,
+    [AB_OP_SUM] = sum,
+    [AB_OP_LARGEST] = largest,
+    [AB_DO_FMA] = multiply_add,
+    [AB_DO_FMS] = multiply_subtract,
+    [AB_DO_FNMA] = subtract_product,
+    [AB_DO_SPLAT] = splat,
+    [AB_DO_MOVE] = move,
+    [AB_DO_LOAD_BOOL] = load_bool,
+    [AB_DO_STORE_BOOL] = store_bool,
+};

@@ -1,0 +1,15 @@
+#include "cpu/isa/vec.h"
+
+#define QUOTE(name) #name
+#define QUOTE_EXPANDED(name) QUOTE(name)
+
+const ab_isa AB_ISA(ab_isa) = {
+    .name = QUOTE_EXPANDED(AB_ISA_NAME),
+    .lanes = AB_LANES,
+    .tile_cols = AB_TILE_VECTORS * AB_LANES,
+    .sweep = AB_ISA(ab_sweep_loops),
+    .gemm_tile = AB_ISA(ab_multiply_tile),
+    .copy = AB_ISA(ab_copy),
+    .window = AB_ISA(ab_window_loops),
+    .softmax = AB_ISA(ab_softmax_row),
+};

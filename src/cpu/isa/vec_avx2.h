@@ -1,0 +1,29 @@
+// See vec.h.
+#include <immintrin.h>
+
+#define AB_LANES 8
+#define AB_TILE_VECTORS 2
+
+typedef float ab_vec __attribute__((vector_size(32)));
+
+AB_INLINE ab_vec ab_vfma(ab_vec a, ab_vec b, ab_vec c) { return _mm256_fmadd_ps(a, b, c); }
+AB_INLINE ab_vec ab_vsqrt(ab_vec x) { return _mm256_sqrt_ps(x); }
+AB_INLINE ab_vec ab_vround(ab_vec x) { return _mm256_round_ps(x, _MM_FROUND_NO_EXC); }
+
+AB_INLINE __m256i ab_first_lanes(int count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+AB_INLINE ab_vec ab_vload_part(const float *from, int count) {
+    return _mm256_maskload_ps(from, ab_first_lanes(count));
+}
+
+AB_INLINE void ab_vstore_part(float *to, ab_vec x, int count) {
+    _mm256_maskstore_ps(to, ab_first_lanes(count), x);
+}
+
+AB_INLINE void ab_vzip(ab_vec a, ab_vec b, ab_vec *low, ab_vec *high) {
+    __m256 first = _mm256_unpacklo_ps(a, b), second = _mm256_unpackhi_ps(a, b);
+    *low = _mm256_permute2f128_ps(first, second, 0x20);
+    *high = _mm256_permute2f128_ps(first, second, 0x31);
+}

@@ -1,0 +1,59 @@
+// What kernels run with, and how they are made from nodes.
+#ifndef AB_CPU_KERNEL_H
+#define AB_CPU_KERNEL_H
+
+#include "cpu/isa.h"
+#include "cpu/team.h"
+#include "runtime/device.h"
+
+struct ab_worker {
+    int index, count;       // a kernel that is not parallel sees 0 and 1
+    char *scratch, *shared; // aligned, of the sizes that the kernel asked for
+    ab_team *team;
+    abele_error *fault; // a kernel that may fail is not parallel, and sets this when it does
+};
+
+static inline void ab_barrier(const ab_worker *w) {
+    if (w->count > 1) ab_team_barrier(w->team);
+}
+
+typedef struct {
+    int64_t begin, end;
+} ab_range;
+
+// Part `index` of `count` nearly equal parts of [0, total).
+static inline ab_range ab_part(int64_t total, int64_t index, int64_t count) {
+    if (count == 1) return (ab_range){0, total};
+    return (ab_range){total * index / count, total * (index + 1) / count};
+}
+
+static inline ab_range ab_share(const ab_worker *w, int64_t total) {
+    return ab_part(total, w->index, w->count);
+}
+
+// What a kernel is planned from.
+typedef struct {
+    ab_graph *g;
+    const ab_isa *isa;
+    int threads;
+    const ab_address *addresses;
+} ab_target;
+
+static inline ab_address ab_address_of(const ab_target *t, const ab_value *v) {
+    return ab_value_address(t->addresses, v);
+}
+
+// Whether work of about this many cycles is worth a barrier and moving data between cores.
+static inline bool ab_worth_threads(const ab_target *t, double cycles) {
+    return t->threads > 1 && cycles > 8000;
+}
+
+// `n` is the node in the program. Where it is fused, the layer is the first node of its body.
+typedef ab_kernel ab_planner(const ab_target *t, const ab_node *n);
+
+static inline const ab_node *ab_head(const ab_node *n) { return n->body ? n->body->nodes[0] : n; }
+
+ab_planner ab_plan_sweep, ab_plan_join, ab_plan_check, ab_plan_axis;
+ab_planner ab_plan_matmul, ab_plan_conv, ab_plan_window, ab_plan_softmax;
+
+#endif

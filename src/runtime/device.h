@@ -1,0 +1,60 @@
+// The seam between programs and the hardware that runs them.
+#ifndef AB_RUNTIME_DEVICE_H
+#define AB_RUNTIME_DEVICE_H
+
+#include "ir/graph.h"
+#include "passes/passes.h"
+
+// Where a tensor will be when a kernel runs. The indirection lets programs share an arena that
+// grows, and read the caller's inputs where they lie.
+typedef struct {
+    void *const *base;
+    int64_t offset; // in bytes
+} ab_address;
+
+static inline void *ab_at(ab_address address) { return (char *)*address.base + address.offset; }
+
+// The address of a value's first element, given those of all storages by id.
+static inline ab_address ab_value_address(const ab_address *addresses, const ab_value *value) {
+    ab_address address = addresses[value->storage->id];
+    address.offset += value->offset * (int64_t)abele_dtype_size(value->type.dtype);
+    return address;
+}
+
+typedef struct ab_worker ab_worker;
+
+// One node, ready to launch. All that it points to lives in the graph's arena.
+typedef struct {
+    void (*run)(const void *plan, ab_worker *worker);
+    const void *plan;
+    bool parallel;        // every thread calls `run`; otherwise only the first does
+    size_t scratch_bytes; // for each thread
+    size_t shared_bytes;  // for all threads
+    const char *origin;
+} ab_kernel;
+
+typedef struct ab_device ab_device;
+
+struct ab_device {
+    const char *isa;
+    int threads;
+    ab_is_tuned_fn *is_tuned;
+    ab_evaluate_fn *evaluate;
+
+    // The kernel of a node that is laid out, and is no source, view, output or assignment.
+    // `addresses` has, by id, the address of each value that is its own storage.
+    ab_kernel (*choose)(const ab_device *device, ab_graph *g, const ab_node *n,
+                        const ab_address *addresses);
+
+    // Takes what kernels of these needs run with, so that launching them allocates nothing.
+    abele_status (*reserve)(ab_device *device, size_t scratch_bytes, size_t shared_bytes,
+                            abele_error *err);
+
+    // Runs kernels in order, and stops after one that fails.
+    abele_status (*launch)(ab_device *device, const ab_kernel *kernels, size_t count,
+                           abele_error *err);
+
+    void (*close)(ab_device *device);
+};
+
+#endif

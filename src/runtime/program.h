@@ -1,0 +1,39 @@
+// A program: a graph that is optimised, planned and bound to kernels.
+#ifndef AB_RUNTIME_PROGRAM_H
+#define AB_RUNTIME_PROGRAM_H
+
+#include "runtime/device.h"
+
+// The memory that the programs of one session work in. It may not move while they exist.
+typedef struct {
+    void *arena;
+    size_t arena_bytes;
+    void **inputs; // set before each run
+    void **states;
+    size_t state_count;
+} ab_memory;
+
+typedef struct {
+    ab_address to, from;
+    size_t bytes;
+} ab_late_write;
+
+// It lives in the arena of its graph.
+typedef struct {
+    ab_kernel *kernels;
+    size_t kernel_count;
+    ab_late_write *writes; // of the state that could not be written in place
+    size_t write_count;
+    ab_address *outputs; // by index
+    size_t arena_bytes, live_bytes, const_bytes, scratch_bytes, shared_bytes;
+} ab_program;
+
+// Compiles a graph with outputs numbered below `output_count`.
+ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, size_t output_count,
+                      unsigned passes);
+
+// Runs it, after growing the arena if it is the largest so far. A run that fails writes no state.
+abele_status ab_program_run(const ab_program *program, ab_device *device, ab_memory *memory,
+                            abele_error *err);
+
+#endif
