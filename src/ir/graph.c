@@ -39,6 +39,10 @@ void *ab_need(ab_graph *g, void *pointer) {
     return pointer;
 }
 
+void ab_bind(ab_graph *g, ab_names *names, const char *name, const void *value) {
+    if (!ab_names_put(names, &g->arena, name, value)) ab_reraise(g, ab_no_memory(g->err));
+}
+
 void ab_set_results(ab_graph *g, ab_node *n, const ab_type *types, int count) {
     bool varies = n->op != AB_OP_CONST && !ab_has(n, AB_FOLDS);
     for (int i = 0; i < n->in_count; i++) varies |= n->in[i]->varies;

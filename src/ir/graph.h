@@ -9,6 +9,7 @@
 #include <setjmp.h>
 
 #include "base/arena.h"
+#include "base/names.h"
 #include "ir/op.h"
 
 typedef struct ab_value {
@@ -81,6 +82,9 @@ __attribute__((returns_nonnull)) void *ab_need(ab_graph *g, void *pointer);
     ((items) = (__typeof__(items))ab_need(                                                         \
          g, ab_arena_grow(&(g)->arena, (void *)(items), count, sizeof(__typeof__(*(items))))),     \
      (items)[(count)++] = (item))
+
+// ab_names_put in the graph's arena.
+void ab_bind(ab_graph *g, ab_names *names, const char *name, const void *value);
 
 // Appends a checked node. `attr` may be NULL.
 ab_node *ab_emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count, const ab_attr *attr);

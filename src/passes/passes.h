@@ -23,7 +23,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
 // Whether the device has a tuned kernel for a layer. Only such a kernel takes an epilogue.
 typedef bool ab_is_tuned_fn(const ab_node *n);
 
-// Takes a whole program, with its outputs and assignments last, to the form that is planned.
+// Takes a whole program to the form that is planned.
 void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned);
 
 // Writes the layers that have no tuned kernel in simpler primitives.

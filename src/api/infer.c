@@ -1,0 +1,100 @@
+// Types and shapes of a model's tensors, found by lowering it.
+#include "api/inputs.h"
+#include "cpu/cpu.h"
+#include "ir/build.h"
+
+typedef struct {
+    const abele_model *model;
+    const abele_tensor *inputs;
+    size_t input_count;
+    const char *name; // may be NULL, to see only whether the model takes the inputs
+    ab_type type;
+} inference;
+
+static void infer(ab_graph *g, void *context) {
+    inference *job = context;
+    const ab_onnx_graph *graph = ab_model_graph(job->model);
+    const abele_tensor **matched = AB_ALLOC(g, const abele_tensor *, graph->input_count);
+    ab_type *types = AB_ALLOC(g, ab_type, graph->input_count);
+    abele_status status =
+        ab_match_inputs(graph, job->inputs, job->input_count, matched, types, g->err);
+    if (status != ABELE_OK) ab_reraise(g, status);
+    ab_forward forward = {.lowering = {.model = job->model, .mode = AB_AS_WRITTEN}};
+    forward.lowering.random_key = ab_int_scalar(g, ABELE_INT64, 0);
+    ab_build_forward(g, &forward, types);
+    if (job->name) job->type = ab_forward_tensor(g, &forward, job->name, NULL)->type;
+}
+
+static abele_status try_to_infer(inference *job, abele_error *err) {
+    ab_graph g = {.evaluate = ab_cpu_evaluate};
+    abele_status status = ab_graph_try(&g, infer, job, err);
+    ab_arena_free(&g.arena);
+    return status;
+}
+
+// Returns whether any dimension took `size`.
+static bool shape_example(const abele_port *port, int64_t batch, int64_t size,
+                          abele_tensor *input) {
+    bool sized = false;
+    *input = (abele_tensor){.name = port->name, .dtype = port->dtype, .rank = port->rank};
+    for (int i = 0; i < port->rank; i++) {
+        bool free = port->shape[i] < 0;
+        input->shape[i] = i == 0 && (free || port->shape[0] == 1) ? batch
+                          : free                                  ? size
+                                                                  : port->shape[i];
+        sized |= free && i > 0;
+    }
+    return sized;
+}
+
+abele_status abele_model_example_inputs(const abele_model *model, int64_t batch,
+                                        abele_tensor *inputs, abele_error *err) {
+    static const int64_t sizes[] = {32, 224, 28, 128, 64, 256, 16, 8, 3, 1};
+    if (!model) return ab_fail(err, ABELE_INVALID, "the model is NULL");
+    if (batch < 1)
+        return ab_fail(err, ABELE_INVALID, "the batch size must be positive, not %" PRId64, batch);
+    const ab_onnx_graph *graph = ab_model_graph(model);
+    if (graph->input_count && !inputs)
+        return ab_fail(err, ABELE_INVALID, "the array of inputs is NULL");
+    for (const abele_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++)
+        if (port->rank < 0 || port->dtype == ABELE_NO_TYPE)
+            return ab_fail(err, ABELE_INVALID,
+                           "the model does not declare the type and rank of input '%s'",
+                           port->name);
+    inference job = {.model = model, .inputs = inputs, .input_count = graph->input_count};
+    abele_status first = ABELE_OK;
+    bool sized = true;
+    for (size_t k = 0; k < AB_LEN(sizes) && sized; k++) {
+        sized = false;
+        for (size_t i = 0; i < graph->input_count; i++)
+            sized |= shape_example(&graph->inputs[i], batch, sizes[k], &inputs[i]);
+        abele_status status = try_to_infer(&job, k == 0 ? err : NULL);
+        if (status == ABELE_OK) return ABELE_OK;
+        if (k == 0) first = status;
+    }
+    if (sized)
+        ab_error_context(err, "no usual size suits the free dimensions; with %" PRId64, sizes[0]);
+    return first;
+}
+
+abele_status abele_model_infer(const abele_model *model, const abele_tensor *inputs,
+                               size_t input_count, const char *name, abele_tensor *out,
+                               abele_error *err) {
+    if (!model || !name || !out)
+        return ab_fail(err, ABELE_INVALID, "the model, the name or the result is NULL");
+    if (!ab_model_has_tensor(model, name))
+        return ab_fail(err, ABELE_INVALID, "the model has no tensor '%s'", name);
+    inference job = {.model = model, .inputs = inputs, .input_count = input_count, .name = name};
+    ab_arena arena = {0};
+    abele_status status = ABELE_OK;
+    if (input_count == 0) {
+        job.input_count = ab_model_graph(model)->input_count;
+        abele_tensor *examples = AB_NEW(&arena, abele_tensor, job.input_count);
+        status = examples ? abele_model_example_inputs(model, 1, examples, err) : ab_no_memory(err);
+        job.inputs = examples;
+    }
+    if (status == ABELE_OK) status = try_to_infer(&job, err);
+    ab_arena_free(&arena);
+    if (status == ABELE_OK) *out = ab_tensor_view(name, &job.type, NULL);
+    return status;
+}

@@ -1,0 +1,107 @@
+// The inside of a session.
+#ifndef AB_API_SESSION_H
+#define AB_API_SESSION_H
+
+#include "abele/session.h"
+#include "onnx/graph.h"
+#include "runtime/program.h"
+#include "train/optimizer.h"
+
+// The first states are scalars that the session sets between runs.
+enum { AB_STATE_RATE, AB_STATE_STEPS, AB_STATE_RANDOM_KEY, AB_SCALAR_STATES };
+
+// The first outputs of a program with a loss.
+enum { AB_OUT_LOSS_SUM, AB_OUT_LOSS_COUNT, AB_OUT_CORRECT, AB_METRIC_OUTPUTS };
+
+// A weight or statistic, with its axes in the order of stored->order.
+typedef struct {
+    const ab_onnx_stored *stored;
+    ab_type type;
+    size_t state; // its moments, if it has any, are the states that follow
+    int moment_count;
+} ab_variable;
+
+typedef struct {
+    size_t output;
+    ab_type type;
+} ab_result;
+
+// A program with what it was compiled for. It all lives in the graph's arena.
+typedef struct ab_compiled {
+    struct ab_compiled *next; // from the most recently used to the least
+    ab_graph graph;
+    ab_program program;
+    abele_mode mode;
+    ab_type *given, *needed;     // of each input, and then of the target
+    ab_names tensors, gradients; // to ab_result
+    abele_dtype loss_dtype;
+    bool classifies;
+    const char **unreached;
+    size_t unreached_count;
+    const char *text; // of the graph, once it is asked for
+} ab_compiled;
+
+typedef struct {
+    const char **names;
+    size_t count;
+} ab_watch_list;
+
+// A copy of an input that cannot be read where it lies.
+typedef struct {
+    void *data;
+    size_t capacity;
+} ab_staging;
+
+struct abele_session {
+    ab_arena arena;
+    abele_model *model;
+    abele_options options;
+    unsigned passes;
+    ab_device *device;
+
+    ab_memory memory;
+    void *state_block;
+    size_t weight_bytes, optimizer_bytes;
+    ab_variable *variables;
+    size_t variable_count;
+    ab_names variable_names;
+
+    ab_watch_list watched, watched_gradients;
+    ab_compiled *programs;
+    const ab_compiled *last_run; // whose results are in the arena, or NULL
+
+    // Of the call in progress, for each input and then the target.
+    const abele_tensor **matched;
+    ab_type *given;
+    ab_staging *staging;
+
+    ab_arena reads; // weights that were rearranged for the caller
+};
+
+// Copies the model's weights and statistics into state, and sets the rest of it.
+abele_status ab_create_state(abele_session *s, abele_error *err);
+
+// A row-major view of a variable, in s->reads if it had to be rearranged.
+abele_status ab_read_variable(abele_session *s, const ab_variable *v, abele_tensor *out,
+                              abele_error *err);
+
+// Matches the tensors, and finds or compiles their program.
+abele_status ab_find_program(abele_session *s, abele_mode mode, const abele_tensor *inputs,
+                             size_t input_count, const abele_tensor *target, ab_compiled **out,
+                             abele_error *err);
+
+// Keeps the `count` programs that were used last.
+void ab_keep_programs(abele_session *s, int count);
+
+// Fills a program whose `mode` is set, for the types in s->given.
+abele_status ab_build_program(abele_session *s, ab_compiled *c, abele_error *err);
+
+// The inputs of a program in this mode, with the target if there is one.
+size_t ab_feed_count(const abele_session *s, abele_mode mode);
+
+#define AB_NEED_SESSION(s, err)                                                                    \
+    do {                                                                                           \
+        if (!(s)) return ab_fail(err, ABELE_INVALID, "the session is NULL");                       \
+    } while (0)
+
+#endif

@@ -1,0 +1,185 @@
+// Building a session's program: the model over the session's state, then the loss and the step.
+#include "api/inputs.h"
+#include "api/session.h"
+#include "ir/build.h"
+#include "train/step.h"
+
+typedef struct {
+    abele_session *s;
+    ab_compiled *c;
+    ab_forward forward;
+    ab_value **states; // of each variable
+    size_t output_count;
+} builder;
+
+static ab_value *scalar_state(ab_graph *g, abele_dtype dtype, size_t index) {
+    return ab_state(g, &(ab_type){.dtype = dtype}, index);
+}
+
+static void build_forward(ab_graph *g, builder *b) {
+    const abele_session *s = b->s;
+    ab_lowering *lowering = &b->forward.lowering;
+    lowering->model = s->model;
+    lowering->mode = b->c->mode == ABELE_STEP             ? AB_TRAINING
+                     : s->options.loss == ABELE_LOSS_NONE ? AB_AS_WRITTEN
+                                                          : AB_INFERENCE;
+    lowering->random_key = scalar_state(g, ABELE_INT64, AB_STATE_RANDOM_KEY);
+    b->states = AB_ALLOC(g, ab_value *, s->variable_count);
+    for (size_t i = 0; i < s->variable_count; i++) {
+        const ab_variable *v = &s->variables[i];
+        b->states[i] = ab_state(g, &v->type, v->state);
+        ab_bind(g, &lowering->tensors, v->stored->name,
+                ab_untranspose(g, b->states[i], v->stored->order));
+    }
+    ab_names *distinct = AB_ALLOC(g, ab_names, 1);
+    for (size_t i = 0; b->c->mode == ABELE_STEP && i < s->watched_gradients.count; i++) {
+        const char *name = s->watched_gradients.names[i];
+        if (!ab_names_get(&s->variable_names, name)) ab_bind(g, distinct, name, name);
+    }
+    lowering->distinct = distinct;
+    ab_build_forward(g, &b->forward, s->given);
+}
+
+static void keep_result(ab_graph *g, builder *b, ab_names *results, const char *name,
+                        ab_value *value) {
+    ab_result *result = AB_ALLOC(g, ab_result, 1);
+    *result = (ab_result){b->output_count++, value->type};
+    ab_output(g, value, result->output);
+    ab_bind(g, results, name, result);
+}
+
+// ---- The loss ----
+
+static ab_value *prediction_of(ab_graph *g, builder *b, const char *name) {
+    ab_value *y = ab_forward_tensor(g, &b->forward, name, NULL);
+    AB_EXPECT(g, ab_is_float(y->type.dtype), "a loss cannot be taken of '%s', which is %s", name,
+              ab_type_text(&y->type).text);
+    // A model for one sample may have squeezed its batch axis away, which larger batches bring
+    // back.
+    bool squeezed = b->forward.fixed_batch && b->forward.samples == 1 && y->type.rank == 1 &&
+                    y->type.dim[0] != 1;
+    return squeezed ? ab_unsqueeze(g, y, 0) : y;
+}
+
+static ab_loss loss_of_all_outputs(ab_graph *g, builder *b) {
+    const ab_onnx_graph *graph = ab_model_graph(b->s->model);
+    ab_value *sum = NULL;
+    for (size_t i = 0; i < graph->output_count; i++) {
+        ab_value *y = ab_forward_tensor(g, &b->forward, graph->outputs[i].name, NULL);
+        if (!ab_is_float(y->type.dtype)) continue;
+        ab_loss part = ab_build_loss(g, ABELE_LOSS_TENSOR, y, NULL);
+        ab_value *mean = ab_div(g, part.sum, part.count);
+        sum = sum ? ab_add(g, sum, ab_cast(g, mean, sum->type.dtype)) : mean;
+    }
+    AB_EXPECT(g, sum, "the model has no floating-point output to take a loss of");
+    return (ab_loss){sum, ab_number(g, sum, 1), NULL};
+}
+
+static ab_loss build_loss(ab_graph *g, builder *b) {
+    const abele_options *o = &b->s->options;
+    const ab_onnx_graph *graph = ab_model_graph(b->s->model);
+    if (o->loss == ABELE_LOSS_TENSOR && !o->loss_tensor) return loss_of_all_outputs(g, b);
+    ab_value *prediction =
+        prediction_of(g, b, o->loss_tensor ? o->loss_tensor : graph->outputs[0].name);
+    ab_value *target = NULL;
+    if (o->loss != ABELE_LOSS_TENSOR) {
+        size_t index = graph->input_count;
+        b->c->needed[index] = ab_target_type(g, o->loss, prediction, &b->s->given[index]);
+        target = ab_input(g, &b->c->needed[index], index);
+    }
+    return ab_build_loss(g, o->loss, prediction, target);
+}
+
+// ---- The step ----
+
+static void list_weights(ab_graph *g, const builder *b, ab_step *step, const char **names) {
+    for (size_t i = 0; i < b->s->variable_count; i++) {
+        const ab_variable *v = &b->s->variables[i];
+        if (v->stored->role != ABELE_WEIGHT || !v->stored->trained) continue;
+        names[step->weight_count] = v->stored->name;
+        ab_trained *weight = &step->weights[step->weight_count++];
+        weight->value = ab_resolve(b->states[i]);
+        ab_type moment = v->type;
+        if (ab_is_half(moment.dtype)) moment.dtype = ABELE_FLOAT32;
+        for (int k = 0; k < v->moment_count; k++)
+            weight->moments[k] = ab_state(g, &moment, v->state + 1 + (size_t)k);
+    }
+}
+
+static void update_statistics(ab_graph *g, const builder *b) {
+    for (const ab_variable *v = b->s->variables; v < b->s->variables + b->s->variable_count; v++) {
+        ab_value *updated = ab_names_get(&b->forward.lowering.updates, v->stored->name);
+        if (!updated) continue;
+        updated = ab_transpose(g, ab_resolve(updated), v->stored->order);
+        AB_EXPECT(g, ab_same_type(&updated->type, &v->type), "the new value of '%s' is %s, not %s",
+                  v->stored->name, ab_type_text(&updated->type).text, ab_type_text(&v->type).text);
+        ab_assign(g, updated, v->state);
+    }
+}
+
+static void build_step(ab_graph *g, builder *b, const ab_loss *loss) {
+    const abele_session *s = b->s;
+    const ab_watch_list *watched = &s->watched_gradients;
+    ab_step step = {.optimizer = &s->options.optimizer,
+                    .weights = AB_ALLOC(g, ab_trained, s->variable_count),
+                    .watched = AB_ALLOC(g, ab_value *, watched->count),
+                    .watched_count = watched->count};
+    step.rate = scalar_state(g, ABELE_FLOAT64, AB_STATE_RATE);
+    step.steps_done = scalar_state(g, ABELE_INT64, AB_STATE_STEPS);
+    const char **names = b->c->unreached = AB_ALLOC(g, const char *, s->variable_count);
+    list_weights(g, b, &step, names);
+    for (size_t i = 0; i < watched->count; i++) {
+        const ab_variable *v = ab_names_get(&s->variable_names, watched->names[i]);
+        step.watched[i] = ab_resolve(v ? b->states[v - s->variables]
+                                       : ab_lowered(g, &b->forward.lowering, watched->names[i]));
+    }
+    ab_build_step(g, loss, &step);
+    update_statistics(g, b);
+    for (size_t i = 0; i < step.weight_count; i++)
+        if (!step.weights[i].gradient) names[b->c->unreached_count++] = names[i];
+    for (size_t i = 0; i < watched->count; i++) {
+        const char *name = watched->names[i];
+        const ab_variable *v = ab_names_get(&s->variable_names, name);
+        if (!step.watched[i]) continue;
+        keep_result(g, b, &b->c->gradients, name,
+                    v ? ab_untranspose(g, step.watched[i], v->stored->order)
+                      : ab_forward_tensor(g, &b->forward, name, step.watched[i]));
+    }
+}
+
+static void keep_tensor(ab_graph *g, builder *b, const char *name) {
+    if (!ab_names_get(&b->c->tensors, name))
+        keep_result(g, b, &b->c->tensors, name, ab_forward_tensor(g, &b->forward, name, NULL));
+}
+
+static void build(ab_graph *g, void *context) {
+    builder *b = context;
+    abele_session *s = b->s;
+    ab_compiled *c = b->c;
+    const ab_onnx_graph *graph = ab_model_graph(s->model);
+    c->given = AB_ALLOC(g, ab_type, graph->input_count + 1);
+    c->needed = AB_ALLOC(g, ab_type, graph->input_count + 1);
+    for (size_t i = 0; i <= graph->input_count; i++) c->given[i] = s->given[i];
+    for (size_t i = 0; i < graph->input_count; i++)
+        c->needed[i] = ab_input_type(graph, i, &s->given[i]);
+    build_forward(g, b);
+    // Results are handed on before the backward pass, which keeps their work in the forward one.
+    for (size_t i = 0; i < graph->output_count; i++) keep_tensor(g, b, graph->outputs[i].name);
+    for (size_t i = 0; i < s->watched.count; i++) keep_tensor(g, b, s->watched.names[i]);
+    if (c->mode != ABELE_RUN) {
+        ab_loss loss = build_loss(g, b);
+        c->loss_dtype = loss.sum->type.dtype;
+        c->classifies = loss.correct != NULL;
+        ab_output(g, loss.sum, AB_OUT_LOSS_SUM);
+        ab_output(g, loss.count, AB_OUT_LOSS_COUNT);
+        if (loss.correct) ab_output(g, loss.correct, AB_OUT_CORRECT);
+        if (c->mode == ABELE_STEP) build_step(g, b, &loss);
+    }
+    c->program = ab_compile(g, s->device, &s->memory, b->output_count, s->passes);
+}
+
+abele_status ab_build_program(abele_session *s, ab_compiled *c, abele_error *err) {
+    builder b = {.s = s, .c = c, .output_count = AB_METRIC_OUTPUTS};
+    c->graph.evaluate = s->device->evaluate;
+    return ab_graph_try(&c->graph, build, &b, err);
+}
