@@ -1,11 +1,13 @@
 # Compiles src/cpu/isa once for each instruction set and adds the objects to ABELE_OBJECTS.
 
+get_filename_component(ABELE_ROOT ${CMAKE_CURRENT_LIST_DIR} DIRECTORY)
+
 # Makes the object library abele_isa_<name>, on the vector header vec_<header>.h.
 function(abele_add_isa name header)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/isa/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS ${ABELE_ROOT}/src/cpu/isa/*.c)
   add_library(abele_isa_${name} OBJECT ${sources})
   target_include_directories(abele_isa_${name} PRIVATE
-    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+    ${ABELE_ROOT}/include ${ABELE_ROOT}/src)
   target_compile_definitions(abele_isa_${name} PRIVATE
     AB_ISA_NAME=${name} AB_ISA_HEADER="cpu/isa/vec_${header}.h")
   # Only ab_vfma fuses a multiply and an add, so that results do not depend on the compiler.

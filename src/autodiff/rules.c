@@ -167,11 +167,6 @@ RULE(sum_pool_grad) { return windowed(g, AB_OP_SUM_POOL_DX, n, i, *dy, NULL); }
 RULE(sum_pool_dx_grad) { return windowed(g, AB_OP_SUM_POOL, n, i, *dy, NULL); }
 RULE(max_pool_grad) { return AB_EMIT(g, AB_OP_MAX_POOL_DX, n->attr, X, Y, *dy); }
 
-RULE(max_pool_dx_grad) {
-    (void)dy;
-    ab_raise(g, ABELE_UNSUPPORTED, "the gradient of a max pool cannot be differentiated again");
-}
-
 RULE(softmax_grad) {
     ab_value *dot = ab_sum(g, ab_mul(g, *dy, Y), AB_AXIS(Y->type.rank - 1));
     return ab_mul(g, Y, ab_sub(g, *dy, dot));
@@ -300,7 +295,6 @@ ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
     [AB_OP_SUM_POOL] = sum_pool_grad,
     [AB_OP_SUM_POOL_DX] = sum_pool_dx_grad,
     [AB_OP_MAX_POOL] = max_pool_grad,
-    [AB_OP_MAX_POOL_DX] = max_pool_dx_grad,
     [AB_OP_SOFTMAX] = softmax_grad,
     [AB_OP_LOG_SOFTMAX] = log_softmax_grad,
     [AB_OP_CROSS_ENTROPY] = cross_entropy_grad,

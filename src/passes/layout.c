@@ -40,7 +40,7 @@ static ab_value *dense(ab_graph *g, layout *l, ab_value *x, const int *order) {
     return copy;
 }
 
-static bool lay_out_view(ab_graph *g, layout *l, ab_node *n) {
+static ab_value *place_view(ab_graph *g, layout *l, ab_node *n) {
     ab_value *y = n->out;
     if (!ab_view_strides(n, n->in[0]->stride, y->stride, &y->offset)) {
         n->in[0] = dense(g, l, n->in[0], NULL);
@@ -48,9 +48,14 @@ static bool lay_out_view(ab_graph *g, layout *l, ab_node *n) {
     }
     y->storage = n->in[0]->storage;
     y->offset += n->in[0]->offset;
+    return y;
+}
+
+static bool lay_out_view(ab_graph *g, layout *l, ab_node *n) {
+    place_view(g, l, n);
     if (l->free_order) return true;
-    AB_PUSH(g, g->main.nodes, g->main.count, n);
-    y->replacement = place(ab_unary(g, AB_OP_COPY, y), NULL);
+    ab_value *view = place_view(g, l, ab_emit_like(g, n, n->in));
+    n->out->replacement = place(ab_unary(g, AB_OP_COPY, view), NULL);
     return false;
 }
 

@@ -1,3 +1,5 @@
+include(support/support.cmake)
+
 # Each test_*.c is one program, linked with the other C files of its folder.
 file(GLOB_RECURSE programs CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
 foreach(program ${programs})
@@ -7,7 +9,7 @@ foreach(program ${programs})
   file(GLOB support CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
   add_executable(${name} ${program} ${support})
-  target_include_directories(${name} PRIVATE . ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(${name} PRIVATE abele_static Threads::Threads m)
+  target_link_libraries(${name} PRIVATE abele_test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+

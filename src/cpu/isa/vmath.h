@@ -74,7 +74,7 @@ AB_INLINE ab_vec ab_verf(ab_vec x) {
     static const float log_erfc[] = {-1.94024906e-05F, 0.000277386047F, -0.00198831945F,
                                      0.0100251473F,    -0.0415543094F,  -0.843108833F,
                                      -2.63896751F,     -1.84960556F}; // 1 to 4
-    ab_vec size = ab_vabs(x), small = ab_vfma(size, AB_POLYNOMIAL(x * x, near), size);
+    ab_vec size = ab_vabs(x), small = size * (AB_POLYNOMIAL(x * x, near) + 1);
     ab_vec beyond = ab_vselect(size > 4, ab_vsplat(3), size - 1);
     return ab_vwith_sign(ab_vselect(size < 1, small, 1 - ab_vexp(AB_POLYNOMIAL(beyond, log_erfc))),
                          x);

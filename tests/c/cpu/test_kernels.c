@@ -1,0 +1,47 @@
+// The float32 kernels of every instruction set against plain C, and against the float64 loops,
+// which share none of their arithmetic.
+#include "support/random_graph.h"
+#include "test.h"
+
+static void compare_isas(ab_test *t, void (*build)(ab_graph *, ab_trial *), const char *name,
+                         uint64_t cases) {
+    static const int threads[] = {1, 2, 3, 7, 2, 1, 3, 64};
+    for (uint64_t seed = 0; seed < ab_test_cases(cases); seed++) {
+        ab_trial exact = {
+            .build = build, .dice = {seed}, .dtype = ABELE_FLOAT64, .disabled = AB_PASS_ALL};
+        ab_trial plain = {
+            .build = build, .dice = {seed}, .dtype = ABELE_FLOAT32, .isa = &ab_isa_plain};
+        bool ran = ab_trial_start(&exact) == ABELE_OK && ab_trial_start(&plain) == ABELE_OK;
+        AB_CHECK(t, ran, "%s %" PRIu64 ": %s%s", name, seed, exact.err.message, plain.err.message);
+        for (size_t i = 0; ran && ab_test_isa(i); i++) {
+            ab_trial got = {.build = build,
+                            .dice = {seed},
+                            .dtype = ABELE_FLOAT32,
+                            .isa = ab_test_isa(i),
+                            .threads = threads[(seed + i) % AB_LEN(threads)]};
+            bool ok = ab_trial_start(&got) == ABELE_OK;
+            double from_exact = ok ? ab_trial_distance(&got, &exact) : 1,
+                   from_plain = ok ? ab_trial_distance(&got, &plain) : 1;
+            AB_CHECK(t, from_exact < 5e-5 && from_plain < 5e-5,
+                     "%s %" PRIu64 " on %s, %d threads: %g from float64, %g from plain C %s", name,
+                     seed, got.isa->name, got.threads, from_exact, from_plain, got.err.message);
+            ab_trial_free(&got);
+        }
+        ab_trial_free(&exact);
+        ab_trial_free(&plain);
+    }
+}
+
+static void test_matmul(ab_test *t) { compare_isas(t, ab_random_matmul, "matmul", 120); }
+static void test_conv(ab_test *t) { compare_isas(t, ab_random_conv, "conv", 120); }
+static void test_pool(ab_test *t) { compare_isas(t, ab_random_pool, "pool", 50); }
+static void test_softmax(ab_test *t) { compare_isas(t, ab_random_softmax, "softmax", 30); }
+static void test_sweeps(ab_test *t) { compare_isas(t, ab_random_chain, "chain", 120); }
+
+static void test_some_instruction_set_runs(ab_test *t) {
+    for (size_t i = 0; ab_test_isa(i); i++) printf("instruction set: %s\n", ab_test_isa(i)->name);
+    AB_CHECK(t, ab_test_isa(0), "this machine lacks the instruction set in ABELE_TEST_ISA");
+}
+
+AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_conv, test_pool, test_softmax,
+             test_sweeps)

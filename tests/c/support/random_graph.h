@@ -1,0 +1,16 @@
+// Seeded random programs. Each is the same function of the same numbers in float32 and float64.
+#ifndef AB_TEST_SUPPORT_RANDOM_GRAPH_H
+#define AB_TEST_SUPPORT_RANDOM_GRAPH_H
+
+#include "support/program.h"
+
+// Each gives one layer's result and all its gradients.
+void ab_random_matmul(ab_graph *g, ab_trial *t);
+void ab_random_conv(ab_graph *g, ab_trial *t);
+void ab_random_pool(ab_graph *g, ab_trial *t);
+void ab_random_softmax(ab_graph *g, ab_trial *t);
+
+// Pointwise work, views, reductions and norms, with some values and the gradients as outputs.
+void ab_random_chain(ab_graph *g, ab_trial *t);
+
+#endif
