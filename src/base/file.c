@@ -26,10 +26,10 @@ const char *ab_path_name(const char *path) {
 
 // ---- Reading ----
 
-static int read_stream(int fd, ab_file *out) {
+static int read_stream(int fd, size_t expected, ab_file *out) {
     for (size_t capacity = 0;;) {
         if (out->size == capacity) {
-            capacity = capacity ? 2 * capacity : BUFFER_BYTES;
+            capacity = capacity ? 2 * capacity : expected + 1;
             void *larger = realloc((void *)out->data, capacity);
             if (!larger) return ENOMEM;
             out->data = larger;
@@ -47,10 +47,11 @@ static int read_descriptor(int fd, ab_file *out) {
     if (S_ISDIR(info.st_mode)) return EISDIR;
     // A device such as /dev/zero has no end to read to.
     if (S_ISCHR(info.st_mode) || S_ISBLK(info.st_mode)) return ENOTSUP;
-    if (!S_ISREG(info.st_mode) || info.st_size == 0) return read_stream(fd, out);
-    void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (data == MAP_FAILED) return errno == ENODEV ? read_stream(fd, out) : errno;
-    *out = (ab_file){data, (size_t)info.st_size, true};
+    size_t size = S_ISREG(info.st_mode) ? (size_t)info.st_size : BUFFER_BYTES;
+    if (size < AB_MAPPED_FILE_BYTES) return read_stream(fd, size, out);
+    void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (data == MAP_FAILED) return errno == ENODEV ? read_stream(fd, size, out) : errno;
+    *out = (ab_file){data, size, true};
     return 0;
 }
 

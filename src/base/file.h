@@ -11,7 +11,10 @@ typedef struct {
     bool mapped;
 } ab_file;
 
-// Maps a regular file, and reads a pipe to its end. A folder or an empty file is an error.
+// Smaller files are copied: that costs little, and another program may then overwrite them.
+#define AB_MAPPED_FILE_BYTES ((size_t)16 << 20)
+
+// Maps a large file, and reads a small one or a pipe. A folder or an empty file is an error.
 abele_status ab_file_open(const char *path, ab_file *out, abele_error *err);
 void ab_file_close(ab_file *file);
 

@@ -1,0 +1,22 @@
+// Attributes, between messages and the types of the API and of graph.h.
+#ifndef AB_ONNX_ATTR_H
+#define AB_ONNX_ATTR_H
+
+#include "onnx/message.h"
+
+// The strings of a repeated field, or NULL when memory runs out.
+const char **ab_strings_read(ab_arena *arena, const ab_message *message, uint32_t number,
+                             size_t *count);
+
+// Reads all but a subgraph.
+abele_status ab_attr_read(ab_arena *arena, const ab_message *message, ab_onnx_attr *out,
+                          abele_error *err);
+
+// The numbers of a Constant node, in whichever attribute they are. NULL for any other node.
+abele_status ab_constant_read(ab_arena *arena, const ab_onnx_node *node, const ab_onnx_tensor **out,
+                              abele_error *err);
+
+// An AttributeProto that has no value yet.
+ab_message *ab_attr_new(ab_pool *pool, const char *name, abele_attr_type type);
+
+#endif

@@ -1,0 +1,148 @@
+#include "onnx/external.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/names.h"
+#include "onnx/tensor.h"
+
+enum { MODEL_FOLDER, TARGET_FOLDER, ALLOWED_FOLDER, FOLDER_COUNT };
+
+typedef struct {
+    ab_store *store;
+    ab_pool scratch;
+    bool from_file, any;
+    const char *folders[FOLDER_COUNT]; // without links; NULL for one that does not exist
+    ab_names files;                    // by location
+} loader;
+
+const char *ab_external_entry(const ab_message *tensor, const char *key) {
+    return ab_pb_text(ab_pb_find(tensor, AB_TENSOR_EXTERNAL, AB_ENTRY_KEY, key), AB_ENTRY_VALUE);
+}
+
+// NULL, with errno set, for a path that does not exist.
+static const char *real_path(ab_pool *pool, const char *path) {
+    char real[PATH_MAX];
+    if (!path || !realpath(path, real)) return NULL;
+    return ab_pool_note(pool, ab_arena_string(&pool->arena, real));
+}
+
+static const char *real_folder_of(ab_pool *pool, const char *path) {
+    if (!path) return NULL;
+    int length = (int)(ab_path_name(path) - path);
+    return real_path(pool,
+                     ab_pool_note(pool, ab_arena_printf(&pool->arena, "%.*s.", length, path)));
+}
+
+static bool lies_under(const char *path, const char *folder) {
+    if (!folder) return false;
+    size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && path[length] == '/';
+}
+
+static bool leaves_folder(const char *location) {
+    for (const char *dots = location; (dots = strstr(dots, "..")); dots++)
+        if ((dots == location || dots[-1] == '/') && (dots[2] == '/' || !dots[2])) return true;
+    return location[0] == '/';
+}
+
+static const char *find_file(loader *l, const char *location) {
+    if (location[0] == '/') return real_path(&l->scratch, location);
+    const char *found = NULL;
+    for (int i = 0; i < FOLDER_COUNT && !found; i++) {
+        if (!l->folders[i]) continue;
+        char *path = ab_arena_printf(&l->scratch.arena, "%s/%s", l->folders[i], location);
+        found = real_path(&l->scratch, ab_pool_note(&l->scratch, path));
+    }
+    return found;
+}
+
+static abele_status open_location(loader *l, const char *location, const ab_file **out,
+                                  abele_error *err) {
+    *out = ab_names_get(&l->files, location);
+    if (*out) return ABELE_OK;
+    if (!l->from_file)
+        return ab_fail(err, ABELE_INVALID, "a model with external data must be loaded from a file");
+    const char *path = find_file(l, location);
+    int code = errno;
+    AB_TRY(ab_pool_check(&l->scratch, err));
+    if (!path && !leaves_folder(location)) return ab_fail(err, ABELE_IO, "%s", strerror(code));
+    bool inside = false;
+    for (int i = leaves_folder(location) ? ALLOWED_FOLDER : 0; path && i < FOLDER_COUNT; i++)
+        inside = inside || lies_under(path, l->folders[i]);
+    if (!inside)
+        return ab_fail(err, ABELE_INVALID,
+                       "the location leads outside the model's folder, to no file in a folder "
+                       "that was allowed");
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return ab_fail(err, ABELE_INVALID, "it is not a regular file");
+    AB_TRY(ab_store_open(l->store, path, out, err));
+    return ab_names_put(&l->files, &l->scratch.arena, location, *out) ? ABELE_OK
+                                                                      : ab_no_memory(err);
+}
+
+// Leaves `*out` as it is when the entry is absent.
+static abele_status read_size(const ab_message *tensor, const char *key, uint64_t *out,
+                              abele_error *err) {
+    const char *text = ab_external_entry(tensor, key);
+    if (!text[0]) return ABELE_OK;
+    if (text[strspn(text, "0123456789")] || strlen(text) > 18)
+        return ab_fail(err, ABELE_INVALID, "the %s '%s' is not a number of bytes", key, text);
+    *out = strtoull(text, NULL, 10);
+    return ABELE_OK;
+}
+
+static abele_status find_data(loader *l, const ab_message *tensor, const char *location,
+                              ab_field *raw, abele_error *err) {
+    ab_type type;
+    AB_TRY(ab_tensor_read_type(&l->scratch.arena, tensor, &type, err));
+    if (ab_elements(&type) == 0) return ABELE_OK;
+    const ab_file *file;
+    AB_TRY(open_location(l, location, &file, err));
+    uint64_t offset = 0, length = 0;
+    AB_TRY(read_size(tensor, "offset", &offset, err));
+    AB_TRY(read_size(tensor, "length", &length, err));
+    if (length == 0) length = ab_bytes(&type);
+    if (length == 0 && offset < file->size) length = file->size - offset;
+    if (offset + length > file->size)
+        return ab_fail(err, ABELE_INVALID,
+                       "the file is truncated: it has %zu bytes and needs %" PRIu64, file->size,
+                       offset + length);
+    raw->bytes = (const char *)file->data + offset;
+    raw->value = length;
+    return ABELE_OK;
+}
+
+static abele_status load_tensor(void *context, ab_message *tensor, abele_error *err) {
+    if (tensor->kind != AB_PB_TENSOR || ab_pb_int(tensor, AB_TENSOR_LOCATION) != 1) return ABELE_OK;
+    loader *l = context;
+    l->any = true;
+    const char *location = ab_external_entry(tensor, "location");
+    ab_field raw = {AB_TENSOR_RAW, AB_WIRE_BYTES, .bytes = ""};
+    abele_status status = find_data(l, tensor, location, &raw, err);
+    if (status != ABELE_OK) {
+        ab_error_context(err, "external data '%s' of tensor '%s'", location,
+                         ab_pb_text(tensor, AB_TENSOR_NAME));
+        return status;
+    }
+    ab_tensor_clear(tensor);
+    ab_pb_add(&l->store->pool, tensor, raw);
+    return ab_pool_check(&l->store->pool, err);
+}
+
+abele_status ab_external_load(ab_store *store, ab_message *root, const char *model_path,
+                              const char *allowed, bool *any, abele_error *err) {
+    loader l = {.store = store, .from_file = model_path != NULL};
+    l.folders[MODEL_FOLDER] = real_folder_of(&l.scratch, model_path);
+    l.folders[TARGET_FOLDER] = real_folder_of(&l.scratch, real_path(&l.scratch, model_path));
+    l.folders[ALLOWED_FOLDER] = real_path(&l.scratch, allowed);
+    abele_status status = ab_pool_check(&l.scratch, err);
+    if (status == ABELE_OK) status = ab_pb_walk(root, load_tensor, &l, err);
+    ab_arena_free(&l.scratch.arena);
+    *any = l.any;
+    return status;
+}

@@ -1,0 +1,84 @@
+// From bytes to a model.
+#include <sys/stat.h>
+
+#include "onnx/external.h"
+#include "onnx/model.h"
+#include "onnx/sniff.h"
+#include "onnx/sort.h"
+#include "onnx/tensor.h"
+#include "onnx/wire.h"
+
+static abele_status check_parts(const ab_message *root, abele_error *err) {
+    size_t graphs = ab_pb_count(root, AB_MODEL_GRAPH);
+    if (graphs == 0) return ab_fail(err, ABELE_INVALID, "it has no graph, and may be truncated");
+    if (graphs > 1) return ab_fail(err, ABELE_INVALID, "it has %zu main graphs", graphs);
+    if (ab_pb_last(root, AB_MODEL_OPSET)) return ABELE_OK;
+    return ab_fail(err, ABELE_INVALID, "it imports no operator set, and may be truncated");
+}
+
+static abele_status parse_model(ab_pool *pool, const ab_file *file, ab_message **root,
+                                abele_error *err) {
+    abele_status status = ab_pb_parse(pool, AB_PB_MODEL, file->data, file->size, root, err);
+    if (status == ABELE_OK) status = check_parts(*root, err);
+    if (status != ABELE_INVALID) return status;
+    const char *what = ab_sniff(file->data, file->size);
+    if (what) ab_set_error(err, status, "it is not an ONNX model but %s", what);
+    return status;
+}
+
+// Takes over the hold on `store`, in which `file` lives.
+static abele_status read_model(ab_store *store, const ab_file *file, const char *path,
+                               const char *allowed, abele_model **out, abele_error *err) {
+    ab_message *root;
+    bool external = false;
+    abele_status status = parse_model(&store->pool, file, &root, err);
+    if (status == ABELE_OK) status = ab_external_load(store, root, path, allowed, &external, err);
+    if (status == ABELE_OK) status = ab_decode_tensors(&store->pool, root, err);
+    if (status == ABELE_OK) status = ab_sort_nodes(root, err);
+    if (status != ABELE_OK) {
+        ab_store_release(store);
+        return status;
+    }
+    AB_TRY(ab_model_make(store, root, out, err));
+    if (!external) (*out)->unchanged = *file;
+    return ABELE_OK;
+}
+
+abele_status abele_model_load_allowing(const char *path, const char *data_folder, abele_model **out,
+                                       abele_error *err) {
+    *out = NULL;
+    if (!path) return ab_fail(err, ABELE_INVALID, "the path of the model is NULL");
+    struct stat info;
+    if (data_folder && (stat(data_folder, &info) != 0 || !S_ISDIR(info.st_mode)))
+        return ab_fail(err, ABELE_IO, "there is no folder '%s' for external data", data_folder);
+    ab_store *store = ab_store_new(NULL);
+    if (!store) return ab_no_memory(err);
+    const ab_file *file;
+    abele_status status = ab_store_open(store, path, &file, err);
+    if (status != ABELE_OK) {
+        ab_store_release(store);
+        return status;
+    }
+    status = read_model(store, file, path, data_folder, out, err);
+    if (status != ABELE_OK) ab_error_context(err, "cannot load '%s'", path);
+    return status;
+}
+
+abele_status abele_model_load(const char *path, abele_model **out, abele_error *err) {
+    return abele_model_load_allowing(path, NULL, out, err);
+}
+
+abele_status abele_model_parse(const void *bytes, size_t size, abele_model **out,
+                               abele_error *err) {
+    *out = NULL;
+    if (!bytes && size) return ab_fail(err, ABELE_INVALID, "the bytes of the model are NULL");
+    ab_store *store = ab_store_new(NULL);
+    ab_file copy = {.data = store ? ab_arena_copy(&store->pool.arena, bytes, size) : NULL, size};
+    if (!copy.data) {
+        ab_store_release(store);
+        return ab_no_memory(err);
+    }
+    abele_status status = read_model(store, &copy, NULL, NULL, out, err);
+    if (status != ABELE_OK) ab_error_context(err, "cannot read the model");
+    return status;
+}

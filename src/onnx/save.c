@@ -1,0 +1,176 @@
+// A model and its data change together: the data is written under a name that is not in use, the
+// model is renamed into place, and only then does the data of the model that was there go.
+#include "onnx/save.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "onnx/external.h"
+#include "onnx/model.h"
+#include "onnx/tensor.h"
+#include "onnx/wire.h"
+
+#define PROTOBUF_LIMIT ((uint64_t)INT32_MAX)
+#define DATA_INFIX ".abele-"
+
+// Smaller tensors stay in the model, where shape inference can read them.
+#define MIN_EXTERNAL_BYTES 1024
+
+typedef struct {
+    ab_pool pool;
+    ab_fill_fn *fill;
+    void *context;
+    const char *path;
+    ab_writer *writer;     // of the data, and then of the model
+    const char *data_path; // of the new data, or NULL
+    const char *old_data;  // what an earlier save wrote for the model at `path`, or NULL
+} saver;
+
+static abele_status size_limit(uint64_t *out, abele_error *err) {
+    const char *text = getenv("ABELE_EXTERNAL_DATA_ABOVE");
+    *out = PROTOBUF_LIMIT;
+    if (!text || !text[0]) return ABELE_OK;
+    if (text[strspn(text, "0123456789")])
+        return ab_fail(err, ABELE_INVALID,
+                       "ABELE_EXTERNAL_DATA_ABOVE is '%s', not a number of bytes", text);
+    uint64_t limit = strtoull(text, NULL, 10);
+    if (limit < *out) *out = limit;
+    return ABELE_OK;
+}
+
+static void put(void *context, const void *bytes, size_t size) {
+    ab_writer_put(((saver *)context)->writer, bytes, size);
+}
+
+static void put_deferred(void *context, const ab_field *field) {
+    saver *s = context;
+    void *buffer = ab_pool_note(&s->pool, ab_buffer_alloc(field->value));
+    if (!buffer) return;
+    s->fill(s->context, field, buffer);
+    put(s, buffer, field->value);
+    ab_buffer_free(buffer, field->value);
+}
+
+static abele_status commit(saver *s, abele_error *err) {
+    AB_TRY(ab_pool_check(&s->pool, err));
+    ab_writer *writer = s->writer;
+    s->writer = NULL;
+    return ab_writer_commit(writer, err);
+}
+
+// ---- External data ----
+
+static void add_entry(ab_pool *pool, ab_message *tensor, const char *key, const char *value) {
+    ab_message *entry = ab_pb_add_new(pool, tensor, AB_TENSOR_EXTERNAL, AB_PB_ENTRY);
+    ab_pb_add_text(pool, entry, AB_ENTRY_KEY, key);
+    ab_pb_add_text(pool, entry, AB_ENTRY_VALUE, value);
+}
+
+static const ab_message *move_out(void *context, const ab_message *tensor) {
+    static const char padding[AB_ALIGNMENT];
+    saver *s = context;
+    const ab_field *raw = ab_pb_last(tensor, AB_TENSOR_RAW);
+    ab_field data = {.bytes = tensor->tensor->data, .value = ab_bytes(&tensor->tensor->type)};
+    if (raw && raw->value) data = *raw;
+    if (data.value < MIN_EXTERNAL_BYTES) return tensor;
+    uint64_t offset = ab_align(ab_writer_position(s->writer));
+    put(s, padding, offset - ab_writer_position(s->writer));
+    if (data.deferred)
+        put_deferred(s, &data);
+    else
+        put(s, data.bytes, data.value);
+    ab_message *copy = ab_pb_copy(&s->pool, tensor);
+    ab_tensor_clear(copy);
+    add_entry(&s->pool, copy, "location", ab_path_name(s->data_path));
+    add_entry(&s->pool, copy, "offset", ab_arena_printf(&s->pool.arena, "%" PRIu64, offset));
+    add_entry(&s->pool, copy, "length", ab_arena_printf(&s->pool.arena, "%" PRIu64, data.value));
+    ab_pb_add_int(&s->pool, copy, AB_TENSOR_LOCATION, 1);
+    return copy;
+}
+
+static abele_status write_data(saver *s, const ab_message **root, abele_error *err) {
+    struct stat info;
+    if (stat(s->path, &info) == 0 && !S_ISREG(info.st_mode))
+        return ab_fail(err, ABELE_IO, "cannot write '%s': a model with external data needs a file",
+                       s->path);
+    for (unsigned i = 1; !s->data_path || lstat(s->data_path, &info) == 0; i++) {
+        s->data_path = ab_arena_printf(&s->pool.arena, "%s" DATA_INFIX "%u.data", s->path, i);
+        if (!s->data_path) return ab_no_memory(err);
+    }
+    AB_TRY(ab_writer_open(s->data_path, &s->writer, err));
+    *root = ab_pb_map(&s->pool, *root, AB_PB_TENSOR, move_out, s);
+    AB_TRY(ab_pool_check(&s->pool, err));
+    if (ab_pb_size(*root) > PROTOBUF_LIMIT)
+        return ab_fail(err, ABELE_UNSUPPORTED,
+                       "cannot write '%s': the model is above 2 GB without its tensors", s->path);
+    if (ab_writer_position(s->writer) > 0) return commit(s, err);
+    ab_writer_abort(s->writer);
+    s->writer = NULL;
+    return ABELE_OK;
+}
+
+static abele_status note_old_data(void *context, ab_message *message, abele_error *err) {
+    saver *s = context;
+    if (message->kind != AB_PB_TENSOR || s->old_data) return ABELE_OK;
+    const char *location = ab_external_entry(message, "location"), *name = ab_path_name(s->path);
+    size_t length = strlen(name);
+    int matched = 0;
+    if (strncmp(location, name, length) != 0) return ABELE_OK;
+    sscanf(location + length, DATA_INFIX "%*[0-9].data%n", &matched);
+    if (matched == 0 || location[length + (size_t)matched]) return ABELE_OK;
+    s->old_data = ab_arena_printf(&s->pool.arena, "%s%s", s->path, location + length);
+    return s->old_data ? ABELE_OK : ab_no_memory(err);
+}
+
+// Whatever is at the path need not be a model, and then it has no data.
+static void find_old_data(saver *s) {
+    struct stat info;
+    ab_file file;
+    if (stat(s->path, &info) != 0 || !S_ISREG(info.st_mode)) return;
+    if (ab_file_open(s->path, &file, NULL) != ABELE_OK) return;
+    ab_message *root;
+    if (ab_pb_parse(&s->pool, AB_PB_MODEL, file.data, file.size, &root, NULL) == ABELE_OK)
+        ab_pb_walk(root, note_old_data, s, NULL);
+    ab_file_close(&file);
+}
+
+// ---- The model ----
+
+// `bytes`, when it has any, is what `root` was parsed from.
+static abele_status write_files(saver *s, const ab_message *root, ab_file bytes, abele_error *err) {
+    uint64_t limit;
+    AB_TRY(size_limit(&limit, err));
+    bool split = ab_pb_size(root) > limit;
+    if (split) AB_TRY(write_data(s, &root, err));
+    AB_TRY(ab_writer_open(s->path, &s->writer, err));
+    if (bytes.size && !split)
+        put(s, bytes.data, bytes.size);
+    else
+        ab_pb_encode(root, &(ab_pb_sink){put, put_deferred, s});
+    return commit(s, err);
+}
+
+static abele_status save(saver *s, const ab_message *root, ab_file bytes, abele_error *err) {
+    if (!s->path) return ab_fail(err, ABELE_INVALID, "the path to save to is NULL");
+    find_old_data(s);
+    abele_status status = write_files(s, root, bytes, err);
+    ab_writer_abort(s->writer);
+    const char *unused = status == ABELE_OK ? s->old_data : s->data_path;
+    // The new data may have taken the name of old data that was missing.
+    bool reused = status == ABELE_OK && unused && s->data_path && strcmp(unused, s->data_path) == 0;
+    if (unused && !reused) unlink(unused);
+    ab_arena_free(&s->pool.arena);
+    return status;
+}
+
+abele_status ab_save_tree(const ab_message *root, ab_fill_fn *fill, void *context, const char *path,
+                          abele_error *err) {
+    return save(&(saver){.fill = fill, .context = context, .path = path}, root, (ab_file){0}, err);
+}
+
+abele_status abele_model_save(const abele_model *model, const char *path, abele_error *err) {
+    return save(&(saver){.path = path}, model->root, model->unchanged, err);
+}

@@ -1,0 +1,10 @@
+// Telling what a file is when it is not a model.
+#ifndef AB_ONNX_SNIFF_H
+#define AB_ONNX_SNIFF_H
+
+#include <stddef.h>
+
+// A phrase such as "a text file", or NULL when the bytes begin as an ONNX model does.
+const char *ab_sniff(const char *bytes, size_t size);
+
+#endif

@@ -1,0 +1,26 @@
+// The memory and the files that a model's messages point into. A model made from another shares
+// its messages, and so holds on to its store.
+#ifndef AB_ONNX_STORE_H
+#define AB_ONNX_STORE_H
+
+#include <stdatomic.h>
+
+#include "base/file.h"
+#include "onnx/message.h"
+
+typedef struct ab_store {
+    atomic_size_t holders;
+    struct ab_store *base;
+    ab_pool pool; // only the model that the store was made for adds to it
+    struct ab_store_file *files;
+} ab_store;
+
+// A store with one holder, that holds `base` unless that is NULL. NULL when memory runs out.
+ab_store *ab_store_new(ab_store *base);
+void ab_store_release(ab_store *store);
+
+// Opens a file for as long as the store lives.
+abele_status ab_store_open(ab_store *store, const char *path, const ab_file **out,
+                           abele_error *err);
+
+#endif

@@ -1,0 +1,25 @@
+// Tensors and their declarations, between messages and the types of graph.h.
+#ifndef AB_ONNX_TENSOR_H
+#define AB_ONNX_TENSOR_H
+
+#include "onnx/message.h"
+
+// The type of a TensorProto. The shape is checked; the element type may be one that Abele lacks.
+abele_status ab_tensor_read_type(ab_arena *arena, const ab_message *message, ab_type *out,
+                                 abele_error *err);
+
+// Sets `tensor` in each dense and sparse tensor of a new tree that has no external data.
+abele_status ab_decode_tensors(ab_pool *pool, ab_message *root, abele_error *err);
+
+// A decoded TensorProto over `data`, which is not copied.
+ab_message *ab_tensor_new(ab_pool *pool, const char *name, const ab_type *type, const void *data);
+
+// Removes the data of a TensorProto, in whichever form it is.
+void ab_tensor_clear(ab_message *message);
+
+// Reads a ValueInfoProto.
+abele_status ab_port_read(const ab_message *info, abele_port *out, abele_error *err);
+ab_message *ab_port_new(ab_pool *pool, const abele_port *port);
+abele_port ab_port_fixed(const char *name, const ab_type *type);
+
+#endif

@@ -1,0 +1,33 @@
+// The protobuf wire format, with 64-bit sizes.
+#ifndef AB_ONNX_WIRE_H
+#define AB_ONNX_WIRE_H
+
+#include "onnx/message.h"
+
+// Messages in messages, as in the protobuf libraries. A subgraph takes three levels.
+#define AB_MAX_NESTING 100
+
+// Strings are copied, and all other bytes stay where they are.
+abele_status ab_pb_parse(ab_pool *pool, ab_pb_kind kind, const void *bytes, size_t size,
+                         ab_message **out, abele_error *err);
+
+// A repeated number field, packed or not, whose elements have wire type `wire`. Each element is the
+// first `size` bytes of its number. The result may be unaligned.
+abele_status ab_pb_numbers(ab_arena *arena, const ab_message *message, uint32_t number,
+                           ab_wire_type wire, size_t size, const void **out, size_t *count,
+                           abele_error *err);
+
+typedef struct {
+    void (*put)(void *context, const void *bytes, size_t size);
+    void (*put_deferred)(void *context, const ab_field *field); // puts `field->value` bytes
+    void *context;
+} ab_pb_sink;
+
+uint64_t ab_pb_size(const ab_message *message);
+void ab_pb_encode(const ab_message *message, const ab_pb_sink *sink);
+
+// A copy that shares nothing with `message`. Its tensors are not decoded yet.
+abele_status ab_pb_clone(ab_pool *pool, const ab_message *message, ab_message **out,
+                         abele_error *err);
+
+#endif
