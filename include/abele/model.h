@@ -56,6 +56,9 @@ typedef enum {
 } abele_attr_type;
 
 // An attribute for abele_model_add_node. Only the members of its type are read.
+//
+// A `graph` reads a tensor of the outer model through an input of that name. Such inputs follow
+// those that its node passes in: none for If, and as many as the node has for Loop and Scan.
 typedef struct {
     const char *name;
     abele_attr_type type;

@@ -13,6 +13,7 @@ static const int first_opsets[] = {1, 9, 10, 11, 12, 15, 19, 21, 23, 24, 25, 28,
 enum { FIRST_IR_VERSION = 3 };
 
 abele_status abele_model_create(int opset, abele_model **out, abele_error *err) {
+    AB_TRY(ab_check_given(out, "the place for the model", err));
     *out = NULL;
     int newest = first_opsets[AB_LEN(first_opsets) - 1] - 1, later = 0;
     if (opset < 1 || opset > newest)
@@ -29,13 +30,6 @@ abele_status abele_model_create(int opset, abele_model **out, abele_error *err) 
     ab_pb_add_text(pool, graph, AB_GRAPH_NAME, "main");
     ab_import_domain(pool, root, "", opset);
     return ab_model_make(store, root, out, err);
-}
-
-static abele_status undo_on_failure(abele_model *model, const ab_view_mark *mark,
-                                    abele_status status) {
-    if (status != ABELE_OK) ab_view_undo(model, mark);
-    model->store->pool.failed = false;
-    return status;
 }
 
 static abele_status check_new_name(const abele_model *model, const char *name, abele_error *err) {
@@ -56,11 +50,12 @@ static abele_status check_port(const abele_port *port, abele_error *err) {
 }
 
 abele_status abele_model_add_input(abele_model *model, const abele_port *input, abele_error *err) {
+    AB_TRY(ab_check_given(model && input, "the model or the input", err));
     AB_TRY(check_new_name(model, input->name, err));
     AB_TRY(check_port(input, err));
     ab_view_mark mark = ab_view_now(model);
     const ab_message *info = ab_port_new(&model->store->pool, input);
-    return undo_on_failure(model, &mark, ab_view_append(model, AB_GRAPH_INPUT, info, err));
+    return ab_view_settle(model, &mark, ab_view_append(model, AB_GRAPH_INPUT, info, err));
 }
 
 static abele_status copy_tensor(ab_pool *pool, const abele_tensor *tensor, const ab_message **out,
@@ -88,12 +83,13 @@ static abele_status append_initializer(abele_model *model, const abele_tensor *t
 
 static abele_status add_initializer(abele_model *model, const abele_tensor *tensor, bool weight,
                                     abele_error *err) {
+    AB_TRY(ab_check_given(model && tensor, "the model or the tensor", err));
     AB_TRY(check_new_name(model, tensor->name, err));
     if (weight && !ab_is_float(tensor->dtype))
         return ab_fail(err, ABELE_INVALID, "weight '%s' is %s, not a floating-point type",
                        tensor->name, abele_dtype_name(tensor->dtype));
     ab_view_mark mark = ab_view_now(model);
-    AB_TRY(undo_on_failure(model, &mark, append_initializer(model, tensor, err)));
+    AB_TRY(ab_view_settle(model, &mark, append_initializer(model, tensor, err)));
     ab_model_symbol(model, tensor->name)->marks.role = weight ? AB_AS_WEIGHT : AB_AS_CONSTANT;
     return ABELE_OK;
 }
@@ -240,6 +236,7 @@ static abele_status append_node(abele_model *model, const abele_node *node, cons
 
 abele_status abele_model_add_node(abele_model *model, const abele_node *node,
                                   const abele_attr *attrs, size_t attr_count, abele_error *err) {
+    AB_TRY(ab_check_given(model && node, "the model or the node", err));
     if (!node->op || !node->op[0]) return ab_fail(err, ABELE_INVALID, "a node needs an operator");
     if (node->output_count == 0)
         return ab_fail(err, ABELE_INVALID, "a %s node needs an output", node->op);
@@ -248,5 +245,5 @@ abele_status abele_model_add_node(abele_model *model, const abele_node *node,
         return ab_fail(err, ABELE_INVALID,
                        "a %s node has an input, output or attribute that is NULL", node->op);
     ab_view_mark mark = ab_view_now(model);
-    return undo_on_failure(model, &mark, append_node(model, node, attrs, attr_count, err));
+    return ab_view_settle(model, &mark, append_node(model, node, attrs, attr_count, err));
 }

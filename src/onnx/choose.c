@@ -27,7 +27,7 @@ static void match_lost_names(const abele_model *model, const ab_site *site, cons
 // A flag for each stored tensor, for the caller to free: whether one of its names matches.
 static abele_status match(const abele_model *model, const char *pattern, bool **out,
                           abele_error *err) {
-    if (!pattern) return ab_fail(err, ABELE_INVALID, "the pattern is NULL");
+    AB_TRY(ab_check_given(model && pattern, "the model or the pattern", err));
     ab_model_analyse(model);
     bool *chosen = calloc(model->stored_count + 1, sizeof *chosen);
     if (!chosen) return ab_no_memory(err);
@@ -72,14 +72,11 @@ static abele_status mark_apart(abele_model *model, const char *pattern, bool fro
     AB_TRY(ab_untie(model, NULL, &copy, err));
     bool *chosen;
     abele_status status = match(copy, pattern, &chosen, err);
-    if (status != ABELE_OK) {
-        abele_model_free(copy);
-        return status;
+    if (status == ABELE_OK) {
+        mark(copy, chosen, frozen);
+        free(chosen);
     }
-    mark(copy, chosen, frozen);
-    free(chosen);
-    ab_model_replace(model, copy);
-    return ABELE_OK;
+    return ab_model_replace_if(status, model, copy);
 }
 
 static abele_status set_frozen(abele_model *model, const char *pattern, bool frozen,
@@ -109,6 +106,5 @@ abele_status abele_model_untie(abele_model *model, const char *pattern, abele_er
     abele_model *untied;
     abele_status status = ab_untie(model, chosen, &untied, err);
     free(chosen);
-    if (status == ABELE_OK) ab_model_replace(model, untied);
-    return status;
+    return ab_model_replace_if(status, model, untied);
 }

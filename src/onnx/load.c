@@ -46,8 +46,9 @@ static abele_status read_model(ab_store *store, const ab_file *file, const char 
 
 abele_status abele_model_load_allowing(const char *path, const char *data_folder, abele_model **out,
                                        abele_error *err) {
+    AB_TRY(ab_check_given(out, "the place for the model", err));
     *out = NULL;
-    if (!path) return ab_fail(err, ABELE_INVALID, "the path of the model is NULL");
+    AB_TRY(ab_check_given(path, "the path of the model", err));
     struct stat info;
     if (data_folder && (stat(data_folder, &info) != 0 || !S_ISDIR(info.st_mode)))
         return ab_fail(err, ABELE_IO, "there is no folder '%s' for external data", data_folder);
@@ -70,8 +71,9 @@ abele_status abele_model_load(const char *path, abele_model **out, abele_error *
 
 abele_status abele_model_parse(const void *bytes, size_t size, abele_model **out,
                                abele_error *err) {
+    AB_TRY(ab_check_given(out, "the place for the model", err));
     *out = NULL;
-    if (!bytes && size) return ab_fail(err, ABELE_INVALID, "the bytes of the model are NULL");
+    AB_TRY(ab_check_given(bytes || size == 0, "the serialized model", err));
     ab_store *store = ab_store_new(NULL);
     ab_file copy = {.data = store ? ab_arena_copy(&store->pool.arena, bytes, size) : NULL, size};
     if (!copy.data) {

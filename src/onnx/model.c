@@ -66,11 +66,14 @@ void abele_model_free(abele_model *model) {
     free(model);
 }
 
-void ab_model_replace(abele_model *model, abele_model *edited) {
-    abele_model old = *model;
-    *model = *edited;
-    *edited = old;
+abele_status ab_model_replace_if(abele_status status, abele_model *model, abele_model *edited) {
+    if (status == ABELE_OK) {
+        abele_model old = *model;
+        *model = *edited;
+        *edited = old;
+    }
     abele_model_free(edited);
+    return status;
 }
 
 // ---- The index ----
@@ -82,9 +85,10 @@ ab_symbol *ab_model_symbol(const abele_model *model, const char *name) {
 
 abele_status ab_model_find(const abele_model *model, const char *name, ab_symbol **out,
                            abele_error *err) {
-    *out = name ? ab_model_symbol(model, name) : NULL;
+    AB_TRY(ab_check_given(model && name, "the model or the name of the tensor", err));
+    *out = ab_model_symbol(model, name);
     if (*out) return ABELE_OK;
-    return ab_fail(err, ABELE_INVALID, "the model has no tensor named '%s'", name ? name : "");
+    return ab_fail(err, ABELE_INVALID, "the model has no tensor named '%s'", name);
 }
 
 bool ab_model_has_tensor(const abele_model *model, const char *name) {

@@ -77,8 +77,13 @@ struct abele_model {
 abele_status ab_model_make(ab_store *store, const ab_message *root, abele_model **out,
                            abele_error *err);
 
-// Puts the contents of `edited` in `model`, and frees `edited`.
-void ab_model_replace(abele_model *model, abele_model *edited);
+// Ends an edit that was made on a copy: frees `edited`, which may be NULL after a failure, having
+// put its contents in `model` if `status` is ABELE_OK. Returns `status`.
+abele_status ab_model_replace_if(abele_status status, abele_model *model, abele_model *edited);
+
+static inline abele_status ab_check_given(bool given, const char *what, abele_error *err) {
+    return given ? ABELE_OK : ab_fail(err, ABELE_INVALID, "%s is NULL", what);
+}
 
 // NULL when the main graph has no such tensor.
 ab_symbol *ab_model_symbol(const abele_model *model, const char *name);

@@ -154,7 +154,7 @@ static abele_status write_files(saver *s, const ab_message *root, ab_file bytes,
 }
 
 static abele_status save(saver *s, const ab_message *root, ab_file bytes, abele_error *err) {
-    if (!s->path) return ab_fail(err, ABELE_INVALID, "the path to save to is NULL");
+    AB_TRY(ab_check_given(s->path, "the path to save to", err));
     find_old_data(s);
     abele_status status = write_files(s, root, bytes, err);
     ab_writer_abort(s->writer);
@@ -172,5 +172,6 @@ abele_status ab_save_tree(const ab_message *root, ab_fill_fn *fill, void *contex
 }
 
 abele_status abele_model_save(const abele_model *model, const char *path, abele_error *err) {
+    AB_TRY(ab_check_given(model, "the model", err));
     return save(&(saver){.path = path}, model->root, model->unchanged, err);
 }

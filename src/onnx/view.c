@@ -225,11 +225,11 @@ ab_view_mark ab_view_now(const abele_model *model) {
                           model->stored_count};
 }
 
-void ab_view_undo(abele_model *model, const ab_view_mark *mark) {
+abele_status ab_view_settle(abele_model *model, const ab_view_mark *mark, abele_status status) {
+    if (status == ABELE_OK) return status;
+    model->store->pool.failed = false;
     while (model->symbol_count > mark->symbol_count)
         model->symbols[--model->symbol_count]->defined = false;
-    for (size_t i = mark->graph.output_count; i < model->graph.output_count; i++)
-        ab_model_symbol(model, model->graph.outputs[i].name)->is_output = false;
     model->graph = mark->graph;
     model->unchanged = mark->unchanged;
     model->root->count = mark->root_fields;
@@ -237,4 +237,5 @@ void ab_view_undo(abele_model *model, const ab_view_mark *mark) {
     model->site_count = mark->site_count;
     model->stored_count = mark->stored_count;
     ab_model_forget(model);
+    return status;
 }

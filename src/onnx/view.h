@@ -8,7 +8,7 @@
 abele_status ab_view_read(abele_model *model, abele_error *err);
 
 // Appends a node, an initializer, an input or an output to the main graph and to the view. A
-// failure may leave part of it behind, for ab_view_undo.
+// failure may leave part of it behind, for ab_view_settle.
 abele_status ab_view_append(abele_model *model, uint32_t number, const ab_message *message,
                             abele_error *err);
 
@@ -21,7 +21,7 @@ typedef struct {
 
 ab_view_mark ab_view_now(const abele_model *model);
 
-// Takes back what was appended since.
-void ab_view_undo(abele_model *model, const ab_view_mark *mark);
+// Takes back what was appended since `mark` unless `status` is ABELE_OK. Returns `status`.
+abele_status ab_view_settle(abele_model *model, const ab_view_mark *mark, abele_status status);
 
 #endif
