@@ -1,0 +1,108 @@
+"""Matrix products, Abele beside PyTorch. Both write into memory that they already hold."""
+
+import ctypes
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from timing import burst, take_turns
+
+import abele
+
+
+class Shape(NamedTuple):
+    m: int
+    k: int
+    n: int
+    weight: bool  # the second operand is a layer's weight, which each engine stores as it likes
+
+
+SQUARE = [Shape(n, n, n, False) for n in (64, 96, 128, 200, 256, 384, 512, 768, 1000, 1024, 1536, 2048)]
+SKINNY = [
+    Shape(m, k, n, True)
+    for k, n in ((256, 256), (784, 128), (1024, 1024), (768, 3072), (2048, 2048))
+    for m in (1, 2, 4, 8, 16, 32)
+]
+
+
+class Tensor(ctypes.Structure):
+    """abele_tensor. `Session.run` copies its outputs, so the product is timed through the C API."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("dtype", ctypes.c_int),
+        ("rank", ctypes.c_int),
+        ("shape", ctypes.c_int64 * 12),
+        ("data", ctypes.c_void_p),
+    )
+
+
+class Product:
+    """A session of the shared library that multiplies two matrices."""
+
+    def __init__(self, library: ctypes.CDLL, a: torch.Tensor, b: torch.Tensor, weight: bool) -> None:
+        model = abele.Model(opset=17)
+        model.add_input("a", np.float32, a.shape)
+        if weight:
+            model.add_weight("b", b.numpy())
+        else:
+            model.add_input("b", np.float32, b.shape)
+        model.add_node("MatMul", ["a", "b"], ["c"])
+        model.add_output("c")
+        self.library, self.session, loaded = library, ctypes.c_void_p(), ctypes.c_void_p()
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(path := Path(folder, "product.onnx"))
+            check(library.abele_model_load(bytes(path), ctypes.byref(loaded), None))
+        check(library.abele_session_create(loaded, None, ctypes.byref(self.session), None))
+        library.abele_model_free(loaded)
+        fed = [a] if weight else [a, b]
+        inputs = (Tensor * len(fed))(*(Tensor(None, 1, 2, tuple(x.shape), x.data_ptr()) for x in fed))
+        count = ctypes.c_size_t(len(fed))
+        self.run = partial(library.abele_session_run, self.session, inputs, count, None)
+
+    def result(self) -> torch.Tensor:
+        out = Tensor()
+        check(self.run())
+        check(self.library.abele_session_read(self.session, b"c", ctypes.byref(out), None))
+        data = ctypes.cast(out.data, ctypes.POINTER(ctypes.c_float))
+        return torch.tensor(np.ctypeslib.as_array(data, tuple(out.shape[:2])))
+
+    def close(self) -> None:
+        self.library.abele_session_free(self.session)
+
+
+def check(status: int) -> None:
+    if status != 0:
+        raise RuntimeError(f"the C API returned the status {status}")
+
+
+def measure(library: ctypes.CDLL, shape: Shape, rounds: int, seconds: float) -> tuple[float, float]:
+    """Seconds for Abele, and for PyTorch with the better of a weight's two layouts."""
+    a, b = torch.randn(shape.m, shape.k), torch.randn(shape.k, shape.n)
+    c = a @ b
+    product = Product(library, a, b, shape.weight)
+    torch.testing.assert_close(product.result(), c, rtol=1e-4, atol=1e-3)
+    engines: dict[str, Callable[[], object]] = {"abele": product.run, "torch": partial(torch.mm, a, b, out=c)}
+    if shape.weight:
+        engines["transposed"] = partial(torch.mm, a, b.T.contiguous().T, out=c)
+    times = take_turns({name: partial(burst, work, seconds) for name, work in engines.items()}, rounds)
+    product.close()
+    return times.pop("abele"), min(times.values())
+
+
+def report(library: Path, rounds: int, seconds: float) -> None:
+    loaded = ctypes.CDLL(str(library))
+    for title, shapes in (("square", SQUARE), ("skinny", SKINNY)):
+        print(f"\n{'matmul, ' + title:22}  Abele GFLOP/s  PyTorch GFLOP/s  ratio")
+        ratios = []
+        for shape in shapes:
+            ours, theirs = measure(loaded, shape, rounds, seconds)
+            work = 2e-9 * shape.m * shape.k * shape.n
+            ratios.append(theirs / ours)
+            name = f"{shape.m} x {shape.k} x {shape.n}"
+            print(f"{name:22}  {work / ours:13.1f}  {work / theirs:15.1f}  {ratios[-1]:5.2f}", flush=True)
+        print(f"lowest {min(ratios):.2f}, geometric mean {np.exp(np.log(ratios).mean()):.2f}")

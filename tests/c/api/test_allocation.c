@@ -1,0 +1,98 @@
+// A step allocates nothing, and a failed allocation is an error that leaves the session usable.
+// The linker sends the library's calls of the allocators through the functions here.
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+#include "api/network.h"
+#include "test.h"
+
+static atomic_long allocations, fail_at = -1;
+
+static bool allowed(void) { return allocations++ != fail_at; }
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
+#define WRAP(type, name, failure, parameters, arguments)                                           \
+    type __real_##name parameters;                                                                 \
+    type __wrap_##name parameters { return allowed() ? __real_##name arguments : (failure); }
+
+WRAP(void *, malloc, NULL, (size_t size), (size))
+WRAP(void *, calloc, NULL, (size_t count, size_t size), (count, size))
+WRAP(void *, realloc, NULL, (void *old, size_t size), (old, size))
+WRAP(int, posix_memalign, 12, (void **out, size_t alignment, size_t size), (out, alignment, size))
+WRAP(void *, mmap64, MAP_FAILED,
+     (void *at, size_t size, int access, int flags, int file, off_t offset),
+     (at, size, access, flags, file, offset))
+// NOLINTEND(bugprone-reserved-identifier)
+
+static void test_a_step_allocates_nothing(ab_test *t) {
+    abele_error err = {0};
+    abele_session *session = ab_network_session((abele_options){.threads = 3}, &err);
+    AB_REQUIRE(t, session, "%s", err.message);
+    long counts[3];
+    for (int round = 0; round < 3; round++) {
+        allocations = 0;
+        abele_tensor images = ab_network_images(5);
+        abele_metrics metrics;
+        ab_network_step(session, AB_MAX_BATCH, &metrics, &err);
+        ab_network_step(session, 7, &metrics, &err);
+        abele_session_set_learning_rate(session, 0.01 * round, &err);
+        abele_session_run(session, &images, 1, &err);
+        counts[round] = allocations;
+    }
+    AB_CHECK(t, err.status == ABELE_OK, "%s", err.message);
+    AB_CHECK(t, counts[0] > 0 && counts[1] == 0 && counts[2] == 0, "%ld, %ld and %ld allocations",
+             counts[0], counts[1], counts[2]);
+    abele_session_free(session);
+}
+
+static void test_the_cache_of_programs_is_bounded(ab_test *t) {
+    static const struct {
+        int64_t batch;
+        bool compiles;
+    } calls[] = {{8, true},  {2, true},  {8, false}, {3, true},
+                 {8, false}, {3, false}, {2, true},  {8, true}};
+    abele_error err = {0};
+    abele_session *session =
+        ab_network_session((abele_options){.max_programs = 2, .threads = 1}, &err);
+    AB_REQUIRE(t, session, "%s", err.message);
+    for (size_t i = 0; i < AB_LEN(calls); i++) {
+        allocations = 0;
+        AB_CHECK(t,
+                 ab_network_step(session, calls[i].batch, NULL, &err) == ABELE_OK &&
+                     (allocations > 0) == calls[i].compiles,
+                 "call %zu made %ld allocations %s", i, (long)allocations, err.message);
+    }
+    abele_session_free(session);
+}
+
+// Returns the weights after one step, taken again if an allocation in it fails.
+static uint64_t step_with_failure(ab_test *t, long failing, bool *failed) {
+    abele_error err = {0};
+    abele_session *session = ab_network_session((abele_options){.threads = 2}, &err);
+    allocations = 0;
+    fail_at = failing;
+    abele_status status = ab_network_step(session, 4, NULL, &err);
+    *failed = failing >= 0 && allocations > failing;
+    fail_at = -1;
+    AB_CHECK(t, status == (*failed ? ABELE_NO_MEMORY : ABELE_OK), "allocation %ld: '%s'", failing,
+             err.message);
+    if (*failed)
+        AB_CHECK(t, ab_network_step(session, 4, NULL, &err) == ABELE_OK, "%s", err.message);
+    uint64_t weights = ab_network_fingerprint(session);
+    abele_session_free(session);
+    return weights;
+}
+
+static void test_running_out_of_memory(ab_test *t) {
+    bool failed;
+    uint64_t wanted = step_with_failure(t, -1, &failed);
+    long failing = 0;
+    do {
+        AB_CHECK(t, step_with_failure(t, failing, &failed) == wanted,
+                 "allocation %ld changed the weights", failing);
+        failing += 1 + failing / 32;
+    } while (failed);
+}
+
+AB_TEST_MAIN(test_a_step_allocates_nothing, test_the_cache_of_programs_is_bounded,
+             test_running_out_of_memory)
