@@ -67,6 +67,7 @@ class Session:
         )
         self._lock = threading.RLock()
         self._trains = loss is not None
+        self._takes_target = loss in _LOSSES
         self._seed = seed
         self._input_names = [port.name for port in model.inputs]
         self._warnings = model.warnings
@@ -192,7 +193,7 @@ class Session:
             raise InvalidError(f"epochs is {epochs}, but must be at least 1")
         name = self._target_name(target)
         held_out = None
-        if isinstance(validation, tuple) and len(validation) == 2:
+        if self._takes_target and isinstance(validation, tuple) and len(validation) == 2:
             held_out = self._data_set(validation[0], validation[1], name)
         elif validation is not None:
             held_out = self._data_set(validation, None, name)

@@ -1,5 +1,6 @@
 // The training loop, and scoring.
 #include <math.h>
+#include <string.h>
 #include <time.h>
 
 #include "base/random.h"
@@ -71,12 +72,25 @@ static abele_status check_data(loop *l, const abele_data *data, abele_mode mode,
     return ab_screen(l->session, batches, &l->arena, err);
 }
 
+static bool is_input(const abele_model *model, const char *name) {
+    abele_port port;
+    for (size_t i = 0; abele_model_input(model, i, &port); i++)
+        if (strcmp(port.name, name) == 0) return true;
+    return false;
+}
+
 static abele_status prepare(loop *l, const char *what, const abele_data *data, abele_mode mode,
                             ab_batches *batches, abele_error *err) {
-    if (abele_session_options(l->session)->loss == ABELE_LOSS_NONE)
-        return ab_fail(err, ABELE_INVALID, "the session has no loss");
+    abele_loss loss = abele_session_options(l->session)->loss;
+    if (loss == ABELE_LOSS_NONE) return ab_fail(err, ABELE_INVALID, "the session has no loss");
+    const char *target = l->options.target;
+    if (loss == ABELE_LOSS_TENSOR && target && !is_input(abele_session_model(l->session), target))
+        return ab_fail(err, ABELE_INVALID,
+                       "the loss is a tensor of the model and takes no target, but '%s' is named "
+                       "as one; arrays match the model's inputs by name",
+                       target);
     abele_status status = check_data(l, data, mode, batches, err);
-    if (status == ABELE_INVALID) ab_error_context(err, "%s", what);
+    if (status != ABELE_OK) ab_error_context(err, "%s", what);
     return status;
 }
 
