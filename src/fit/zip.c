@@ -129,6 +129,8 @@ abele_status ab_zip_list(const ab_file *file, ab_arena *arena, ab_zip_member **m
             return damaged("the size of an array", member->offset, err);
         packed += member->packed_size;
     }
+    if (record(file, offset, CENTRAL, CENTRAL_SIZE))
+        return damaged("its count of arrays", offset, err);
     return ABELE_OK;
 }
 

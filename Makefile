@@ -1,0 +1,67 @@
+# Each target does its own set-up. It needs a C compiler, zlib and Python 3.11 or newer, and puts
+# all else into .venv and build.
+PYTHON ?= python3
+CMAKE_FLAGS ?=
+
+BIN := .venv/bin
+RELEASE := build/release
+SANITIZE := build/sanitize
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+CONFIGURE := $(BIN)/cmake -S . -G Ninja -DABELE_TESTS=ON --log-level=WARNING $(CMAKE_FLAGS)
+CTEST := $(BIN)/ctest --output-on-failure --no-tests=error --test-dir
+WITH_ABELE := PYTHONPATH="$(CURDIR)/$(RELEASE)/python" $(BIN)/python
+C_FILES = $(shell find include src cli python examples tests $(wildcard bench) -name '*.[ch]')
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: build demo test test-full lint format bench clean configure
+.NOTPARALLEL:
+
+build: configure
+	$(BIN)/cmake --build $(RELEASE) --target abele abele_command abele_python examples/all
+
+demo: build
+	$(WITH_ABELE) examples/digits.py build/demo
+
+test: configure .venv/test.installed
+	$(BIN)/cmake --build $(RELEASE)
+	$(CTEST) $(RELEASE)
+	$(CONFIGURE) -B $(SANITIZE) -DABELE_SANITIZE=ON
+	$(BIN)/cmake --build $(SANITIZE)
+	$(CTEST) $(SANITIZE)
+	$(WITH_ABELE) -m pytest
+	ABELE_COMMAND="$(CURDIR)/$(SANITIZE)/abele" $(WITH_ABELE) -m pytest tests/python/command
+
+# Whole sweeps, installs, downloaded models and long training runs too.
+test-full: export ABELE_TEST_FULL = 1
+test-full: test
+
+lint: configure .venv/test.installed .venv/lint.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy python/abele examples $(wildcard bench)
+	@echo clang-format, clang-tidy
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p $(RELEASE) --quiet
+
+format: .venv/lint.installed
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(C_FILES)
+
+bench: build .venv/test.installed
+	$(WITH_ABELE) bench/run.py
+
+clean:
+	rm -rf build dist
+
+configure: .venv/demo.installed
+	$(CONFIGURE) -B $(RELEASE) -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+		"Abele needs Python 3.11 or newer; name one with make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: requirements/%.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --requirement $<
+	@touch $@

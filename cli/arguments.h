@@ -1,0 +1,34 @@
+// The command line: its commands, their flags and their help.
+#ifndef AB_CLI_ARGUMENTS_H
+#define AB_CLI_ARGUMENTS_H
+
+#include "abele/abele.h"
+
+typedef enum { NO_COMMAND, INSPECT, RUN, TRAIN, BENCH } command_id;
+
+// A --freeze, --train or --untie.
+typedef struct {
+    abele_status (*apply)(abele_model *model, const char *pattern, abele_error *err);
+    const char *pattern;
+} edit;
+
+// What was not given is zero, unless a default is stated.
+typedef struct {
+    command_id command;
+    bool help, version, json, time_training;
+    const char *model, *data, *validate, *output, *target, *loss, *from;
+    int optimizer;        // an abele_optimizer_kind; Adam by default
+    int pool;             // an abele_pool
+    double learning_rate; // NaN by default
+    int64_t epochs, batch_size, classes;
+    uint64_t seed;
+    edit *edits; // in the order given
+    size_t edit_count;
+} arguments;
+
+// The caller frees out->edits, also after a failure.
+abele_status parse_arguments(int argc, char **argv, arguments *out, abele_error *err);
+
+void print_help(command_id command);
+
+#endif

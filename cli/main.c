@@ -1,0 +1,39 @@
+// The abele command. It exits with 0, with 1 when the work fails, or with 2 for a bad command line.
+#include <stdlib.h>
+
+#include "commands.h"
+
+static abele_status carry_out(const arguments *args, abele_error *err) {
+    static command_fn *const commands[] = {
+        [INSPECT] = inspect_command,
+        [RUN] = run_command,
+        [TRAIN] = train_command,
+        [BENCH] = bench_command,
+    };
+    if (args->help) print_help(args->command);
+    if (args->version) printf("abele %s\n", abele_version());
+    if (args->help || args->version) return ABELE_OK;
+
+    if (args->output) TRY(abele_check_writable(args->output, err));
+    abele_model *model = NULL;
+    abele_status status = open_model(args, &model, err);
+    if (status == ABELE_OK) status = commands[args->command](args, model, err);
+    abele_model_free(model);
+    // Where the result is a file, a report that was lost is no failure.
+    if (status == ABELE_OK && !args->output && (fflush(stdout) != 0 || ferror(stdout)))
+        return refuse(err, "cannot write to the standard output");
+    return status;
+}
+
+int main(int argc, char **argv) {
+    arguments args;
+    abele_error err;
+    int code = 0;
+    if (parse_arguments(argc, argv, &args, &err) != ABELE_OK)
+        code = 2;
+    else if (carry_out(&args, &err) != ABELE_OK)
+        code = 1;
+    if (code) complain("", err.message);
+    free(args.edits);
+    return code;
+}

@@ -1,0 +1,83 @@
+// abele train
+#include <signal.h>
+
+#include "commands.h"
+#include "progress.h"
+
+typedef struct {
+    const abele_model *model;
+    weight_count trained;
+    display display;
+    bool nothing_to_learn;
+} training;
+
+// Comes once the data has passed its checks, so that a refusal is the only message.
+static void announce(const training *t, const abele_plan *plan) {
+    const char *warning;
+    for (size_t i = 0; (warning = abele_model_warning(t->model, i)) != NULL; i++)
+        complain("warning: ", warning);
+    for (size_t i = 0; i < plan->unreached_count; i++)
+        complain("warning: no gradient reaches the weight ", plan->unreached[i]);
+    printf("training %zu tensors, %" PRId64 " values, in %s of memory\n", t->trained.tensors,
+           t->trained.values, bytes_text(planned_bytes(plan)).text);
+    fflush(stdout);
+}
+
+static bool on_progress(const abele_progress *progress, void *context) {
+    training *t = context;
+    if (progress->event == ABELE_FIT_START) {
+        announce(t, progress->plan);
+        t->nothing_to_learn = progress->plan->unreached_count >= t->trained.tensors;
+    } else {
+        show_progress(&t->display, progress);
+    }
+    return !t->nothing_to_learn;
+}
+
+static abele_status fit_and_save(const arguments *args, training *t, abele_session *session,
+                                 const abele_data *data, const abele_data *validation,
+                                 abele_error *err) {
+    abele_fit_options options = {
+        .epochs = args->epochs,
+        .batch_size = args->batch_size,
+        .seed = args->seed,
+        .target = args->target,
+        .validation = args->validate ? validation : NULL,
+        .callback = on_progress,
+        .context = t,
+    };
+    abele_progress last;
+    abele_status status = abele_fit(session, data, &options, &last, err);
+    clear_bar(&t->display);
+    TRY(status);
+    if (t->nothing_to_learn)
+        return refuse(err, "no gradient reaches any of the %zu weights to be trained",
+                      t->trained.tensors);
+    TRY(abele_session_save(session, args->output, err));
+    printf("trained for %s and saved ", duration_text(last.seconds).text);
+    put_text(stdout, args->output);
+    printf("\n");
+    return ABELE_OK;
+}
+
+abele_status train_command(const arguments *args, const abele_model *model, abele_error *err) {
+    TRY(abele_model_check_operators(model, err));
+    training t = {.model = model, .trained = count_trained(model), .display = new_display()};
+    if (t.trained.tensors == 0)
+        return refuse(err, "the model has no weight to train: all are frozen or constant; 'abele "
+                           "inspect' says why, and --train PATTERN adds some");
+    signal(SIGPIPE, SIG_IGN); // the training is worth more than its log
+
+    abele_options options = training_options(args);
+    abele_session *session = NULL;
+    abele_data data = {0}, validation = {0};
+    abele_status status = abele_session_create(model, &options, &session, err);
+    if (status == ABELE_OK) status = abele_data_load(args->data, &data, err);
+    if (status == ABELE_OK && args->validate)
+        status = abele_data_load(args->validate, &validation, err);
+    if (status == ABELE_OK) status = fit_and_save(args, &t, session, &data, &validation, err);
+    abele_data_free(&validation);
+    abele_data_free(&data);
+    abele_session_free(session);
+    return status;
+}
