@@ -64,6 +64,7 @@ static abele_status open_location(loader *l, const char *location, const ab_file
                                   abele_error *err) {
     *out = ab_names_get(&l->files, location);
     if (*out) return ABELE_OK;
+    if (!location[0]) return ab_fail(err, ABELE_INVALID, "it has no location");
     if (!l->from_file)
         return ab_fail(err, ABELE_INVALID, "a model with external data must be loaded from a file");
     const char *path = find_file(l, location);

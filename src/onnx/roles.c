@@ -50,13 +50,16 @@ static bool is_mask(const ab_onnx_tensor *tensor) {
 // Sinusoidal position tables stay within [-1, 1], and begin with sin 0 and cos 0.
 static bool is_sinusoid(const ab_onnx_tensor *tensor) {
     const ab_type *type = &tensor->type;
-    if (is_per_channel(type) || ab_is_uniform(tensor)) return false;
+    if (is_per_channel(type)) return false;
+    bool zeros = false, ones = false;
     for (int64_t i = 0, count = ab_elements(type); i < count; i++) {
         double value = element(tensor, i);
-        if (i < type->dim[type->rank - 1] ? value != 0 && value != 1 : fabs(value) > 1)
-            return false;
+        bool first_row = i < type->dim[type->rank - 1];
+        if (first_row ? value != 0 && value != 1 : fabs(value) > 1) return false;
+        zeros = zeros || (first_row && value == 0);
+        ones = ones || (first_row && value == 1);
     }
-    return true;
+    return zeros && ones;
 }
 
 // Folding a broadcast leaves one copy for each sample of the example batch.
@@ -100,7 +103,8 @@ static verdict judge_doubtful(const ab_symbol *symbol, ab_name_kind name, bool l
 
 static verdict judge_use(const ab_symbol *symbol, bool lone) {
     const ab_onnx_tensor *tensor = symbol->tensor;
-    ab_name_kind name = ab_classify_name(symbol->name);
+    ab_name_kind name =
+        symbol->facts.copied_to_parameter ? AB_NAME_PARAMETER : ab_classify_name(symbol->name);
     ab_use use = symbol->facts.use;
     if (use == AB_USE_NONE) return constant("not used");
     if (use == AB_USE_SETTING) return constant("a setting");

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "onnx/model.h"
+#include "onnx/naming.h"
 
 // What an operator does with each input. The last letter stands for the rest.
 enum {
@@ -188,7 +188,11 @@ static void pass_forwards(const ab_site *site) {
         site->in[i]->facts.reads++;
         ab_symbol *root = site->in[i]->facts.root;
         ab_share share = ab_share_of(site, i);
-        if (share == AB_SHARE_COPY) site->out[0]->facts.root = root;
+        if (share == AB_SHARE_COPY) {
+            site->out[0]->facts.root = root;
+            root->facts.copied_to_parameter |=
+                ab_classify_name(site->out[0]->name) == AB_NAME_PARAMETER;
+        }
         root->facts.sliced = root->facts.sliced || share == AB_SHARE_SLICE;
         root->facts.whole_uses += share == AB_SHARE_WHOLE;
         root->facts.statistic_uses += share == AB_SHARE_STATISTIC;

@@ -55,7 +55,7 @@ typedef struct {
     // What Identity nodes copy it from, or itself. The root counts the uses of all its copies.
     ab_symbol *root;
     size_t whole_uses, statistic_uses;
-    bool sliced;
+    bool sliced, copied_to_parameter; // the latter by the name of a copy
 } ab_facts;
 
 // How an input of a node counts towards sharing a tensor.
