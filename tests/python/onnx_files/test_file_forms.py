@@ -104,7 +104,7 @@ def odd_dimensions(proto):
 
 def omitted_names(proto):
     proto.graph.node[2].CopyFrom(node("Clip", ["sum", "zero", ""], ["clipped"]))
-    proto.graph.node.insert(3, node("Dropout", ["clipped"], ["hidden", ""]))
+    proto.graph.node.insert(3, node("Dropout", ["clipped", "zero"], ["hidden", ""]))
     proto.graph.initializer.append(tensor("zero", np.float32(0)))
 
 

@@ -184,10 +184,18 @@ def weight_count(model):
 
 def transformer(kind):
     torch.manual_seed(0)
-    sizes = dict(hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=12)
+    sizes = {
+        "hidden_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "intermediate_size": 12,
+    }
     if kind == "vit":
         config = transformers.ViTConfig(image_size=8, patch_size=4, **sizes)
-        return FirstOutput(transformers.ViTModel(config, False)), torch.randn(2, 3, 8, 8)
+        net = transformers.ViTModel(config, False)
+        # torch.export leaves out a convolution's bias that is all zero.
+        nn.init.normal_(net.embeddings.patch_embeddings.projection.bias)
+        return FirstOutput(net), torch.randn(2, 3, 8, 8)
     config = transformers.BertConfig(vocab_size=9, max_position_embeddings=5, **sizes)
     return FirstOutput(transformers.BertModel(config, False)), torch.randint(9, (2, 5))
 
