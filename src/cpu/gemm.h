@@ -9,9 +9,6 @@
 
 #include "cpu/sweep.h"
 
-// Rows of `a` are prepared, and epilogues run, this many at a time.
-#define AB_PANEL_ROWS 48
-
 // The rows of `a` for one pass over part of the sum.
 typedef struct {
     const float *a; // this member of the batch
@@ -56,7 +53,8 @@ struct ab_gemm {
     int64_t m_parts, n_parts, k_parts; // each member is cut into this many jobs
     int64_t pass_blocks, pass_depth, depth_passes, passes;
     int64_t block_rows, block_cols; // of `c`, finished before the next
-    bool packs_b;
+    int64_t block_pitch;            // from row to row, when such a block is in scratch
+    bool packs_b, streams_b;
     size_t b_at, buffer_at, table_at, block_at, epilogue_at; // in the thread's scratch
 };
 

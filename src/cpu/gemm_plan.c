@@ -4,15 +4,27 @@
 #include "cpu/gemm.h"
 
 // A pass sums over this much, so that a tile's rows of `a` stay in the first-level cache, against a
-// packed block of `b` that stays in the second.
-enum { PASS_DEPTH = 384, PACKED_FLOATS = 96 * 1024, MAX_BLOCK_COLS = 1024 };
+// packed block of `b` that stays in the second, as does a panel of `c`.
+enum { PASS_DEPTH = 384, PACKED_FLOATS = 96 * 1024, PANEL_FLOATS = 48 * 1024 };
 
 // An epilogue's block of `c` waits for all passes in scratch of this size.
 enum { BLOCK_FLOATS = 256 * 1024 };
 
-// With few rows, `b` is streamed once and not packed. Short passes then keep the rows being
-// streamed within what the hardware prefetches.
-enum { STREAMED_DEPTH = 32 };
+// A `b` of this size stays in the second-level caches from one run to the next.
+enum { CACHED_FLOATS = 256 * 1024 };
+
+enum { LEAST_DEPTH = 16 };
+
+static bool is_b_in_place(const ab_gemm *p) { return !p->b_block && (p->b_step == 1 || p->n == 1); }
+
+// With few rows, packing `b` would cost as much as the product. It is streamed from where it lies.
+static bool streams_b(const ab_gemm *p, int64_t rows) {
+    return is_b_in_place(p) && rows <= AB_PANEL_ROWS && p->b_row > 2 * (int64_t)p->isa->tile_cols;
+}
+
+static bool streams_from_afar(const ab_gemm *p, int64_t rows) {
+    return streams_b(p, rows) && p->blocks == 1 && p->depth * p->n > CACHED_FLOATS;
+}
 
 static double job_cycles(const ab_gemm *p, int64_t m_parts, int64_t n_parts, int64_t k_parts) {
     int64_t cols = p->isa->tile_cols;
@@ -21,8 +33,10 @@ static double job_cycles(const ab_gemm *p, int64_t m_parts, int64_t n_parts, int
                                 ab_round_up(p->n, p->isa->lanes));
     double k = ceil((double)(p->blocks * p->depth) / (double)k_parts);
     double a_floats = m * k / (double)ab_max64(p->blocks, 1); // a convolution's taps overlap
+    // Whole rows of `b` stream faster than pieces of them.
+    double b_floats = k * n * (n_parts > 1 && streams_from_afar(p, p->m) ? 1.5 : 1);
     double sums = k_parts > 1 ? 2000 + m * n : 0;
-    return m * n * k / (2 * p->isa->lanes) + (a_floats + k * n + m * n) / 2 + sums;
+    return m * n * k / (2 * p->isa->lanes) + (a_floats + b_floats + m * n) / 2 + sums;
 }
 
 static bool choose_parts(const ab_target *t, ab_gemm *p) {
@@ -33,7 +47,7 @@ static bool choose_parts(const ab_target *t, ab_gemm *p) {
     bool splits_sum = members == 1 && !p->scatters;
     for (int64_t k = 1; k <= (splits_sum ? t->threads : 1); k++)
         for (int64_t n = 1; k * n <= t->threads; n++) {
-            if (k > 1 && k * STREAMED_DEPTH > p->blocks * p->depth) break;
+            if (k > 1 && k * LEAST_DEPTH > p->blocks * p->depth) break;
             const int64_t choices[] = {1, t->threads / (k * n)};
             for (int i = 0; i < 2; i++) {
                 int64_t m = choices[i], rounds = ab_ceil_div(members * m * n * k, t->threads);
@@ -58,11 +72,15 @@ static int64_t even_size(int64_t total, int64_t limit, int64_t unit) {
 static void choose_blocks(ab_gemm *p) {
     int64_t rows = ab_ceil_div(p->m, p->m_parts), cols = p->isa->tile_cols;
     int64_t width = ab_round_up(ab_ceil_div(p->n, p->n_parts), cols);
-    bool in_place = !p->b_block && (p->b_step == 1 || p->n == 1);
-    bool streams = in_place && rows <= AB_PANEL_ROWS && p->b_row > 2 * cols;
-    p->packs_b = !in_place || (!streams && p->b_row > 2 * cols);
+    p->streams_b = streams_b(p, rows);
+    p->packs_b = !p->streams_b && (!is_b_in_place(p) || p->b_row > 2 * cols);
 
-    int64_t limit = streams && p->blocks == 1 ? STREAMED_DEPTH : PASS_DEPTH;
+    // Each row of a pass is a stream for the hardware to prefetch, and it follows only a few. More
+    // rows of `a` hide more of the wait, and make short passes dearer.
+    int64_t limit = !streams_from_afar(p, rows) ? PASS_DEPTH
+                    : rows <= AB_TILE_ROWS      ? LEAST_DEPTH
+                    : rows <= 16                ? 2 * LEAST_DEPTH
+                                                : 4 * LEAST_DEPTH;
     if (p->k_parts > 1) limit = ab_min64(limit, p->blocks * p->depth / p->k_parts);
     p->pass_depth = even_size(p->depth, limit, 1);
     p->depth_passes = ab_max64(ab_ceil_div(p->depth, p->pass_depth), 1);
@@ -75,8 +93,12 @@ static void choose_blocks(ab_gemm *p) {
     }
     p->k_parts = ab_min64(p->k_parts, p->passes);
 
-    int64_t widest = ab_min64(PACKED_FLOATS / (p->pass_blocks * p->pass_depth), MAX_BLOCK_COLS);
+    int64_t widest = ab_min64(PACKED_FLOATS / (p->pass_blocks * p->pass_depth),
+                              PANEL_FLOATS / ab_min64(rows, AB_PANEL_ROWS));
     p->block_cols = even_size(width, widest, cols);
+    // Long rows are kept off each other's cache sets.
+    p->block_pitch = ab_round_up(ab_min64(p->block_cols, p->n), AB_MAX_LANES);
+    if (p->block_pitch > 256) p->block_pitch += AB_MAX_LANES;
 }
 
 static size_t take(size_t *used, int64_t count, size_t size) {
@@ -104,7 +126,7 @@ ab_kernel ab_plan_gemm(const ab_target *t, ab_gemm *p, const ab_node *n) {
     p->buffer_at = take(used, pass * AB_PANEL_ROWS, sizeof(float));
     p->table_at = take(used, p->pass_blocks * AB_PANEL_ROWS, sizeof(float *));
     p->block_at =
-        take(used, keeps_block ? p->block_rows * (p->block_cols + AB_MAX_LANES) : 0, sizeof(float));
+        take(used, keeps_block ? ab_min64(p->block_rows, p->m) * p->block_pitch : 0, sizeof(float));
     p->epilogue_at = take(used, p->epilogue ? (int64_t)p->epilogue->scratch_bytes : 0, 1);
     if (p->k_parts > 1) kernel.shared_bytes = (size_t)(p->k_parts * p->m * p->n) * sizeof(float);
     return kernel;

@@ -79,17 +79,20 @@ static void multiply_panel(const job *j, ab_range cols, float *const *c, bool ac
                          .depth = panel->depth,
                          .a_step = panel->step,
                          .b_row = p->packs_b ? width : p->b_row};
-    for (int64_t col = 0; col < cols.end - cols.begin; col += width) {
-        tile.cols = (int)ab_min64(width, cols.end - cols.begin - col);
-        tile.b = b + col * b_strip;
-        tile.c_offset = col;
-        for (int64_t row = 0; row < panel->rows; row += AB_TILE_ROWS) {
-            tile.rows = (int)ab_min64(AB_TILE_ROWS, panel->rows - row);
-            tile.a = panel->table + row * panel->blocks;
-            tile.c = c + row;
-            p->isa->gemm_tile(&tile);
-        }
-    }
+    // The inner loop reuses what is dearer to fetch: a strip of a streamed `b`, or else rows of
+    // `a`.
+    int64_t all = cols.end - cols.begin, together = p->streams_b ? width : all;
+    for (int64_t left = 0; left < all; left += together)
+        for (int64_t row = 0; row < panel->rows; row += AB_TILE_ROWS)
+            for (int64_t col = left; col < left + together; col += width) {
+                tile.rows = (int)ab_min64(AB_TILE_ROWS, panel->rows - row);
+                tile.cols = (int)ab_min64(width, all - col);
+                tile.a = panel->table + row * panel->blocks;
+                tile.b = b + col * b_strip;
+                tile.c = c + row;
+                tile.c_offset = col;
+                p->isa->gemm_tile(&tile);
+            }
 }
 
 static ab_range shifted(ab_range range, int64_t by) {
@@ -99,7 +102,7 @@ static ab_range shifted(ab_range range, int64_t by) {
 static void run_pass(job *j, ab_range rows, ab_range cols, int64_t pass) {
     const ab_gemm *p = j->p;
     ab_panel *panel = &j->panel;
-    ab_rows block = {{j->w->scratch + p->block_at}, p->block_cols + AB_MAX_LANES, 1};
+    ab_rows block = {{j->w->scratch + p->block_at}, p->block_pitch, 1};
     float *c[AB_PANEL_ROWS] = {0};
     for (int64_t top = rows.begin; top < rows.end; top += AB_PANEL_ROWS) {
         panel->first_row = top;

@@ -8,10 +8,17 @@
 #define AB_MAX_LANES 16
 #define AB_TILE_ROWS 6
 
+// The rows of a product are prepared, and epilogues run, this many at a time.
+#define AB_PANEL_ROWS 48
+
+// The loops of sweeps work on this many vectors at a time.
+#define AB_SWEEP_UNROLL 4
+#define AB_SPLAT_WIDTH ((int64_t)AB_SWEEP_UNROLL * AB_MAX_LANES)
+
 // ---- Sweeps ----
 
 // Rows of elements: element (i, j) is `row * i + step * j` elements from `data`. The vector loops
-// take a step of 1, or of 0 where each row is AB_MAX_LANES copies of one number.
+// take a step of 1, or of 0 where each row is AB_SPLAT_WIDTH copies of one number.
 typedef struct {
     union {
         void *data;

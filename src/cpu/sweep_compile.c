@@ -152,8 +152,11 @@ static void load(compiler *c, entry *e) {
         e->reg = e->operand;
     } else if (column_step(c, e->operand) == 0) {
         bool varies = c->operands[e->operand].stride[c->s->rank - 2] != 0;
-        size_t bytes = (size_t)(varies ? c->s->tile_rows : 1) * AB_MAX_LANES * sizeof(double);
-        e->reg = add_temporary(c, take_scratch(c, bytes), varies ? AB_MAX_LANES : 0, 0);
+        size_t bytes = (size_t)((varies ? c->s->tile_rows : 1) * AB_SPLAT_WIDTH) * sizeof(float);
+        int64_t row = !varies                                                   ? 0
+                      : ab_register_type(e->value->type.dtype) == ABELE_FLOAT32 ? AB_SPLAT_WIDTH
+                                                                                : 1;
+        e->reg = add_temporary(c, take_scratch(c, bytes), row, 0);
         emit_transfer(c, e->reg, e->operand, e->operand, AB_DO_SPLAT);
     } else {
         give_tile(c, e);

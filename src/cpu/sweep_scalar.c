@@ -25,20 +25,17 @@ static inline int64_t int_at(ab_rows r, int64_t at) { return ((int64_t *)r.data)
 
 void ab_scalar_convert(const ab_instruction *ins, const ab_sweep_tile *tile) {
     ab_rows to = tile->reg[ins->out], from = tile->reg[ins->in[0]];
-    // A register of step 0 takes a vector's worth of its row's one number.
     bool splat = to.step == 0, integer = ab_is_integer(ins->from);
-    ab_sweep_tile span = {splat && !to.row ? 1 : tile->rows, tile->cols, NULL};
-    if (splat) {
-        span.cols = ins->to == ABELE_FLOAT32 ? AB_MAX_LANES : 1;
-        to.step = 1;
-        from.step = 0;
-    }
+    ab_sweep_tile span = {splat && !to.row ? 1 : tile->rows, splat ? 1 : tile->cols, NULL};
     EACH_ELEMENT(&span) {
         if (integer)
             ab_store_int(to.data, ins->to, AT(to), ab_load_int(from.data, ins->from, AT(from)));
         else
             ab_store_real(to.data, ins->to, AT(to), ab_load_real(from.data, ins->from, AT(from)));
     }
+    if (!splat || ins->to != ABELE_FLOAT32) return;
+    span.cols = AB_SPLAT_WIDTH;
+    EACH_ELEMENT (&span)((float *)to.data)[i * to.row + j] = ((float *)to.data)[i * to.row];
 }
 
 void ab_scalar_cast(const ab_instruction *ins, const ab_sweep_tile *tile) {

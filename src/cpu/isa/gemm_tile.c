@@ -1,12 +1,40 @@
 // The register tile that carries matmul and convolution in all directions.
 #include "cpu/isa/vec.h"
 
-// With `rows`, `vectors` and `ragged` constant, the loops unroll and the sums stay in registers.
+typedef ab_vec tile_sums[AB_TILE_ROWS][AB_TILE_VECTORS];
+
+// In these, `rows`, `vectors` and `ragged` are constants, so that the loops unroll and the sums
+// stay in registers. A ragged tile has `rest` columns in its last vector.
+AB_INLINE void add_products(tile_sums sum, const float *const *a, int64_t at, const float *b,
+                            int rows, int vectors, bool ragged, int rest) {
+    ab_vec row[AB_TILE_VECTORS];
+    AB_UNROLL for (int64_t j = 0; j < vectors; j++) row[j] =
+        ragged && j == vectors - 1 ? ab_vload_part(b + j * AB_LANES, rest)
+                                   : ab_vload(b + j * AB_LANES);
+    AB_UNROLL for (int i = 0; i < rows; i++) {
+        ab_vec factor = ab_vsplat(a[i][at]);
+        AB_UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = ab_vfma(factor, row[j], sum[i][j]);
+    }
+}
+
+// With constant steps, the loop's own instructions are few beside its arithmetic. They count where
+// two threads share a core.
+AB_INLINE int64_t add_unrolled(tile_sums sum, const float *const *a, int64_t a_step, const float *b,
+                               int64_t depth) {
+    enum { UNROLL = 4, WIDTH = AB_TILE_VECTORS * AB_LANES };
+    int64_t done = depth / UNROLL * UNROLL;
+    for (int64_t at = 0; at < done * a_step; at += UNROLL * a_step, b += (int64_t)UNROLL * WIDTH)
+        AB_UNROLL for (int64_t k = 0; k < UNROLL; k++) add_products(
+            sum, a, at + k * a_step, b + k * WIDTH, AB_TILE_ROWS, AB_TILE_VECTORS, false, 0);
+    return done;
+}
+
 AB_INLINE void multiply(const ab_gemm_tile *t, int rows, int vectors, bool ragged) {
     int rest = t->cols - (vectors - 1) * AB_LANES;
     int64_t a_step = t->a_step, b_row = t->b_row;
+    bool whole = rows == AB_TILE_ROWS && vectors == AB_TILE_VECTORS && !ragged && b_row == t->cols;
     const float *b = t->b;
-    ab_vec sum[AB_TILE_ROWS][AB_TILE_VECTORS];
+    tile_sums sum;
     AB_UNROLL for (int i = 0; i < rows; i++) AB_UNROLL for (int j = 0; j < vectors; j++) {
         sum[i][j] = ab_vsplat(0);
         __builtin_prefetch(t->c[i] + t->c_offset + (int64_t)j * AB_LANES, 1);
@@ -14,17 +42,14 @@ AB_INLINE void multiply(const ab_gemm_tile *t, int rows, int vectors, bool ragge
     for (int64_t block = 0; block < t->blocks; block++) {
         const float *a[AB_TILE_ROWS];
         AB_UNROLL for (int i = 0; i < rows; i++) a[i] = t->a[block * AB_TILE_ROWS + i];
-        for (int64_t left = t->depth, at = 0; left > 0; left--, at += a_step, b += b_row) {
-            ab_vec row[AB_TILE_VECTORS];
-            AB_UNROLL for (int64_t j = 0; j < vectors; j++) row[j] =
-                ragged && j == vectors - 1 ? ab_vload_part(b + j * AB_LANES, rest)
-                                           : ab_vload(b + j * AB_LANES);
-            AB_UNROLL for (int i = 0; i < rows; i++) {
-                ab_vec factor = ab_vsplat(a[i][at]);
-                AB_UNROLL for (int j = 0; j < vectors; j++) sum[i][j] =
-                    ab_vfma(factor, row[j], sum[i][j]);
-            }
-        }
+        int64_t done = whole && a_step == 1 ? add_unrolled(sum, a, 1, b, t->depth)
+                       : whole && a_step == AB_PANEL_ROWS
+                           ? add_unrolled(sum, a, AB_PANEL_ROWS, b, t->depth)
+                           : 0;
+        b += done * b_row;
+        for (int64_t left = t->depth - done, at = done * a_step; left > 0;
+             left--, at += a_step, b += b_row)
+            add_products(sum, a, at, b, rows, vectors, ragged, rest);
     }
     bool accumulate = t->accumulate;
     AB_UNROLL for (int i = 0; i < rows; i++) {

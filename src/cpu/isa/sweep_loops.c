@@ -19,20 +19,30 @@ AB_INLINE void each_vector(const ab_instruction *ins, const ab_sweep_tile *tile,
                            ab_vec (*f)(ab_vec, ab_vec, ab_vec)) {
     ab_rows out = tile->reg[ins->out], ra = tile->reg[ins->in[0]], rb = tile->reg[ins->in[1]];
     ab_rows rc = tile->reg[ins->in[2]];
-    int64_t rows = tile->rows, whole = tile->cols / AB_LANES;
-    int rest = (int)(tile->cols % AB_LANES);
+    const int64_t run = (int64_t)AB_SWEEP_UNROLL * AB_LANES;
+    int64_t rows = tile->rows, cols = tile->cols;
+    if (out.row == cols && ra.row == ra.step * cols && rb.row == rb.step * cols &&
+        rc.row == rc.step * cols) {
+        cols *= rows; // the rows follow each other in every operand
+        rows = 1;
+    }
     for (int64_t i = 0; i < rows; i++) {
         const float *a = ROW(ra, i), *b = ROW(rb, i), *c = ROW(rc, i);
         float *y = ROW(out, i);
-        for (int64_t j = 0; j < whole; j++, y += AB_LANES) {
-            ab_vstore(y, f(ab_vload(a), ab_vload(b), ab_vload(c)));
-            a += ra.step * AB_LANES;
-            b += rb.step * AB_LANES;
-            c += rc.step * AB_LANES;
+        int64_t left = cols;
+        for (; left >= run; left -= run, y += run) {
+            AB_UNROLL for (int64_t j = 0; j < run; j += AB_LANES)
+                ab_vstore(y + j, f(ab_vload(a + j), ab_vload(b + j), ab_vload(c + j)));
+            a += ra.step * run;
+            b += rb.step * run;
+            c += rc.step * run;
         }
-        if (rest)
-            ab_vstore_part(
-                y, f(ab_vload_part(a, rest), ab_vload_part(b, rest), ab_vload_part(c, rest)), rest);
+        for (int64_t j = 0; j < left; j += AB_LANES) {
+            int64_t count = left - j;
+            ab_vec x = f(ab_vload_upto(a + j, count), ab_vload_upto(b + j, count),
+                         ab_vload_upto(c + j, count));
+            ab_vstore_upto(y + j, x, count);
+        }
     }
 }
 
@@ -154,7 +164,8 @@ static void largest(const ab_instruction *ins, const ab_sweep_tile *tile) {
 static void splat(const ab_instruction *ins, const ab_sweep_tile *tile) {
     ab_rows to = tile->reg[ins->out], from = tile->reg[ins->in[0]];
     for (int64_t i = 0; i < (to.row ? tile->rows : 1); i++)
-        ab_vstore(ROW(to, i), ab_vsplat(*ROW(from, i)));
+        AB_UNROLL for (int64_t j = 0; j < AB_SWEEP_UNROLL; j++)
+            ab_vstore(ROW(to, i) + j * AB_LANES, ab_vsplat(*ROW(from, i)));
 }
 
 static void move(const ab_instruction *ins, const ab_sweep_tile *tile) {
