@@ -1,7 +1,7 @@
 // The survey for people.
 #include "survey.h"
 
-enum { WIDEST_COLUMN = 60, TYPE_WIDTH = 26 };
+enum { WIDEST_COLUMN = 72, TYPE_WIDTH = 26 };
 
 static int widen(int width, const char *text) {
     int needed = put_text(NULL, text);

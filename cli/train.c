@@ -60,6 +60,18 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
     return ABELE_OK;
 }
 
+static abele_status create_session(const arguments *args, const abele_model *model,
+                                   abele_session **out, abele_error *err) {
+    abele_options options = training_options(args);
+    abele_status status = abele_session_create(model, &options, out, err);
+    if (status == ABELE_INVALID && options.loss == ABELE_LOSS_TENSOR)
+        return refuse(err,
+                      "%s; --loss takes cross-entropy, binary-cross-entropy, mse, l1 or the "
+                      "name of a tensor",
+                      err->message);
+    return status;
+}
+
 abele_status train_command(const arguments *args, const abele_model *model, abele_error *err) {
     TRY(abele_model_check_operators(model, err));
     training t = {.model = model, .trained = count_trained(model), .display = new_display()};
@@ -68,10 +80,9 @@ abele_status train_command(const arguments *args, const abele_model *model, abel
                            "inspect' says why, and --train PATTERN adds some");
     signal(SIGPIPE, SIG_IGN); // the training is worth more than its log
 
-    abele_options options = training_options(args);
     abele_session *session = NULL;
     abele_data data = {0}, validation = {0};
-    abele_status status = abele_session_create(model, &options, &session, err);
+    abele_status status = create_session(args, model, &session, err);
     if (status == ABELE_OK) status = abele_data_load(args->data, &data, err);
     if (status == ABELE_OK && args->validate)
         status = abele_data_load(args->validate, &validation, err);

@@ -69,6 +69,7 @@ def test_a_bad_command_line(line, part):
     ("flags", "part"),
     [
         ("--loss crossentropy", "'crossentropy'"),
+        ("--loss crossentropy", "--loss takes cross-entropy, "),
         ("--target labels", "'labels'"),
         ("--freeze w3*", "w3*"),
         ("--head 3 --train w3*", "w3*"),
