@@ -29,6 +29,7 @@ test: configure .venv/test.installed
 	$(CONFIGURE) -B $(SANITIZE) -DABELE_SANITIZE=ON
 	$(BIN)/cmake --build $(SANITIZE)
 	$(CTEST) $(SANITIZE)
+	tests/emulate.sh
 	$(WITH_ABELE) -m pytest
 	ABELE_COMMAND="$(CURDIR)/$(SANITIZE)/abele" $(WITH_ABELE) -m pytest tests/python/command
 
