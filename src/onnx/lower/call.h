@@ -113,6 +113,8 @@ ab_type ab_listed_shape(ab_graph *g, abele_dtype dtype, ab_ints dims);
 
 // ---- Composites that several families use ----
 
+ab_value *ab_as_vector(ab_graph *g, ab_value *x);
+
 // A vector reshaped so that it broadcasts along `axis` of a tensor of the given rank.
 ab_value *ab_along(ab_graph *g, ab_value *vector, int axis, int rank);
 

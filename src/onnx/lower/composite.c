@@ -1,6 +1,10 @@
 // Composites that several families of operators use.
 #include "onnx/lower/call.h"
 
+ab_value *ab_as_vector(ab_graph *g, ab_value *x) {
+    return ab_reshape(g, x, &(ab_type){.rank = 1, .dim = {ab_elements(&x->type)}});
+}
+
 ab_value *ab_along(ab_graph *g, ab_value *vector, int axis, int rank) {
     ab_type shape = {.rank = rank - axis, .dim = {vector->type.dim[0]}};
     for (int i = 1; i < shape.rank; i++) shape.dim[i] = 1;
@@ -33,6 +37,5 @@ ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis) {
         base = ab_add(g, base, ab_scale(g, positions, (double)stride[i]));
     }
     ab_value *offsets = ab_add(g, base, ab_scale(g, indices, (double)stride[axis]));
-    ab_value *flat = ab_reshape(g, x, &(ab_type){.rank = 1, .dim = {ab_elements(&x->type)}});
-    return ab_gather(g, flat, offsets, 0);
+    return ab_gather(g, ab_as_vector(g, x), offsets, 0);
 }

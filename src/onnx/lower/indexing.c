@@ -38,11 +38,19 @@ static ab_value *lower_gather_nd(ab_graph *g, ab_call *c) {
                            : ab_check_index(g, ab_slice_axis(g, indices, last, i - batch, 1), size);
         offsets = ab_add(g, ab_scale(g, offsets, (double)size), at);
     }
-    ab_type rows = {.rank = 1, .dim = {ab_dim_product(&x->type, 0, indexed)}};
-    for (int i = indexed; i < x->type.rank; i++)
-        rows = ab_insert_dim(g, &rows, rows.rank, x->type.dim[i]);
+    ab_type rows = {.rank = x->type.rank - indexed + 1};
+    for (int i = 0; i < rows.rank; i++)
+        rows.dim[i] = ab_dim_product(&x->type, i ? indexed + i - 1 : 0, indexed + i);
     offsets = ab_squeeze(g, offsets, AB_AXIS(last));
     return ab_gather(g, ab_reshape(g, x, &rows), offsets, 0);
+}
+
+// Classifiers from scikit-learn look up their labels with it. A vector counts as one row.
+static ab_value *lower_feature_extractor(ab_graph *g, ab_call *c) {
+    ab_value *x = c->in[0], *indices = ab_index_input(c, 1, "Y");
+    ab_expect_rank(g, x, 1, AB_MAX_RANK, "X");
+    if (x->type.rank == 1) x = ab_unsqueeze(g, x, 0);
+    return ab_gather(g, x, ab_as_vector(g, indices), x->type.rank - 1);
 }
 
 static ab_value *lower_one_hot(ab_graph *g, ab_call *c) {
@@ -83,5 +91,6 @@ const ab_operator ab_indexing_operators[] = {
     {"GatherND", 11, 2, 2, 1, AB_ANY_TYPE, lower_gather_nd, 0},
     {"OneHot", 9, 3, 3, 1, AB_NUMBERS, lower_one_hot, 0},
     {"Trilu", 14, 1, 2, 1, AB_ANY_TYPE, lower_trilu, 0},
+    {"ai.onnx.ml.ArrayFeatureExtractor", 0, 2, 2, 1, AB_NUMBERS, lower_feature_extractor, 0},
     {0},
 };

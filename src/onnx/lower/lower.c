@@ -114,8 +114,8 @@ static void check_all_read(ab_graph *g, const ab_call *c) {
 }
 
 static void lower_node(ab_graph *g, ab_shared *shared, ab_scope *scope, const ab_onnx_node *node) {
-    // ab_lower has checked that there is a row.
-    const ab_operator *row = ab_names_get(&shared->operators, node->op);
+    const char *name = ab_need(g, (void *)ab_operator_name(&g->arena, node));
+    const ab_operator *row = ab_names_get(&shared->operators, name); // ab_lower has checked it
     ab_call c = {.g = g, .shared = shared, .scope = scope, .node = node, .variant = row->variant};
     c.opset = abele_model_opset(shared->lowering->model);
     c.was_read = AB_ALLOC(g, bool, node->attr_count);

@@ -2,14 +2,16 @@
 
 #include <stdio.h>
 
-#include "onnx/graph.h"
-
 static const ab_operator *const families[] = {
     ab_activation_operators, ab_arithmetic_operators, ab_attention_operators, ab_constant_operators,
     ab_control_operators,    ab_dropout_operators,    ab_einsum_operators,    ab_indexing_operators,
     ab_linear_operators,     ab_logic_operators,      ab_loss_operators,      ab_norm_operators,
     ab_reduce_operators,     ab_shape_operators,      ab_slicing_operators,   ab_window_operators,
 };
+
+const char *ab_operator_name(ab_arena *arena, const ab_onnx_node *node) {
+    return *node->domain ? ab_arena_printf(arena, "%s.%s", node->domain, node->op) : node->op;
+}
 
 bool ab_index_operators(ab_names *index, ab_arena *arena) {
     for (size_t i = 0; i < AB_LEN(families); i++)
@@ -47,10 +49,9 @@ static bool count_gap(survey *s, const char *label) {
 }
 
 static bool survey_node(survey *s, const ab_onnx_node *node) {
-    if (*node->domain)
-        return count_gap(s, ab_arena_printf(&s->arena, "%s.%s", node->domain, node->op));
-    const ab_operator *row = ab_names_get(&s->operators, node->op);
-    if (!row) return count_gap(s, node->op);
+    const char *name = ab_operator_name(&s->arena, node);
+    const ab_operator *row = name ? ab_names_get(&s->operators, name) : NULL;
+    if (!row) return count_gap(s, name);
     if (s->opset >= row->first_opset) return true;
     return count_gap(s,
                      ab_arena_printf(&s->arena, "%s before opset %d", node->op, row->first_opset));

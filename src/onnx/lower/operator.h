@@ -6,6 +6,7 @@
 
 #include "base/names.h"
 #include "ir/graph.h"
+#include "onnx/graph.h"
 
 // The last version of the default operator set whose definitions the lowerings follow.
 #define AB_NEWEST_OPSET 29
@@ -28,8 +29,8 @@ enum {
 typedef struct ab_call ab_call;
 
 typedef struct {
-    const char *name;
-    int first_opset; // older versions mean something else
+    const char *name; // see ab_operator_name
+    int first_opset;  // older versions mean something else
     int min_inputs, max_inputs, max_outputs;
     unsigned flags;
     // Returns the first output, and puts any others into c->out.
@@ -43,6 +44,9 @@ extern const ab_operator ab_activation_operators[], ab_arithmetic_operators[],
     ab_dropout_operators[], ab_einsum_operators[], ab_indexing_operators[], ab_linear_operators[],
     ab_logic_operators[], ab_loss_operators[], ab_norm_operators[], ab_reduce_operators[],
     ab_shape_operators[], ab_slicing_operators[], ab_window_operators[];
+
+// "Add", or outside the default domain "ai.onnx.ml.Scaler". NULL when memory runs out.
+const char *ab_operator_name(ab_arena *arena, const ab_onnx_node *node);
 
 // Enters every row under its name. Returns false when memory runs out.
 bool ab_index_operators(ab_names *index, ab_arena *arena);
