@@ -100,8 +100,8 @@ typedef struct {
     // By ab_op. The convolutions are depthwise, and the gradients add to what is there.
     ab_window_fn *const *window;
 
-    // Gives the row's maximum and returns the sum of exp(x - maximum). `y` gets the softmax for
-    // AB_OP_SOFTMAX, its logarithm for AB_OP_LOG_SOFTMAX, and otherwise nothing.
+    // Gives the row's maximum. `y` gets the softmax for AB_OP_SOFTMAX, and its logarithm for
+    // AB_OP_LOG_SOFTMAX. But for AB_OP_SOFTMAX, it returns the log of the sum of exp(x - maximum).
     float (*softmax)(ab_op op, const float *x, float *y, int64_t count, float *maximum);
 } ab_isa;
 

@@ -1,6 +1,4 @@
 // Softmax, its logarithm and cross-entropy in float32, row by row.
-#include <math.h>
-
 #include "cpu/kernel.h"
 
 typedef struct {
@@ -26,7 +24,7 @@ static void run_cross_entropy(const void *plan, ab_worker *w) {
     ab_range rows = ab_share(w, p->rows);
     for (int64_t i = rows.begin; i < rows.end; i++) {
         const float *x = (const float *)ab_at(p->x) + i * p->cols;
-        log_sum[i] = logf(p->isa->softmax(p->op, x, NULL, p->cols, &peak[i]));
+        log_sum[i] = p->isa->softmax(p->op, x, NULL, p->cols, &peak[i]);
         bool counts = labels[i] >= 0 && labels[i] < p->cols;
         loss[i] = counts ? log_sum[i] - (x[labels[i]] - peak[i]) : 0;
     }

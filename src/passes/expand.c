@@ -19,15 +19,25 @@ static void expand_norm(ab_graph *g, ab_node *n) {
     n->out[2].replacement = variance;
 }
 
+// The largest of the terms is 1. It is summed apart, so that it does not round the others away.
+static ab_value *log_of_sum(ab_graph *g, ab_value *terms, ab_axes axes) {
+    ab_value *ones = ab_mask(g, ab_binary(g, AB_OP_EQ, terms, ab_number(g, terms, 1)), terms);
+    ab_value *others = ab_sum(g, ab_sub(g, terms, ones), axes);
+    return ab_unary(g, AB_OP_LOG1P, ab_add(g, ab_shift(g, ab_sum(g, ones, axes), -1), others));
+}
+
 static void expand_softmax(ab_graph *g, ab_node *n) {
     ab_value *x = n->in[0];
     int last = x->type.rank - 1;
     ab_value *peak = ab_reduce(g, AB_OP_LARGEST, x, AB_AXIS(last));
     ab_value *shifted = ab_sub(g, x, peak), *raised = ab_unary(g, AB_OP_EXP, shifted);
-    ab_value *sum = ab_sum(g, raised, AB_AXIS(last)), *log_sum = ab_unary(g, AB_OP_LOG, sum);
-    if (n->op != AB_OP_CROSS_ENTROPY) {
-        n->out->replacement =
-            n->op == AB_OP_SOFTMAX ? ab_div(g, raised, sum) : ab_sub(g, shifted, log_sum);
+    if (n->op == AB_OP_SOFTMAX) {
+        n->out->replacement = ab_div(g, raised, ab_sum(g, raised, AB_AXIS(last)));
+        return;
+    }
+    ab_value *log_sum = log_of_sum(g, raised, AB_AXIS(last));
+    if (n->op == AB_OP_LOG_SOFTMAX) {
+        n->out->replacement = ab_sub(g, shifted, log_sum);
         return;
     }
     ab_value *hot = ab_label_mask(g, n->in[1], x->type.dim[last]);

@@ -122,14 +122,16 @@ static void read_pads(ab_graph *g, ab_call *c, box *kept, box *placed) {
     *kept = *placed = whole_box(type);
     for (int i = 0; i < count; i++) {
         int64_t before = pads.at[i], after = pads.at[count + i], size = type->dim[axes[i]];
-        bool sound = ab_min64(before, after) >= -size && ab_max64(before, after) < AB_MAX_ELEMENTS;
-        int64_t left = sound ? size + ab_min64(before, 0) + ab_min64(after, 0) : -1;
-        AB_EXPECT(g, left >= 0, "axis %d of shape %s cannot be padded by %" PRId64 " and %" PRId64,
-                  axes[i], ab_shape_text(type).text, before, after);
+        bool in_range =
+            ab_min64(before, after) > -AB_MAX_ELEMENTS && ab_max64(before, after) < AB_MAX_ELEMENTS;
+        AB_EXPECT(g, in_range && size + before + after >= 0,
+                  "axis %d of shape %s cannot be padded by %" PRId64 " and %" PRId64, axes[i],
+                  ab_shape_text(type).text, before, after);
+        int64_t left = ab_max64(size + ab_min64(before, 0) + ab_min64(after, 0), 0);
         kept->shape.dim[axes[i]] = left;
         kept->start[axes[i]] = left ? ab_max64(-before, 0) : 0;
         placed->shape.dim[axes[i]] = size + before + after;
-        placed->start[axes[i]] = ab_max64(before, 0);
+        placed->start[axes[i]] = left ? ab_max64(before, 0) : 0;
     }
     ab_expect_valid(g, &placed->shape);
 }
