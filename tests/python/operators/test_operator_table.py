@@ -1,0 +1,63 @@
+"""Each case of the table against PyTorch and ONNX Runtime, over opsets and element types."""
+
+import re
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
+
+from operator_cases import CASES
+from operator_table import supported_operators, versions
+from oracles import assert_close, run_onnxruntime
+
+each_case = pytest.mark.parametrize("case", CASES, ids=repr)
+
+
+@each_case
+def test_values_and_gradients_are_pytorchs_in_each_version(case):
+    opsets = versions(case.op, *case.opsets)
+    assert opsets
+    for opset in opsets:
+        case.assert_like_torch(opset)
+
+
+@each_case
+def test_float64(case):
+    # Attributes are float32, which bounds the agreement.
+    case.assert_like_torch(versions(case.op, *case.opsets)[-1], np.float64, 2e-7)
+
+
+@each_case
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_half_precision_is_rounded_once_or_twice(case, dtype):
+    graph, names = case.build(versions(case.op, *case.opsets)[-1], dtype)
+    for got, want in zip(graph.run(*names), case.twin_results(graph)[1], strict=True):
+        want = want.detach().numpy()
+        want = want.astype(dtype) if want.dtype.kind == "f" else want
+        assert_close(got, want, 2 * float(ml_dtypes.finfo(dtype).eps))
+
+
+def test_values_are_onnxruntimes_wherever_it_has_the_operator():
+    compared = set()
+    for case in CASES:
+        for opset in versions(case.op, *case.opsets):
+            graph, names = case.build(opset)
+            try:
+                wanted = run_onnxruntime(graph.proto(*names), graph.feeds)
+            except (ort_errors.NotImplemented, ort_errors.Fail) as error:
+                assert re.search("NOT_IMPLEMENTED|under development", str(error)), case
+                continue
+            for got, want in zip(graph.run(*names), wanted, strict=True):
+                assert got.dtype == want.dtype, case
+                assert_close(got, want, what=f"{case} in opset {opset}")
+            compared.add(case.op)
+    assert {case.op for case in CASES} - compared <= {"Expm1", "Log1p"}
+
+
+def test_the_manual_lists_the_supported_operators():
+    page = (Path(__file__).parents[3] / "docs/operators.md").read_text()
+    table = page.split("## Supported operators")[1].split("\n## ")[0]
+    rows = [line.split("|")[2] for line in table.splitlines() if line.startswith("|")]
+    assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == supported_operators()
