@@ -140,7 +140,10 @@ abele_status ab_convert(void *to, abele_dtype to_dtype, const void *from, abele_
             ab_store_real(to, to_dtype, i, value);
         else
             ab_store_int(to, to_dtype, i, ab_load_int(from, from_dtype, i));
-        if (!ab_is_float(to_dtype) && ab_load_real(to, to_dtype, i) != value)
+        // The largest 64-bit integers read back as the power of two that they stand in for.
+        bool clamped =
+            ab_is_float(from_dtype) && value >= (to_dtype == ABELE_UINT64 ? 0x1p64 : 0x1p63);
+        if (!ab_is_float(to_dtype) && (clamped || ab_load_real(to, to_dtype, i) != value))
             return ab_fail(err, ABELE_INVALID,
                            "%s is needed, but the data is %s and element %" PRId64 " is %.9g",
                            abele_dtype_name(to_dtype), abele_dtype_name(from_dtype), i, value);

@@ -126,15 +126,17 @@ static abele_status note_old_data(void *context, ab_message *message, abele_erro
 }
 
 // Whatever is at the path need not be a model, and then it has no data.
-static void find_old_data(saver *s) {
+static abele_status find_old_data(saver *s, abele_error *err) {
     struct stat info;
     ab_file file;
-    if (stat(s->path, &info) != 0 || !S_ISREG(info.st_mode)) return;
-    if (ab_file_open(s->path, &file, NULL) != ABELE_OK) return;
+    if (stat(s->path, &info) != 0 || !S_ISREG(info.st_mode)) return ABELE_OK;
     ab_message *root;
-    if (ab_pb_parse(&s->pool, AB_PB_MODEL, file.data, file.size, &root, NULL) == ABELE_OK)
-        ab_pb_walk(root, note_old_data, s, NULL);
+    abele_status status = ab_file_open(s->path, &file, NULL);
+    if (status == ABELE_OK)
+        status = ab_pb_parse(&s->pool, AB_PB_MODEL, file.data, file.size, &root, NULL);
+    if (status == ABELE_OK) status = ab_pb_walk(root, note_old_data, s, NULL);
     ab_file_close(&file);
+    return status == ABELE_NO_MEMORY ? ab_no_memory(err) : ABELE_OK;
 }
 
 // ---- The model ----
@@ -143,6 +145,7 @@ static void find_old_data(saver *s) {
 static abele_status write_files(saver *s, const ab_message *root, ab_file bytes, abele_error *err) {
     uint64_t limit;
     AB_TRY(size_limit(&limit, err));
+    AB_TRY(find_old_data(s, err));
     bool split = ab_pb_size(root) > limit;
     if (split) AB_TRY(write_data(s, &root, err));
     AB_TRY(ab_writer_open(s->path, &s->writer, err));
@@ -155,7 +158,6 @@ static abele_status write_files(saver *s, const ab_message *root, ab_file bytes,
 
 static abele_status save(saver *s, const ab_message *root, ab_file bytes, abele_error *err) {
     AB_TRY(ab_check_given(s->path, "the path to save to", err));
-    find_old_data(s);
     abele_status status = write_files(s, root, bytes, err);
     ab_writer_abort(s->writer);
     const char *unused = status == ABELE_OK ? s->old_data : s->data_path;

@@ -243,7 +243,8 @@ static ab_use own_use(const ab_site *site, size_t index, const ab_facts *result)
 }
 
 static ab_reading reading_of(const ab_site *site, size_t index, const ab_facts *result) {
-    if (treatment(site, index) == SHAPE) return AB_READ_ANY;
+    int letter = treatment(site, index);
+    if (letter == SHAPE || (letter == VIEW && result->reading == AB_READ_ANY)) return AB_READ_ANY;
     if (index == 0 && (ab_site_is(site, "Identity") || ab_site_is(site, "Cast")))
         return result->reading;
     if (ab_site_is(site, "Transpose") && result->reading == AB_READ_ROWS) {

@@ -1,28 +1,7 @@
 // A step allocates nothing, and a failed allocation is an error that leaves the session usable.
-// The linker sends the library's calls of the allocators through the functions here.
-#include <stdatomic.h>
-#include <sys/mman.h>
-
 #include "api/network.h"
+#include "support/allocator.h"
 #include "test.h"
-
-static atomic_long allocations, fail_at = -1;
-
-static bool allowed(void) { return allocations++ != fail_at; }
-
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
-#define WRAP(type, name, failure, parameters, arguments)                                           \
-    type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters { return allowed() ? __real_##name arguments : (failure); }
-
-WRAP(void *, malloc, NULL, (size_t size), (size))
-WRAP(void *, calloc, NULL, (size_t count, size_t size), (count, size))
-WRAP(void *, realloc, NULL, (void *old, size_t size), (old, size))
-WRAP(int, posix_memalign, 12, (void **out, size_t alignment, size_t size), (out, alignment, size))
-WRAP(void *, mmap64, MAP_FAILED,
-     (void *at, size_t size, int access, int flags, int file, off_t offset),
-     (at, size, access, flags, file, offset))
-// NOLINTEND(bugprone-reserved-identifier)
 
 static void test_a_step_allocates_nothing(ab_test *t) {
     abele_error err = {0};
