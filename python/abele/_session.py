@@ -1,5 +1,6 @@
 """Running and training a model."""
 
+import itertools
 import operator
 import os
 import threading
@@ -68,7 +69,7 @@ class Session:
         self._lock = threading.RLock()
         self._trains = loss is not None
         self._takes_target = loss in _LOSSES
-        self._seed = seed
+        self._shuffle_seeds = itertools.count(operator.index(seed))
         self._input_names = [port.name for port in model.inputs]
         self._warnings = model.warnings
 
@@ -184,7 +185,7 @@ class Session:
         `data` is the inputs, or the path of a .npz file. `target` is an array, or the name of one
         in `data` ("y" by default). `validation` is a pair (inputs, target array), or data that
         holds its target. Batches have 32 samples unless the model fixes another number. `seed`
-        is that of the shuffling, and defaults to the session's.
+        is that of the shuffling; by default it is the session's, plus one for each earlier call.
 
         `callback` is called after each step and each epoch; it may use the session, and stops
         training by returning False. After Ctrl-C or an error the session keeps the steps done.
@@ -206,7 +207,7 @@ class Session:
                 name,
                 epochs,
                 _batch_size(batch_size),
-                operator.index(self._seed if seed is None else seed),
+                next(self._shuffle_seeds) if seed is None else operator.index(seed),
                 shuffle,
                 reporter,
             )

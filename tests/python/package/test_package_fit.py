@@ -42,6 +42,12 @@ def test_each_epoch_shuffles_all_samples_anew():
     assert batches_seen(shuffle=False) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
 
 
+def test_a_second_call_shuffles_anew():
+    session = trainer(lr=0)
+    first, second = (session.fit(X, Y, progress=False)[0].batch for _ in range(2))
+    assert first != second == trainer(lr=0).fit(X, Y, seed=1, progress=False)[0].batch
+
+
 def test_every_sample_is_as_likely_in_every_place():
     orders = np.concatenate(batches_seen(epochs=1000)).reshape(1000, 10)
     counts = np.array([np.bincount(place) for place in orders.T])
