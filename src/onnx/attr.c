@@ -42,6 +42,8 @@ abele_status ab_attr_read(ab_arena *arena, const ab_message *message, ab_onnx_at
                           .type = attr_type(message),
                           .i = ab_pb_int(message, AB_ATTR_I),
                           .s = ab_pb_text(message, AB_ATTR_S)};
+    if (ab_pb_text(message, AB_ATTR_REFERENCE)[0])
+        return ab_fail(err, ABELE_INVALID, "it refers to an attribute of a function, outside one");
     uint32_t bits = (uint32_t)ab_pb_int(message, AB_ATTR_F);
     memcpy(&out->f, &bits, sizeof bits);
     switch (out->type) {

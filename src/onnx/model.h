@@ -25,6 +25,7 @@ struct ab_symbol {
     abele_dtype input_dtype;      // of an input of the main graph
     const ab_site *maker;         // NULL for an input or an initializer
     const ab_message *message;    // of an initializer
+    const ab_message *info;       // its value_info in the main graph, or NULL
     const ab_onnx_tensor *tensor; // of an initializer or a Constant node
     ab_facts facts;
 

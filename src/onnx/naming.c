@@ -39,6 +39,14 @@ ab_name_kind ab_classify_name(const char *name) {
     return ends_in(name, length, buffer_words, false) ? AB_NAME_BUFFER : AB_NAME_PLAIN;
 }
 
+ab_name_kind ab_recorded_kind(const ab_symbol *symbol) {
+    const ab_message *entry = ab_pb_find(symbol->info, AB_INFO_METADATA, AB_ENTRY_KEY,
+                                         "pkg.torch.export.graph_signature.InputSpec.kind");
+    if (!entry) return AB_NAME_PLAIN;
+    return strcmp(ab_pb_text(entry, AB_ENTRY_VALUE), "PARAMETER") == 0 ? AB_NAME_PARAMETER
+                                                                       : AB_NAME_BUFFER;
+}
+
 // torch.export lists the enclosing modules and then the operator: "['', 'a', 'a.b', 'linear']".
 static const char *scopes_of(const ab_site *site) {
     const ab_message *entry =

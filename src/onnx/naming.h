@@ -13,6 +13,10 @@ typedef enum {
 
 ab_name_kind ab_classify_name(const char *name);
 
+// What torch.export recorded about a stored tensor: a parameter, a buffer (or other tensor that is
+// not trained), or nothing, which is AB_NAME_PLAIN.
+ab_name_kind ab_recorded_kind(const ab_symbol *symbol);
+
 typedef struct {
     char text[256];
 } ab_label;

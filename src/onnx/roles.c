@@ -109,6 +109,11 @@ static verdict judge_use(const ab_symbol *symbol, bool lone) {
     if (use == AB_USE_NONE) return constant("not used");
     if (use == AB_USE_SETTING) return constant("a setting");
     if (ab_elements(&tensor->type) == 0) return constant("empty");
+    ab_name_kind recorded = ab_recorded_kind(symbol);
+    if (recorded == AB_NAME_PARAMETER) return weight("exported as a parameter");
+    // A buffer of ones or zeros may stand for the parameters that were merged with it.
+    if (recorded == AB_NAME_BUFFER && !ab_is_uniform(tensor))
+        return constant("exported as a buffer");
     if (name == AB_NAME_GENERATED && tensor->type.rank == 0) return constant("a scalar");
     if (use == AB_USE_OPERAND) return weight("an operand");
     if (use == AB_USE_NORM) {

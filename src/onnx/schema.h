@@ -93,6 +93,7 @@ enum {
 
     AB_INFO_NAME = 1,
     AB_INFO_TYPE = 2,
+    AB_INFO_METADATA = 4,
     AB_TYPE_TENSOR = 1,
     AB_TENSOR_TYPE_DTYPE = 1,
     AB_TENSOR_TYPE_SHAPE = 2,

@@ -159,16 +159,18 @@ abele_status ab_port_read(const ab_message *info, abele_port *out, abele_error *
     const ab_message *shape = ab_pb_child(type, AB_TENSOR_TYPE_SHAPE);
     *out = (abele_port){.name = ab_pb_text(info, AB_INFO_NAME),
                         .dtype = read_dtype(type, AB_TENSOR_TYPE_DTYPE),
-                        .rank = shape ? 0 : -1};
+                        .rank = -1};
+    int rank = 0;
     AB_PB_EACH (dim, shape, AB_SHAPE_DIM) {
-        if (out->rank == AB_MAX_RANK)
+        if (rank == AB_MAX_RANK)
             return ab_fail(err, ABELE_UNSUPPORTED, "'%s' has rank %zu, which is above %d",
                            out->name, ab_pb_count(shape, AB_SHAPE_DIM), AB_MAX_RANK);
         const char *name = ab_pb_text(dim->message, AB_DIM_NAME);
         bool fixed = !name[0] && ab_pb_last(dim->message, AB_DIM_VALUE);
-        out->dim_names[out->rank] = name[0] ? name : NULL;
-        out->shape[out->rank++] = fixed ? ab_max64(ab_pb_int(dim->message, AB_DIM_VALUE), -1) : -1;
+        out->dim_names[rank] = name[0] ? name : NULL;
+        out->shape[rank++] = fixed ? ab_max64(ab_pb_int(dim->message, AB_DIM_VALUE), -1) : -1;
     }
+    if (shape) out->rank = rank;
     return ABELE_OK;
 }
 

@@ -92,7 +92,10 @@ static void keep_statistics(ab_rewrite *rw, const ab_message *node, const ab_sit
     size_t input_count, output_count;
     const char **inputs = ab_strings_read(&rw->scratch.arena, node, AB_NODE_INPUT, &input_count);
     const char **outputs = ab_strings_read(&rw->scratch.arena, node, AB_NODE_OUTPUT, &output_count);
-    if (!inputs || !outputs) rw->scratch.failed = true;
+    if (!inputs || !outputs) {
+        rw->scratch.failed = true;
+        return;
+    }
     for (size_t i = 1; i < output_count && input_count > BATCH_NORM_MEAN + 1; i++) {
         if (!outputs[i][0]) continue;
         if (site && !site->out[i]->facts.reads && !site->out[i]->is_output) {

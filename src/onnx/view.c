@@ -206,7 +206,12 @@ static scope main_scope(abele_model *model, abele_error *err) {
 
 abele_status ab_view_read(abele_model *model, abele_error *err) {
     scope s = main_scope(model, err);
-    return read_graph(&s, model->main);
+    AB_TRY(read_graph(&s, model->main));
+    AB_PB_EACH (info, model->main, AB_GRAPH_INFO) {
+        ab_symbol *symbol = find_here(&s, ab_pb_text(info->message, AB_INFO_NAME));
+        if (symbol) symbol->info = info->message;
+    }
+    return ABELE_OK;
 }
 
 abele_status ab_view_append(abele_model *model, uint32_t number, const ab_message *message,

@@ -41,7 +41,9 @@ static const uint8_t schema[AB_PB_KIND_COUNT][AB_PB_FIELD_LIMIT] = {
                         [AB_FUNCTION_DOMAIN] = AB_PB_TEXT,
                         [AB_FUNCTION_DEFAULT] = AB_PB_ATTR,
                         [AB_FUNCTION_OVERLOAD] = AB_PB_TEXT},
-    [AB_PB_INFO] = {[AB_INFO_NAME] = AB_PB_TEXT, [AB_INFO_TYPE] = AB_PB_TYPE},
+    [AB_PB_INFO] = {[AB_INFO_NAME] = AB_PB_TEXT,
+                    [AB_INFO_TYPE] = AB_PB_TYPE,
+                    [AB_INFO_METADATA] = AB_PB_ENTRY},
     [AB_PB_TYPE] = {[AB_TYPE_TENSOR] = AB_PB_TENSOR_TYPE},
     [AB_PB_TENSOR_TYPE] = {[AB_TENSOR_TYPE_SHAPE] = AB_PB_SHAPE},
     [AB_PB_SHAPE] = {[AB_SHAPE_DIM] = AB_PB_DIM},
@@ -234,7 +236,7 @@ void ab_pb_encode(const ab_message *message, const ab_pb_sink *sink) {
         sink->put(sink->context, head, encode_head(field, value_of(field), head));
         if (field->message)
             ab_pb_encode(field->message, sink);
-        else if (field->deferred)
+        else if (field->deferred && sink->put_deferred)
             sink->put_deferred(sink->context, field);
         else if (field->wire == AB_WIRE_BYTES && field->value)
             sink->put(sink->context, field->bytes, field->value);

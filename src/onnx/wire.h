@@ -19,7 +19,8 @@ abele_status ab_pb_numbers(ab_arena *arena, const ab_message *message, uint32_t 
 
 typedef struct {
     void (*put)(void *context, const void *bytes, size_t size);
-    void (*put_deferred)(void *context, const ab_field *field); // puts `field->value` bytes
+    // Puts `field->value` bytes. It may be NULL for a tree with no deferred fields.
+    void (*put_deferred)(void *context, const ab_field *field);
     void *context;
 } ab_pb_sink;
 

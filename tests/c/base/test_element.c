@@ -88,12 +88,11 @@ static void test_strided_copies_permute(ab_test *t) {
     static int64_t from[3 * 3 * 19 * 19], to[AB_LEN(from)];
     for (uint64_t seed = 0; seed < 200; seed++) {
         ab_type type = {dtypes[seed % 4], (int)(seed % 5), {0}};
-        int order[4];
+        int order[4] = {0, 1, 2, 3};
         for (int i = 0; i < type.rank; i++) {
             uint64_t bits = ab_random_bits(seed, (uint64_t)i);
             type.dim[i] = (int64_t)(bits % (i < type.rank - 2 ? 4 : 20));
             int other = (int)((bits >> 32) % (uint64_t)(i + 1));
-            order[i] = i;
             order[i] = order[other];
             order[other] = i;
         }

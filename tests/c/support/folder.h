@@ -17,10 +17,11 @@ static inline int ab_in_new_folder(ab_test *t, ab_test_fn *test) {
     test(t);
     int count = 0;
     DIR *folder = opendir(".");
-    for (const struct dirent *entry; folder && (entry = readdir(folder));)
+    if (!folder) return -1;
+    for (const struct dirent *entry; (entry = readdir(folder));)
         if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
             count += remove(entry->d_name) == 0;
-    if (folder) closedir(folder);
+    closedir(folder);
     return chdir("/") == 0 && rmdir(path) == 0 ? count : -1;
 }
 

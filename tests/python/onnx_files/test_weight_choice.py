@@ -227,6 +227,22 @@ def test_an_embedding_that_is_written_twice(tmp_path):
     assert ["twin" in warning for warning in model.warnings] == [True]
 
 
+def test_what_torch_export_records_decides(tmp_path):
+    class Filter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc = nn.Linear(4, 4)
+            self.alpha = nn.Parameter(torch.tensor(0.3))
+            self.register_buffer("bank", torch.randn(4, 4))
+
+        def forward(self, x):
+            return self.fc(x @ self.bank) * self.alpha
+
+    model = export(Filter(), torch.randn(2, 4), tmp_path / "m.onnx", True)
+    assert names(model, "weight") == {"fc.weight", "fc.bias", "alpha"}
+    assert names(model, "constant") == {"bank"}
+
+
 def conv_net():
     torch.manual_seed(0)
     layers = [[nn.Conv2d(3, 3, 1, bias=False), nn.BatchNorm2d(3), nn.Tanh()] for _ in range(2)]
