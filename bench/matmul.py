@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from timing import burst, take_turns
 
 import abele
+from timing import burst, take_turns
 
 
 class Shape(NamedTuple):
@@ -21,7 +21,9 @@ class Shape(NamedTuple):
     weight: bool  # the second operand is a layer's weight, which each engine stores as it likes
 
 
-SQUARE = [Shape(n, n, n, False) for n in (64, 96, 128, 200, 256, 384, 512, 768, 1000, 1024, 1536, 2048)]
+SQUARE = [
+    Shape(n, n, n, False) for n in (64, 96, 128, 200, 256, 384, 512, 768, 1000, 1024, 1536, 2048)
+]
 SKINNY = [
     Shape(m, k, n, True)
     for k, n in ((256, 256), (784, 128), (1024, 1024), (768, 3072), (2048, 2048))
@@ -44,7 +46,9 @@ class Tensor(ctypes.Structure):
 class Product:
     """A session of the shared library that multiplies two matrices."""
 
-    def __init__(self, library: ctypes.CDLL, a: torch.Tensor, b: torch.Tensor, weight: bool) -> None:
+    def __init__(
+        self, library: ctypes.CDLL, a: torch.Tensor, b: torch.Tensor, weight: bool
+    ) -> None:
         model = abele.Model(opset=17)
         model.add_input("a", np.float32, a.shape)
         if weight:
@@ -60,7 +64,9 @@ class Product:
         check(library.abele_session_create(loaded, None, ctypes.byref(self.session), None))
         library.abele_model_free(loaded)
         fed = [a] if weight else [a, b]
-        inputs = (Tensor * len(fed))(*(Tensor(None, 1, 2, tuple(x.shape), x.data_ptr()) for x in fed))
+        inputs = (Tensor * len(fed))(
+            *(Tensor(None, 1, 2, tuple(x.shape), x.data_ptr()) for x in fed)
+        )
         count = ctypes.c_size_t(len(fed))
         self.run = partial(library.abele_session_run, self.session, inputs, count, None)
 
@@ -86,10 +92,15 @@ def measure(library: ctypes.CDLL, shape: Shape, rounds: int, seconds: float) -> 
     c = a @ b
     product = Product(library, a, b, shape.weight)
     torch.testing.assert_close(product.result(), c, rtol=1e-4, atol=1e-3)
-    engines: dict[str, Callable[[], object]] = {"abele": product.run, "torch": partial(torch.mm, a, b, out=c)}
+    engines: dict[str, Callable[[], object]] = {
+        "abele": product.run,
+        "torch": partial(torch.mm, a, b, out=c),
+    }
     if shape.weight:
         engines["transposed"] = partial(torch.mm, a, b.T.contiguous().T, out=c)
-    times = take_turns({name: partial(burst, work, seconds) for name, work in engines.items()}, rounds)
+    times = take_turns(
+        {name: partial(burst, work, seconds) for name, work in engines.items()}, rounds
+    )
     product.close()
     return times.pop("abele"), min(times.values())
 
@@ -104,5 +115,8 @@ def report(library: Path, rounds: int, seconds: float) -> None:
             work = 2e-9 * shape.m * shape.k * shape.n
             ratios.append(theirs / ours)
             name = f"{shape.m} x {shape.k} x {shape.n}"
-            print(f"{name:22}  {work / ours:13.1f}  {work / theirs:15.1f}  {ratios[-1]:5.2f}", flush=True)
+            print(
+                f"{name:22}  {work / ours:13.1f}  {work / theirs:15.1f}  {ratios[-1]:5.2f}",
+                flush=True,
+            )
         print(f"lowest {min(ratios):.2f}, geometric mean {np.exp(np.log(ratios).mean()):.2f}")

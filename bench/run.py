@@ -3,9 +3,10 @@
 import argparse
 from pathlib import Path
 
+import torch
+
 import matmul
 import steps
-import torch
 
 PARTS = ["matmul", *steps.WORKLOADS]
 

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from timing import burst, take_turns
 from torch import Tensor, nn
 
 import abele
+from timing import burst, take_turns
 
 KEEP_FREED_MEMORY = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
 
@@ -36,8 +36,12 @@ class Workload(NamedTuple):
 
 
 def mlp() -> Workload:
-    net = nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10))
-    return Workload(net, lambda: (torch.randn(32, 784), torch.randint(10, (32,))), "Adam", {"lr": 1e-3})
+    net = nn.Sequential(
+        nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 10)
+    )
+    return Workload(
+        net, lambda: (torch.randn(32, 784), torch.randint(10, (32,))), "Adam", {"lr": 1e-3}
+    )
 
 
 class ResNet18(nn.Module):
@@ -84,7 +88,14 @@ def abele_step(work: Workload, batches: list[Batch]) -> Callable[[], float]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         path = Path(folder, "net.onnx")
         training = torch.onnx.TrainingMode.TRAINING
-        torch.onnx.export(work.net, batches[0][:1], path, dynamo=False, training=training, do_constant_folding=False)
+        torch.onnx.export(
+            work.net,
+            batches[0][:1],
+            path,
+            dynamo=False,
+            training=training,
+            do_constant_folding=False,
+        )
         model = abele.load(path)
     model.untie("*")
     optimizer = getattr(abele, work.optimizer)(**work.settings)

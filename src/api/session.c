@@ -24,7 +24,9 @@ static abele_status check_options(const abele_model *model, const abele_options 
 }
 
 static bool own_string(abele_session *s, const char **text) {
-    return !*text || (*text = ab_arena_string(&s->arena, *text));
+    if (!*text) return true;
+    *text = ab_arena_string(&s->arena, *text);
+    return *text != NULL;
 }
 
 static abele_status set_up(abele_session *s, const abele_model *model, abele_error *err) {

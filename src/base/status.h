@@ -10,6 +10,9 @@
 #define AB_PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
 #define AB_LEN(array) (sizeof(array) / sizeof((array)[0]))
 
+// States an invariant of our own, which UndefinedBehaviorSanitizer checks and analysers rely on.
+#define AB_ASSUME(condition) ((condition) ? (void)0 : __builtin_unreachable())
+
 #define AB_TRY(call)                                                                               \
     do {                                                                                           \
         abele_status ab_try_status = (call);                                                       \

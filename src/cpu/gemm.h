@@ -28,7 +28,7 @@ static inline const float **ab_panel_row(const ab_panel *p, int64_t row) {
 }
 
 typedef struct ab_gemm ab_gemm;
-typedef void ab_source_fn(const ab_gemm *gemm, ab_panel *panel);
+typedef void ab_source_fn(const ab_gemm *p, ab_panel *panel);
 
 struct ab_gemm {
     // ---- Set by the caller ----
@@ -59,12 +59,12 @@ struct ab_gemm {
 };
 
 // Chooses blocks and shares. `n` is the node whose epilogue, if it has one, finishes the product.
-ab_kernel ab_plan_gemm(const ab_target *t, ab_gemm *gemm, const ab_node *n);
+ab_kernel ab_plan_gemm(const ab_target *t, ab_gemm *p, const ab_node *n);
 
 void ab_run_gemm(const void *plan, ab_worker *w);
 
 // Adds the offsets in `a` and `b` of one member of the batch.
-void ab_add_batch_offsets(const ab_gemm *gemm, int64_t member, int64_t *a, int64_t *b);
+void ab_add_batch_offsets(const ab_gemm *p, int64_t member, int64_t *a, int64_t *b);
 
 // For an `a` that is a matrix with strides.
 ab_source_fn ab_strided_source;

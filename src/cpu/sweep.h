@@ -63,6 +63,11 @@ typedef struct {
     bool parallel;
 } ab_sweep;
 
+static inline int ab_column_axis(const ab_sweep *s) {
+    AB_ASSUME(s->rank >= 2 && s->rank <= AB_MAX_RANK + 2);
+    return s->rank - 1;
+}
+
 // The register class of an element type: ABELE_FLOAT32, ABELE_FLOAT64 or ABELE_INT64.
 static inline abele_dtype ab_register_type(abele_dtype dtype) {
     return dtype == ABELE_FLOAT64 ? dtype : ab_is_integer(dtype) ? ABELE_INT64 : ABELE_FLOAT32;

@@ -198,9 +198,10 @@ static void absorb_products(compiler *c) {
 
 // Fills `in` with the entries that the node's instruction reads, and returns its operation.
 static int gather_inputs(compiler *c, const ab_node *n, entry **in, int *count) {
+    AB_ASSUME(n->in_count >= 1 && n->in_count <= 3);
     *count = n->in_count;
     for (int k = 0; k < n->in_count; k++) in[k] = entry_of(c, n->in[k]);
-    for (int k = 0; k < n->in_count; k++) {
+    for (int k = 0; *count == 2 && k < 2; k++) {
         if (!in[k]->absorbed) continue;
         const ab_node *product = in[k]->value->node;
         in[2] = in[1 - k];

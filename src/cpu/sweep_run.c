@@ -15,6 +15,7 @@ static void aim(const ab_sweep *s, ab_rows *reg, const int64_t *at, char *accumu
         if (!o->moves && o->kind != AB_REDUCED) continue;
         int64_t offset = 0;
         for (int i = 0; i < s->rank; i++) offset += at[i] * o->stride[i];
+        AB_ASSUME(o->kind != AB_REDUCED || accumulators);
         if (o->kind == AB_POSITION)
             reg[k].first = offset;
         else if (o->kind == AB_REDUCED)
@@ -76,7 +77,7 @@ static void write_reductions(const ab_sweep *s, const ab_worker *w) {
 // ---- Walking the tiles ----
 
 static void run_tiles(const ab_sweep *s, ab_rows *reg, ab_range tiles, char *accumulators) {
-    int last = s->rank - 1;
+    int last = ab_column_axis(s);
     int64_t at[AB_MAX_RANK + 2] = {0}, extent[AB_MAX_RANK + 2];
     for (int i = 0; i <= last; i++)
         extent[i] = i == last ? s->tile_cols : i == last - 1 ? s->tile_rows : 1;
@@ -116,7 +117,7 @@ void ab_run_sweep(const void *plan, ab_worker *w) {
 }
 
 void ab_run_epilogue(const ab_sweep *s, ab_rows *reg, ab_range rows, ab_range cols, ab_rows block) {
-    int last = s->rank - 1;
+    int last = ab_column_axis(s);
     int64_t at[AB_MAX_RANK + 2];
     for (int64_t row = rows.begin, height; row < rows.end; row += height) {
         int64_t rest = row;

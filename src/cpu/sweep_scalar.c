@@ -164,7 +164,7 @@ void ab_scalar_int(const ab_instruction *ins, const ab_sweep_tile *tile) {
 ab_accumulator ab_reduction_start(ab_op op, abele_dtype dtype) {
     ab_accumulator start = {.integer = op == AB_OP_PRODUCT};
     if (!ab_is_integer(dtype))
-        start.real = op == AB_OP_LARGEST && dtype != ABELE_BOOL ? -INFINITY : op == AB_OP_PRODUCT;
+        start.real = op == AB_OP_LARGEST && dtype != ABELE_BOOL ? -INFINITY : (double)start.integer;
     else if (op == AB_OP_LARGEST && !ab_is_unsigned(dtype))
         start.integer = (int64_t)(UINT64_MAX << (8 * abele_dtype_size(dtype) - 1));
     return start;

@@ -59,7 +59,7 @@ static bool bring_in_transposed_axis(ab_sweep *s) {
 }
 
 static void choose_tile(ab_sweep *s, int64_t block_cols) {
-    int last = s->rank - 1;
+    int last = ab_column_axis(s);
     int64_t widest =
         block_cols ? ab_min64(ab_round_up(block_cols, AB_MAX_LANES), 256) : AB_SWEEP_TILE;
     if (!block_cols) {

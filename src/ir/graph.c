@@ -55,6 +55,7 @@ void ab_set_results(ab_graph *g, ab_node *n, const ab_type *types, int count) {
         memcpy(n->out[i].type.dim, types[i].dim, (size_t)types[i].rank * sizeof(int64_t));
         n->out[i].id = g->value_count++;
         n->out[i].varies = varies;
+        if (n->op == AB_OP_CONST) n->out[i].data = n->attr->data;
     }
 }
 
@@ -73,7 +74,6 @@ static ab_node *emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count,
         info->shape(g, n, types);
         ab_set_results(g, n, types, info->outputs);
     }
-    if (op == AB_OP_CONST) n->out->data = attr->data;
     AB_PUSH(g, g->main.nodes, g->main.count, n);
     return n;
 }

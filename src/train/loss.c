@@ -105,6 +105,7 @@ static int class_axis(const ab_type *scores, const ab_type *target, const ending
 
 static ab_loss cross_entropy(ab_graph *g, ab_value *scores, ab_value *target) {
     ending e = find_ending(g, scores);
+    AB_ASSUME(scores->type.rank >= 2 && scores->type.rank <= AB_MAX_RANK);
     bool normalised = e.op == AB_OP_SOFTMAX || e.op == AB_OP_LOG_SOFTMAX;
     int axis = class_axis(&scores->type, &target->type, normalised ? &e : NULL);
     int last = scores->type.rank - 1;

@@ -243,7 +243,7 @@ static void test_finite_differences(ab_test *t) {
         const gradient_case *c = &cases[i % AB_LEN(cases)];
         ab_trial trial = {.build = build,
                           .context = c,
-                          .dice = {i},
+                          .dice.seed = i,
                           .disabled = i < AB_LEN(cases) ? AB_PASS_ALL : 0};
         abele_status status = ab_trial_start(&trial);
         AB_CHECK(t, status == ABELE_OK, "%s: %s", ab_ops[c->op].name, trial.err.message);

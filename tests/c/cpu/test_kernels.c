@@ -8,14 +8,14 @@ static void compare_isas(ab_test *t, void (*build)(ab_graph *, ab_trial *), cons
     static const int threads[] = {1, 2, 3, 7, 2, 1, 3, 64};
     for (uint64_t seed = 0; seed < ab_test_cases(cases); seed++) {
         ab_trial exact = {
-            .build = build, .dice = {seed}, .dtype = ABELE_FLOAT64, .disabled = AB_PASS_ALL};
+            .build = build, .dice.seed = seed, .dtype = ABELE_FLOAT64, .disabled = AB_PASS_ALL};
         ab_trial plain = {
-            .build = build, .dice = {seed}, .dtype = ABELE_FLOAT32, .isa = &ab_isa_plain};
+            .build = build, .dice.seed = seed, .dtype = ABELE_FLOAT32, .isa = &ab_isa_plain};
         bool ran = ab_trial_start(&exact) == ABELE_OK && ab_trial_start(&plain) == ABELE_OK;
         AB_CHECK(t, ran, "%s %" PRIu64 ": %s%s", name, seed, exact.err.message, plain.err.message);
         for (size_t i = 0; ran && ab_test_isa(i); i++) {
             ab_trial got = {.build = build,
-                            .dice = {seed},
+                            .dice.seed = seed,
                             .dtype = ABELE_FLOAT32,
                             .isa = ab_test_isa(i),
                             .threads = threads[(seed + i) % AB_LEN(threads)]};

@@ -12,7 +12,7 @@ static void test_on_against_off(ab_test *t) {
                                                              ab_random_matmul, ab_random_conv};
     for (uint64_t seed = 1000; seed < 1000 + ab_test_cases(60); seed++) {
         ab_trial base = {
-            .build = builds[seed % AB_LEN(builds)], .dice = {seed}, .dtype = ABELE_FLOAT32};
+            .build = builds[seed % AB_LEN(builds)], .dice.seed = seed, .dtype = ABELE_FLOAT32};
         ab_trial none = base;
         none.disabled = AB_PASS_ALL;
         bool ran = ab_trial_start(&none) == ABELE_OK;

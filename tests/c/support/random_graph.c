@@ -70,7 +70,7 @@ static ab_window random_window(ab_trial *t, ab_type *x, int64_t largest) {
     ab_window w = {.groups = 1};
     int spatial = one_in(t, 2) ? 2 : (int)roll(t, 1, 3);
     bool pointwise = one_in(t, 8);
-    for (int i = 0; i < spatial; i++) {
+    for (int i = 0; i < spatial && i < AB_MAX_SPATIAL; i++) {
         w.kernel[i] = pointwise ? 1 : roll(t, 1, spatial == 3 ? 3 : 5);
         w.stride[i] = pointwise || one_in(t, 2) ? 1 : roll(t, 2, 3);
         w.dilation[i] = one_in(t, 4) ? 2 : 1;
