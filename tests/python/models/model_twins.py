@@ -1,0 +1,125 @@
+"""Exporting a PyTorch module, and training it and its ONNX file side by side."""
+
+import functools
+import io
+import warnings
+
+import numpy as np
+import onnx
+import torch
+import torch.nn.functional as F
+from onnx import numpy_helper
+
+import abele
+from oracles import assert_close
+
+
+@functools.cache
+def export(network, exporter="script", opset=17, fixed=False, fold=False, dtype=torch.float32):
+    """The bytes of the ONNX file. `fixed` bakes in a batch of 1, and `fold` lets the exporter
+    merge batch norms into convolutions, as it does by default."""
+    inputs = tuple(network.batch(1 if fixed else 2, dtype=dtype)[0])
+    names = [f"input{i}" for i in range(len(inputs))]
+    options = {"input_names": names, "output_names": ["output"], "opset_version": opset}
+    module, file = network.module(dtype), io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if exporter == "script":
+            axes = None if fixed else {name: {0: "batch"} for name in [*names, "output"]}
+            options |= {"dynamic_axes": axes, "do_constant_folding": fold}
+            torch.onnx.export(module, inputs, file, dynamo=False, **options)
+            return file.getvalue()
+        shapes = torch.export.ShapesCollection()
+        for x in () if fixed else inputs:
+            shapes[x] = {0: torch.export.Dim.DYNAMIC}
+        options |= {"dynamic_shapes": shapes.dynamic_shapes(module, inputs), "optimize": fold}
+        program = torch.onnx.export(module, inputs, verbose=False, **options)
+        return program.model_proto.SerializeToString()
+
+
+def arrays(tensors):
+    return [x.numpy() for x in tensors]
+
+
+def layouts(name, tensor):
+    """How exporters store a tensor: as it is, transposed, or as the positions that are used."""
+    yield lambda x: x
+    if tensor.dim() == 2:
+        yield np.transpose
+    for rows in range(1, len(tensor)) if name.endswith("position_embeddings.weight") else ():
+        yield lambda x, rows=rows: x[:rows]
+
+
+def match_tensors(file, module):
+    """For each initializer that comes from a tensor of the module, a function that gives that
+    tensor, or with `grad` its gradient, as the file lays it out."""
+    initializers = onnx.load_from_string(file).graph.initializer
+    by_bytes = {numpy_helper.to_array(stored).tobytes(): stored for stored in initializers}
+
+    def view(tensor, layout, shape=-1, grad=False):
+        return layout((tensor.grad if grad else tensor).detach().numpy()).reshape(shape)
+
+    matches = {}
+    for name, tensor in module.state_dict(keep_vars=True).items():
+        # ONNX's running variance is biased, and PyTorch's is not.
+        if not tensor.is_floating_point() or name.endswith("running_var"):
+            continue
+        for layout in layouts(name, tensor):
+            if stored := by_bytes.get(view(tensor, layout).tobytes()):
+                matches[stored.name] = functools.partial(view, tensor, layout, stored.dims)
+    return matches
+
+
+class Twins:
+    """A module in training mode and a session on its file, with the same loss and optimizer."""
+
+    def __init__(self, file, module, optimizer="SGD", loss="cross-entropy", **settings):
+        self.module = module.train()
+        self.tensors = match_tensors(file, module)
+        self.start = {name: view().copy() for name, view in self.tensors.items()}
+        self.optimizer = getattr(torch.optim, optimizer)(module.parameters(), **settings)
+        model = abele.load(file)
+        self.weights = [s.name for s in model.stored if s.role == "weight"]
+        assert len(self.weights) == len(list(module.parameters()))
+        self.session = abele.Session(model, loss, getattr(abele, optimizer)(**settings))
+
+    def step(self, inputs, target, criterion=F.cross_entropy, tolerance=1e-4):
+        """Takes one step with each, and compares the losses."""
+        self.optimizer.zero_grad()
+        loss = criterion(self.module(*inputs), target)
+        loss.backward()
+        self.optimizer.step()
+        got = self.session.step(arrays(inputs), target.numpy())
+        assert_close(got, loss.item(), tolerance, "the loss")
+
+    def assert_same_gradients(self, inputs, target, tolerance=1e-4):
+        """Takes a step. Rounding is judged against the largest gradient, as some are truly zero."""
+        for name in self.weights:
+            self.session.watch_gradient(name)
+        self.step(inputs, target)
+        wanted = {name: self.tensors[name](grad=True) for name in self.weights}
+        floor = 0.01 * max(np.abs(want).max() for want in wanted.values())
+        for name, want in wanted.items():
+            assert_close(self.session.gradient(name), want, tolerance, name, floor)
+
+    def distance(self):
+        """How far all the weights are from PyTorch's, as a share of how far those have moved."""
+        ours, theirs, start = (
+            np.concatenate([read(name).ravel() for name in self.weights])
+            for read in (self.session.read, lambda name: self.tensors[name](), self.start.get)
+        )
+        return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - start)
+
+    def assert_same_weights(self, tolerance):
+        """Each weight and running mean has moved as PyTorch's, to a share of that movement."""
+        moves = {name: view() - self.start[name] for name, view in self.tensors.items()}
+        floor = 0.1 * max(np.abs(moves[name]).max() for name in self.weights)
+        assert floor > 0
+        for name, want in moves.items():
+            assert_close(self.session.read(name) - self.start[name], want, tolerance, name, floor)
+
+
+def assert_same_outputs(session, module, inputs, tolerance=1e-4):
+    with torch.no_grad():
+        want = module.eval()(*inputs)
+    assert_close(session.run(arrays(inputs))["output"], want, tolerance, "the output", floor=0)

@@ -1,0 +1,63 @@
+"""Outputs and gradients of well-known architectures, from both of PyTorch's exporters."""
+
+import pytest
+import torch
+
+import abele
+from model_twins import Twins, assert_same_outputs, export
+from model_zoo import NETWORKS
+
+CONVOLUTIONAL = ["narrow-resnet18", "mobilenet-v2", "mobilenet-v3"]
+ENCODERS = ["bert", "distilbert", "roberta", "vit"]
+# The newer exporter takes seconds for each model, so most of its runs are in the full suite.
+QUICK = {("bert", "dynamo", 18), ("mobilenet-v3", "dynamo", 21), ("vit", "dynamo", 23)}
+
+
+def exports(names, script_opsets):
+    versions = [*(("script", v) for v in script_opsets), *(("dynamo", v) for v in (18, 21, 23))]
+    rows = [(name, *version) for name in names for version in versions]
+    quick = QUICK | {(name, "script", v) for name in names for v in script_opsets[::2]}
+    params = [pytest.param(*row, marks=[] if row in quick else pytest.mark.full) for row in rows]
+    return pytest.mark.parametrize(("name", "exporter", "opset"), params)
+
+
+@exports(CONVOLUTIONAL, [11, 14, 20])
+def test_convolutional_networks(name, exporter, opset):
+    network, dtype = NETWORKS[name], torch.float64  # in which no rounding crosses a kink
+    twins = Twins(export(network, exporter, opset, dtype=dtype), network.module(dtype), lr=0)
+    assert_same_outputs(twins.session, network.module(dtype), network.batch(3, 0, dtype)[0], 1e-6)
+    twins.assert_same_gradients(*network.batch(4, 0, dtype), tolerance=1e-5)
+
+
+@exports(CONVOLUTIONAL, [17])
+def test_batch_norms_folded_by_the_exporter(name, exporter, opset):
+    network = NETWORKS[name]
+    session = abele.Session(abele.load(export(network, exporter, opset, fold=True)))
+    assert_same_outputs(session, network.module(), network.batch(3)[0])
+
+
+@exports(ENCODERS, [14, 17, 20])
+def test_encoders(name, exporter, opset):
+    network = NETWORKS[name]
+    twins = Twins(export(network, exporter, opset, fold=True), network.module(), lr=0)
+    assert_same_outputs(twins.session, network.module(), network.batch(3)[0])
+    twins.assert_same_gradients(*network.batch(5))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ENCODERS)
+def test_encoders_that_the_exporter_left_unoptimised(name):
+    network = NETWORKS[name]
+    twins = Twins(export(network, "dynamo", 18), network.module(), lr=0)
+    twins.assert_same_gradients(*network.batch(5))
+
+
+@pytest.mark.parametrize("name", ["mlp", "mobilenet-v3", "bert"])
+def test_float16_models_run_and_train(name):
+    network = NETWORKS[name]
+    model = abele.load(export(network, dtype=torch.float16))
+    session = abele.Session(model, "cross-entropy", abele.SGD(lr=0.1))
+    inputs, labels = network.batch(6)
+    assert_same_outputs(session, network.module(), inputs, 1e-2)
+    losses = [session.step([x.numpy() for x in inputs], labels.numpy()) for _ in range(10)]
+    assert losses[-1] < 0.95 * losses[0]

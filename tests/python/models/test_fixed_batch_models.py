@@ -1,0 +1,106 @@
+"""Models exported for one sample behave at any batch size as PyTorch does on the whole batch."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import abele
+from model_twins import Twins, arrays, assert_same_outputs, export
+from model_zoo import CLASSES, NETWORKS, Network, conv_norm, floats
+from oracles import assert_close
+
+
+class Viewed(nn.Module):
+    """Tracing turns `len(x)` into the constant 1."""
+
+    def __init__(self):
+        super().__init__()
+        self.features = nn.Sequential(*conv_norm(3, 5, 3), nn.ReLU(), nn.MaxPool2d(2))
+        self.head = nn.Sequential(nn.Linear(45, 9), nn.Tanh(), nn.Linear(9, CLASSES))
+
+    def forward(self, x):
+        return self.head(self.features(x).view(len(x), -1))
+
+
+class Squeezed(nn.Module):
+    """With one sample, `squeeze` takes the batch axis away too."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.head = nn.Conv2d(3, 7, 3), nn.Linear(7, CLASSES)
+
+    def forward(self, x):
+        pooled = self.conv(x).tanh().mean((2, 3), keepdim=True).squeeze()
+        return self.head(pooled).view(-1, CLASSES)
+
+
+class FoldedHeads(nn.Module):
+    """Attention with its heads in the batch axis and the batch second, after a class token."""
+
+    def __init__(self):
+        super().__init__()
+        self.token = nn.Parameter(torch.randn(1, 1, 12))
+        self.attention, self.head = nn.MultiheadAttention(12, 3), nn.Linear(12, CLASSES)
+
+    def forward(self, x):
+        x = torch.cat([self.token.expand(len(x), -1, -1), x], 1).transpose(0, 1)
+        return self.head(self.attention(x, x, x)[0][0])
+
+
+class Frames(nn.Module):
+    """A convolution and a batch norm over frames that are folded into the batch axis."""
+
+    def __init__(self):
+        super().__init__()
+        self.features = nn.Sequential(*conv_norm(2, CLASSES, 3), nn.Tanh())
+
+    def forward(self, x):
+        y = self.features(x.flatten(0, 1))
+        return y.view(len(x), 3, CLASSES, -1).amax(3).cumsum(1).mean(1)
+
+
+class Picked(nn.Module):
+    """Each sample picks its own elements."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(6, CLASSES)
+
+    def forward(self, x):
+        y = self.linear(x)
+        best = x[:, :, :CLASSES].argmax(1, keepdim=True)
+        return y.gather(1, best)[:, 0] + nn.functional.pad(y.flip(1), (1, -1))[:, 1]
+
+
+FIXED = NETWORKS | {
+    "viewed": Network(Viewed, floats(3, 6, 6)),
+    "squeezed": Network(Squeezed, floats(3, 6, 6)),
+    "folded-heads": Network(FoldedHeads, floats(4, 12)),
+    "frames": Network(Frames, floats(3, 2, 5, 5)),
+    "picked": Network(Picked, floats(4, 6)),
+}
+SMALL = [name for name in FIXED if name not in ("resnet18", "narrow-resnet18", "mobilenet-v2")]
+EXPORTS = [
+    *((name, "script") for name in SMALL),
+    *(pytest.param(name, "dynamo", marks=pytest.mark.full) for name in SMALL),
+]
+
+
+@pytest.mark.parametrize(("name", "exporter"), EXPORTS)
+def test_it_runs_and_trains_at_other_sizes(name, exporter):
+    network = FIXED[name]
+    twins = Twins(export(network, exporter, 18, fixed=True), network.module(), lr=0.01)
+    for size in (1, 2, 5):
+        assert_same_outputs(twins.session, network.module(), network.batch(size)[0])
+    twins.assert_same_gradients(*network.batch(6), tolerance=1e-3)
+    twins.assert_same_weights(2e-3)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_samples_never_mix(name):
+    network = FIXED[name]
+    session = abele.Session(abele.load(export(network, "script", 18, fixed=True)))
+    inputs = arrays(network.batch(4)[0])
+    alone = [session.run([x[i : i + 1] for x in inputs])["output"] for i in range(4)]
+    assert_close(session.run(inputs)["output"], np.concatenate(alone))
