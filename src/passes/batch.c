@@ -87,6 +87,15 @@ static ab_attr shifted_attr(const batcher *b, const ab_node *n) {
     return attr;
 }
 
+// Joins the leading axis of samples onto the front of what is then axis `axis`.
+static ab_value *samples_into(ab_graph *g, ab_value *x, int axis) {
+    x = ab_move_axis(g, x, 0, axis);
+    ab_type joined = {.rank = x->type.rank - 1};
+    for (int i = 0; i < joined.rank; i++)
+        joined.dim[i] = ab_dim_product(&x->type, i + (i > axis), i + 1 + (i >= axis));
+    return ab_reshape(g, x, &joined);
+}
+
 // Indices that differ by sample each look into their own sample's part of one long axis.
 static ab_value *gather_split(const batcher *b, const ab_node *n) {
     ab_graph *g = b->g;
@@ -95,15 +104,25 @@ static ab_value *gather_split(const batcher *b, const ab_node *n) {
     if (!is_batched(b, n->in[1]))
         return AB_EMIT(g, AB_OP_GATHER, &(ab_attr){.index = axis + 1}, x, indices);
     if (is_batched(b, n->in[0])) {
-        ab_type joined = n->in[0]->type;
-        ab_value *starts = ab_mul(g, ab_iota(g, ABELE_INT64, b->size),
-                                  ab_int_scalar(g, ABELE_INT64, joined.dim[axis]));
+        int64_t length = n->in[0]->type.dim[axis];
+        ab_value *starts =
+            ab_mul(g, ab_iota(g, ABELE_INT64, b->size), ab_int_scalar(g, ABELE_INT64, length));
         while (starts->type.rank < indices->type.rank) starts = ab_unsqueeze(g, starts, 1);
         indices = ab_add(g, indices, starts);
-        joined.dim[axis] *= b->size;
-        x = ab_reshape(g, ab_move_axis(g, x, 0, axis), &joined);
+        x = samples_into(g, x, axis);
     }
     return ab_move_axis(g, AB_EMIT(g, AB_OP_GATHER, n->attr, x, indices), axis, 0);
+}
+
+// Filters that differ by sample make each sample a set of groups of one convolution.
+static ab_value *conv_split(const batcher *b, const ab_node *n) {
+    ab_graph *g = b->g;
+    ab_value *x = samples_into(g, split(b, n->in[0]), 1);
+    ab_value *w = samples_into(g, split(b, n->in[1]), n->in[1]->type.rank - 1);
+    ab_attr attr = *n->attr;
+    attr.window.groups *= b->size;
+    ab_type shape = ab_insert_dim(g, &n->out->type, 1, b->size);
+    return ab_move_axis(g, ab_reshape(g, AB_EMIT(g, AB_OP_CONV, &attr, x, w), &shape), 1, 0);
 }
 
 // Returns the node's first result, which the others follow.
@@ -111,6 +130,7 @@ static ab_value *emit_split(const batcher *b, const ab_node *n) {
     ab_graph *g = b->g;
     if (n->op == AB_OP_RESHAPE) return ab_resolve(n->in[0]);
     if (n->op == AB_OP_GATHER) return gather_split(b, n);
+    if (n->op == AB_OP_CONV) return conv_split(b, n);
     if (ab_ops[n->op].layout == AB_IMAGES || n->op == AB_OP_SCATTER_ADD ||
         (n->op == AB_OP_NORM && n->attr->index))
         ab_raise(g, ABELE_UNSUPPORTED,
