@@ -3,7 +3,8 @@
 // Inputs are matched by name, or by position where the name is NULL. Data of another element type
 // is converted; a value that the input's type cannot hold is an error. Each new set of input
 // shapes compiles another program over the same weights. A model whose inputs have a fixed batch
-// of 1 takes any batch size.
+// of 1 takes any batch size. In a session with a loss, so does one with a larger fixed batch,
+// unless it works across samples.
 #ifndef ABELE_SESSION_H
 #define ABELE_SESSION_H
 

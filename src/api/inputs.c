@@ -59,13 +59,15 @@ ab_type ab_input_type(const ab_onnx_graph *graph, size_t index, const ab_type *g
     return type;
 }
 
-static bool takes_one_sample(const abele_port *port) {
-    return port->rank > 0 && port->shape[0] == 1;
+// Whether the input may be given another number of samples than it declares.
+static bool has_open_batch(const ab_forward *forward, const abele_port *port) {
+    return port->rank > 0 && (port->shape[0] == 1 || (port->shape[0] > 1 && forward->trains));
 }
 
-static void check_shape(ab_graph *g, const abele_port *port, const ab_type *given) {
+static void check_shape(ab_graph *g, const ab_forward *forward, const abele_port *port,
+                        const ab_type *given) {
     bool fits = port->rank < 0 || port->rank == given->rank, rest_fits = fits;
-    for (int i = takes_one_sample(port); rest_fits && i < port->rank; i++) {
+    for (int i = has_open_batch(forward, port); rest_fits && i < port->rank; i++) {
         bool same = port->shape[i] < 0 || port->shape[i] == given->dim[i];
         fits &= same;
         rest_fits &= same || i == 0;
@@ -84,43 +86,55 @@ static void check_shape(ab_graph *g, const abele_port *port, const ab_type *give
                        : "");
 }
 
-// The size of the batch that is given to inputs declared for one sample.
-static int64_t count_samples(ab_graph *g, const ab_onnx_graph *graph, const ab_type *given) {
-    int64_t samples = 1;
-    for (size_t i = 0, first = 0; i < graph->input_count; i++) {
-        if (!takes_one_sample(&graph->inputs[i]) || given[i].dim[0] == 1) continue;
-        AB_EXPECT(g, samples == 1 || samples == given[i].dim[0],
-                  "input '%s' has %" PRId64 " samples, but input '%s' has %" PRId64,
-                  graph->inputs[first].name, samples, graph->inputs[i].name, given[i].dim[0]);
-        samples = given[i].dim[0];
-        first = i;
+// Finds the batch that is given to inputs declared for another.
+static void count_samples(ab_graph *g, ab_forward *forward, const ab_onnx_graph *graph,
+                          const ab_type *given) {
+    forward->declared = forward->samples = 1;
+    const abele_port *first = NULL;
+    for (size_t i = 0; i < graph->input_count; i++) {
+        const abele_port *port = &graph->inputs[i];
+        forward->one_sample |= port->rank > 0 && port->shape[0] == 1;
+        if (!has_open_batch(forward, port) || given[i].dim[0] == port->shape[0]) continue;
+        AB_EXPECT(g,
+                  !first ||
+                      (forward->samples == given[i].dim[0] && forward->declared == port->shape[0]),
+                  "input '%s' has %" PRId64 " samples for the model's %" PRId64
+                  ", but input '%s' has %" PRId64 " for %" PRId64,
+                  first->name, forward->samples, forward->declared, port->name, given[i].dim[0],
+                  port->shape[0]);
+        forward->declared = port->shape[0];
+        forward->samples = given[i].dim[0];
+        first = port;
     }
-    return samples;
 }
 
 void ab_build_forward(ab_graph *g, ab_forward *forward, const ab_type *given) {
     const ab_onnx_graph *graph = ab_model_graph(forward->lowering.model);
-    for (size_t i = 0; i < graph->input_count; i++) check_shape(g, &graph->inputs[i], &given[i]);
-    forward->samples = count_samples(g, graph, given);
-    bool *batched = AB_ALLOC(g, bool, graph->input_count);
+    for (size_t i = 0; i < graph->input_count; i++)
+        check_shape(g, forward, &graph->inputs[i], &given[i]);
+    count_samples(g, forward, graph, given);
+    bool differs = forward->samples != forward->declared,
+         *batched = AB_ALLOC(g, bool, graph->input_count);
     for (size_t i = 0; i < graph->input_count; i++) {
         const abele_port *port = &graph->inputs[i];
         ab_type type = ab_input_type(graph, i, &given[i]);
-        forward->fixed_batch |= takes_one_sample(port);
-        batched[i] = forward->samples != 1 && port->rank > 0 && port->shape[0] <= 1 &&
-                     type.dim[0] == forward->samples;
-        if (batched[i]) type.dim[0] = 1;
+        batched[i] = differs && port->rank > 0 && type.dim[0] == forward->samples &&
+                     (port->shape[0] < 0 || port->shape[0] == forward->declared);
+        if (batched[i]) type.dim[0] = forward->declared;
         g->origin = ab_need(g, ab_arena_printf(&g->arena, "input '%s'", port->name));
         ab_bind(g, &forward->lowering.tensors, port->name, ab_input(g, &type, i));
     }
     g->origin = NULL;
     ab_lower(g, &forward->lowering);
     g->origin = NULL;
-    if (forward->samples != 1) ab_batch(g, forward->samples, batched);
+    if (differs && forward->declared == 1) ab_batch(g, forward->samples, batched);
+    if (differs && forward->declared > 1)
+        ab_resize_batch(g, forward->declared, forward->samples, batched);
 }
 
 ab_value *ab_forward_tensor(ab_graph *g, ab_forward *forward, const char *name, ab_value *value) {
     ab_value *lowered = ab_lowered(g, &forward->lowering, name);
-    ab_type shape = ab_batched_shape(g, lowered, forward->samples);
+    ab_type shape = forward->declared == 1 ? ab_batched_shape(g, lowered, forward->samples)
+                                           : ab_resolve(lowered)->type;
     return ab_reshape(g, value ? value : ab_resolve(lowered), &shape);
 }

@@ -11,8 +11,11 @@ abele_status ab_match_inputs(const ab_onnx_graph *graph, const abele_tensor *giv
 
 typedef struct {
     ab_lowering lowering;
-    int64_t samples;  // how many a model with a fixed batch of 1 is run on; otherwise 1
-    bool fixed_batch; // whether it is such a model
+    bool trains; // the session does, so that even a fixed batch above 1 may be another size
+
+    // On return: the model's fixed batch and the one that it runs on, or 1 and 1 if they agree.
+    int64_t declared, samples;
+    bool one_sample; // whether the model has a fixed batch of 1
 } ab_forward;
 
 // The type in which the program reads input `index`: the declared element type and the given shape.

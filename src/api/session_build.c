@@ -19,6 +19,7 @@ static ab_value *scalar_state(ab_graph *g, abele_dtype dtype, size_t index) {
 static void build_forward(ab_graph *g, builder *b) {
     const abele_session *s = b->s;
     ab_lowering *lowering = &b->forward.lowering;
+    b->forward.trains = s->options.loss != ABELE_LOSS_NONE;
     lowering->model = s->model;
     lowering->mode = b->c->mode == ABELE_STEP             ? AB_TRAINING
                      : s->options.loss == ABELE_LOSS_NONE ? AB_AS_WRITTEN
@@ -56,7 +57,7 @@ static ab_value *prediction_of(ab_graph *g, builder *b, const char *name) {
               ab_type_text(&y->type).text);
     // A model for one sample may have squeezed its batch axis away, which larger batches bring
     // back.
-    bool squeezed = b->forward.fixed_batch && b->forward.samples == 1 && y->type.rank == 1 &&
+    bool squeezed = b->forward.one_sample && b->forward.samples == 1 && y->type.rank == 1 &&
                     y->type.dim[0] != 1;
     return squeezed ? ab_unsqueeze(g, y, 0) : y;
 }

@@ -234,9 +234,10 @@ static void compile_node(compiler *c, int now) {
                           .from = n->in[n->in_count - 1]->type.dtype,
                           .to = n->out->type.dtype,
                           .stream = n->attr->index};
+    AB_ASSUME(count >= 1 && count <= 3);
     ins.run = choose_loop(c, op, n, &ins);
     for (int k = 0; k < count; k++) load(c, in[k]);
-    for (int k = 0; k < 3; k++) ins.in[k] = in[k < count ? k : count - 1]->reg;
+    for (int k = 0; k < 3; k++) ins.in[k] = k < count ? in[k]->reg : ins.in[k - 1];
     if (n->op == AB_OP_RANDOM) ins.in[1] = result->position;
     for (int k = 0; k < count; k++)
         if (in[k]->last_reader == now &&

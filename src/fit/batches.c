@@ -175,11 +175,13 @@ static abele_status check_fixed_size(int64_t fixed, int64_t size, int64_t sample
     return ABELE_OK;
 }
 
-abele_status ab_batches_cut(ab_batches *batches, int64_t size, ab_arena *arena, abele_error *err) {
+abele_status ab_batches_cut(const abele_session *session, ab_batches *batches, int64_t size,
+                            ab_arena *arena, abele_error *err) {
     if (size < 0) return ab_fail(err, ABELE_INVALID, "batch size %" PRId64 " is negative", size);
     AB_TRY(count_samples(batches, err));
     int64_t fixed = ab_batches_fixed_size(batches);
-    if (fixed) AB_TRY(check_fixed_size(fixed, size, batches->samples, err));
+    bool resizes = abele_session_options(session)->loss != ABELE_LOSS_NONE;
+    if (fixed && !resizes) AB_TRY(check_fixed_size(fixed, size, batches->samples, err));
     if (!size) size = fixed ? fixed : ABELE_DEFAULT_BATCH_SIZE;
     batches->size = ab_min64(size, batches->samples);
     for (size_t i = 0; i < batches->column_count; i++) {

@@ -33,7 +33,8 @@ int64_t ab_batches_fixed_size(const ab_batches *batches);
 
 // Counts the samples and settles the batch size; 0 asks for the default. It is at most the number
 // of samples.
-abele_status ab_batches_cut(ab_batches *batches, int64_t size, ab_arena *arena, abele_error *err);
+abele_status ab_batches_cut(const abele_session *session, ab_batches *batches, int64_t size,
+                            ab_arena *arena, abele_error *err);
 
 // How many samples the batch that starts at `first` has.
 static inline int64_t ab_batches_size_at(const ab_batches *batches, int64_t first) {

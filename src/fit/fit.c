@@ -60,7 +60,7 @@ static abele_status check_data(loop *l, const abele_data *data, abele_mode mode,
     bool needs_target = abele_session_options(l->session)->loss != ABELE_LOSS_TENSOR;
     AB_TRY(ab_batches_match(abele_session_model(l->session), data, l->options.target, needs_target,
                             &l->arena, batches, err));
-    AB_TRY(ab_batches_cut(batches, l->options.batch_size, &l->arena, err));
+    AB_TRY(ab_batches_cut(l->session, batches, l->options.batch_size, &l->arena, err));
     AB_TRY(compile_batch(l, batches, mode, 0, NULL, err));
     int64_t left_over = batches->samples % batches->size;
     if (left_over) {

@@ -97,7 +97,7 @@ static abele_status predict(predictor *p, const abele_data *data, int64_t batch_
     abele_status status = ab_batches_match(abele_session_model(p->session), data, NULL, false,
                                            &p->scratch, batches, err);
     bool cut = status == ABELE_OK && (batch_size || exceeds_fixed_size(batches));
-    if (cut) status = ab_batches_cut(batches, batch_size, &p->scratch, err);
+    if (cut) status = ab_batches_cut(p->session, batches, batch_size, &p->scratch, err);
     if (status != ABELE_OK) ab_error_context(err, "the data");
     AB_TRY(status);
 

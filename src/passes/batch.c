@@ -168,8 +168,7 @@ static void batch_node(batcher *b, ab_node *n, const bool *batched_inputs) {
     }
     for (int k = 0; k < n->out_count; k++) {
         ab_value *y = &n->out[k];
-        bool statistic = n->op == AB_OP_NORM && n->attr->index && k > 0;
-        b->batched[y->id] = any && !statistic;
+        b->batched[y->id] = any && !ab_is_batch_statistic(n, k);
         ab_type shape = b->batched[y->id] ? merged_type(b, &y->type) : y->type;
         y->replacement = ab_reshape(g, &results[k], &shape);
     }

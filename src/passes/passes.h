@@ -61,4 +61,13 @@ void ab_batch(ab_graph *g, int64_t size, const bool *batched);
 // first axis if that had size 1, and along a new one otherwise.
 ab_type ab_batched_shape(ab_graph *g, ab_value *value, int64_t size);
 
+// Rewrites a forward graph for `from` samples, along the first axis of the `batched` inputs, into
+// one for `to`. Raises at a node that may mix samples.
+void ab_resize_batch(ab_graph *g, int64_t from, int64_t to, const bool *batched);
+
+// Whether result `k` is a batch norm's mean or variance, which all samples share.
+static inline bool ab_is_batch_statistic(const ab_node *n, int k) {
+    return n->op == AB_OP_NORM && n->attr->index && k > 0;
+}
+
 #endif

@@ -151,9 +151,8 @@ def test_a_loss_that_is_not_finite_names_the_step():
     refused(f"{TRAIN} --batch-size 100", "step 1 (epoch 1)", "sample 70 of array 'x' holds NaN")
 
 
-def test_a_fixed_batch_takes_only_that_size():
+def test_a_fixed_batch_runs_only_at_that_size():
     onnx.save(mlp(batch=8), "model.onnx")
-    for line in TRAIN, RUN:
-        refused(line, "only batches of 8", "100 samples leave 4 over")
-    for line in TRAIN, RUN, "bench model.onnx":
+    refused(RUN, "only batches of 8", "100 samples leave 4 over")
+    for line in RUN, "bench model.onnx":
         refused(f"{line} --batch-size 4", "only batches of 8, not of 4")
