@@ -45,8 +45,8 @@ ABELE_API abele_optimizer abele_optimizer_defaults(abele_optimizer_kind kind);
 // All zero is an inference session with the defaults.
 typedef struct {
     abele_loss loss;
-    // The tensor that the loss is taken of. NULL stands for the first output or, with
-    // ABELE_LOSS_TENSOR, for all floating-point outputs.
+    // The tensor that the loss is taken of. NULL stands for the first floating-point output or,
+    // with ABELE_LOSS_TENSOR, for all of them.
     const char *loss_tensor;
     abele_optimizer optimizer; // read when there is a loss; start from abele_optimizer_defaults
     uint64_t seed;             // of dropout

@@ -26,9 +26,10 @@ class Session:
 
     `loss` is None for inference, "cross-entropy", "binary-cross-entropy", "mse", "l1", or the name
     of a tensor whose mean is the loss. The named losses are taken of `loss_tensor`, by default the
-    first output. The optimizer defaults to Adam. `seed` is that of dropout. With `threads` at 0,
-    the session uses ABELE_NUM_THREADS or all cores. `max_programs` bounds the programs kept for
-    different shapes, and `disabled_passes` names optimisations to leave out, or is "all".
+    first floating-point output. The optimizer defaults to Adam. `seed` is that of dropout. With
+    `threads` at 0, the session uses ABELE_NUM_THREADS or all cores. `max_programs` bounds the
+    programs kept for different shapes, and `disabled_passes` names optimisations to leave out, or
+    is "all".
 
     Inputs are a dict by name, a list or tuple by position, or one array. Their element types are
     converted. The model may change afterwards without effect. Threads take turns on one session.

@@ -62,6 +62,16 @@ static ab_value *prediction_of(ab_graph *g, builder *b, const char *name) {
     return squeezed ? ab_unsqueeze(g, y, 0) : y;
 }
 
+// A classifier may give its labels first, and its scores after them.
+static const char *first_float_output(ab_graph *g, builder *b) {
+    const ab_onnx_graph *graph = ab_model_graph(b->s->model);
+    for (size_t i = 0; i < graph->output_count; i++) {
+        const char *name = graph->outputs[i].name;
+        if (ab_is_float(ab_forward_tensor(g, &b->forward, name, NULL)->type.dtype)) return name;
+    }
+    return graph->outputs[0].name;
+}
+
 static ab_loss loss_of_all_outputs(ab_graph *g, builder *b) {
     const ab_onnx_graph *graph = ab_model_graph(b->s->model);
     ab_value *sum = NULL;
@@ -78,13 +88,12 @@ static ab_loss loss_of_all_outputs(ab_graph *g, builder *b) {
 
 static ab_loss build_loss(ab_graph *g, builder *b) {
     const abele_options *o = &b->s->options;
-    const ab_onnx_graph *graph = ab_model_graph(b->s->model);
     if (o->loss == ABELE_LOSS_TENSOR && !o->loss_tensor) return loss_of_all_outputs(g, b);
     ab_value *prediction =
-        prediction_of(g, b, o->loss_tensor ? o->loss_tensor : graph->outputs[0].name);
+        prediction_of(g, b, o->loss_tensor ? o->loss_tensor : first_float_output(g, b));
     ab_value *target = NULL;
     if (o->loss != ABELE_LOSS_TENSOR) {
-        size_t index = graph->input_count;
+        size_t index = ab_model_graph(b->s->model)->input_count;
         b->c->needed[index] = ab_target_type(g, o->loss, prediction, &b->s->given[index]);
         target = ab_input(g, &b->c->needed[index], index);
     }

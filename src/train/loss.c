@@ -56,6 +56,21 @@ typedef struct {
     bool transposed;
 } ending;
 
+// scikit-learn gives two classes [1 - sigmoid(z), sigmoid(z)], which is the softmax of [0, z].
+// Returns that softmax's node for such a concatenation, and any other node as it is.
+static const ab_node *as_softmax(ab_graph *g, const ab_node *n) {
+    if (n->op != AB_OP_CONCAT || n->in_count != 2) return n;
+    const ab_node *no = n->in[0]->node, *yes = n->in[1]->node;
+    int axis = (int)n->attr->index;
+    double first;
+    if (yes->op != AB_OP_SIGMOID || axis != n->out->type.rank - 1 || n->out->type.dim[axis] != 2 ||
+        no->op != AB_OP_SUB || no->in[1] != yes->out || !ab_known_scalar(no->in[0], &first) ||
+        first != 1)
+        return n;
+    ab_value *logits[] = {ab_full(g, &yes->out->type, 0), yes->in[0]};
+    return ab_unary(g, AB_OP_SOFTMAX, ab_concat(g, logits, 2, axis))->node;
+}
+
 static ending find_ending(ab_graph *g, ab_value *prediction) {
     const ab_node *views[MAX_VIEWS], *n = prediction->node;
     int count = 0;
@@ -63,6 +78,7 @@ static ending find_ending(ab_graph *g, ab_value *prediction) {
                                  n->op == AB_OP_COPY || n->op == AB_OP_CAST);
          n = n->in[0]->node)
         views[count++] = n;
+    n = as_softmax(g, n);
     ending e = {.op = n->op};
     if (n->op != AB_OP_SOFTMAX && n->op != AB_OP_LOG_SOFTMAX && n->op != AB_OP_SIGMOID) return e;
     e.before = n->in[0];

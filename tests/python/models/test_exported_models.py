@@ -61,3 +61,8 @@ def test_float16_models_run_and_train(name):
     assert_same_outputs(session, network.module(), inputs, 1e-2)
     losses = [session.step([x.numpy() for x in inputs], labels.numpy()) for _ in range(10)]
     assert losses[-1] < 0.95 * losses[0]
+
+
+@pytest.mark.parametrize(("name", "opset"), [("bert", 11), ("roberta", 12), ("bert", 13)])
+def test_encoders_in_the_oldest_opsets(name, opset):
+    test_encoders(name, "script", opset)
