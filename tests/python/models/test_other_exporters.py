@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from oracles import Graph, assert_close, ints, normal
 
 import abele
+from oracles import Graph, assert_close, ints, normal
 
 
 def assert_trains_like(graph, outputs, labels, weights, logits_of):
