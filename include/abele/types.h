@@ -21,7 +21,7 @@ typedef enum {
     ABELE_UNSUPPORTED, // valid, but beyond what Abele does
     ABELE_IO,          // a file could not be read or written
     ABELE_NO_MEMORY,
-    ABELE_NOT_FINITE, // the loss is NaN or infinite; no weight was changed
+    ABELE_NOT_FINITE, // the loss is NaN or infinite
 } abele_status;
 
 typedef struct {

@@ -166,6 +166,18 @@ static abele_status validate(loop *l, abele_error *err) {
     return ABELE_OK;
 }
 
+// Each step checks the weights that the one before has left. This does so for the last.
+static abele_status check_last_step(loop *l, abele_error *err) {
+    ab_batches *batches = &l->training;
+    ab_batches_select(batches, l->order, 0);
+    abele_metrics metrics;
+    AB_TRY(abele_session_evaluate(l->session, batches->inputs, batches->input_count,
+                                  batches->target, &metrics, err));
+    if (metrics.count == 0 || isfinite(metrics.loss)) return ABELE_OK;
+    return ab_fail(err, ABELE_NOT_FINITE, "the loss is %s after step %" PRId64 ", the last",
+                   isnan(metrics.loss) ? "NaN" : "infinite", l->progress.step);
+}
+
 static abele_status train(loop *l, const abele_data *data, abele_error *err) {
     abele_progress *p = &l->progress;
     AB_TRY(start(l, data, err));
@@ -176,7 +188,7 @@ static abele_status train(loop *l, const abele_data *data, abele_error *err) {
         AB_TRY(validate(l, err));
         if (!l->stopped) report(l, ABELE_FIT_EPOCH);
     }
-    return ABELE_OK;
+    return l->stopped ? ABELE_OK : check_last_step(l, err);
 }
 
 static loop new_loop(abele_session *session, const abele_fit_options *options) {

@@ -94,7 +94,25 @@ static ab_value *repeat_anew(const resizer *r, ab_value *x) {
     return ab_reshape(r->g, ab_broadcast(r->g, one, &all), &joined);
 }
 
+// For a gather along the axis of samples, by constants with which each sample picks the same rows
+// of its own: those indices for the new size. Otherwise NULL.
+static ab_value *own_rows(const resizer *r, const ab_node *n) {
+    if (n->op != AB_OP_GATHER || n->attr->index != 0 || !divides(r, &n->in[1]->type)) return NULL;
+    const int64_t *old = r->kinds[n->in[0]->id] == SAMPLES ? ab_known(r->g, n->in[1]) : NULL;
+    if (!old) return NULL;
+    int64_t rows = n->in[0]->type.dim[0] / r->from, picks = ab_elements(&n->in[1]->type) / r->from;
+    for (int64_t i = 0; i < picks * r->from; i++)
+        if (old[i] != old[i % picks] % rows + i / picks * rows) return NULL;
+    ab_type type = resized(r, &n->in[1]->type);
+    int64_t *indices =
+        ab_need(r->g, ab_arena_alloc(&r->g->arena, (size_t)r->to, (size_t)picks * sizeof *old));
+    for (int64_t i = 0; i < picks * r->to; i++) indices[i] = old[i % picks] + i / picks * rows;
+    return ab_const(r->g, &type, indices);
+}
+
 static ab_node *emit_resized(const resizer *r, const ab_node *n, ab_value **in) {
+    ab_value *indices = own_rows(r, n);
+    if (indices) return ab_emit_like(r->g, n, (ab_value *[]){in[0], indices});
     bool apart = n->out_count == 0 || divides(r, &n->out->type);
     for (int i = 0; apart && i < n->in_count; i++) {
         bool has_samples = r->kinds[n->in[i]->id] == SAMPLES;
@@ -104,7 +122,7 @@ static ab_node *emit_resized(const resizer *r, const ab_node *n, ab_value **in) 
     }
     if (!apart)
         ab_raise(r->g, ABELE_UNSUPPORTED,
-                 "it works across samples, so the model takes only batches of %" PRId64
+                 "it may mix samples, so the model takes only batches of %" PRId64
                  ", not of %" PRId64 "; export it with a free batch size or a batch of 1",
                  r->from, r->to);
     ab_attr attr = *n->attr;

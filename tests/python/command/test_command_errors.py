@@ -151,6 +151,10 @@ def test_a_loss_that_is_not_finite_names_the_step():
     refused(f"{TRAIN} --batch-size 100", "step 1 (epoch 1)", "sample 70 of array 'x' holds NaN")
 
 
+def test_a_last_step_that_ruins_the_weights_is_not_saved():
+    refused(f"{TRAIN} --batch-size 100 --epochs 1 --lr 1e38", "the loss is", "after step 1")
+
+
 def test_a_fixed_batch_runs_only_at_that_size():
     onnx.save(mlp(batch=8), "model.onnx")
     refused(RUN, "only batches of 8", "100 samples leave 4 over")

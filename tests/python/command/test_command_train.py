@@ -104,6 +104,16 @@ def test_a_larger_fixed_batch_is_the_default():
     assert "step 10/10" in command(*CLASSIFY, "--validate", "test.npz").stdout
 
 
+def test_a_larger_fixed_batch_takes_a_last_short_batch():
+    options = *CLASSIFY, "--batch-size", 8, "--validate", "test.npz"
+    command(*options)
+    plain = weights_in("out.onnx")
+    onnx.save(mlp(batch=8), "model.onnx")
+    command(*options)
+    for name, value in weights_in("out.onnx").items():
+        np.testing.assert_array_equal(value, plain[name])
+
+
 def test_a_tensor_can_be_the_loss():
     onnx.save(regression_with_loss(), "model.onnx")
     x, truth = blobs(100)["x"], np.arange(8).reshape(4, 2) / 8

@@ -15,10 +15,10 @@ from oracles import assert_close
 
 
 @functools.cache
-def export(network, exporter="script", opset=17, fixed=False, fold=False, dtype=torch.float32):
-    """The bytes of the ONNX file. `fixed` bakes in a batch of 1, and `fold` lets the exporter
-    merge batch norms into convolutions, as it does by default."""
-    inputs = tuple(network.batch(1 if fixed else 2, dtype=dtype)[0])
+def export(network, exporter="script", opset=17, fixed=0, fold=False, dtype=torch.float32):
+    """The bytes of the ONNX file. `fixed` bakes in a batch of that size, and `fold` lets the
+    exporter merge batch norms into convolutions, as it does by default."""
+    inputs = tuple(network.batch(fixed or 2, dtype=dtype)[0])
     names = [f"input{i}" for i in range(len(inputs))]
     options = {"input_names": names, "output_names": ["output"], "opset_version": opset}
     module, file = network.module(dtype), io.BytesIO()

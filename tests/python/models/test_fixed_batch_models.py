@@ -1,4 +1,4 @@
-"""Models exported for one sample behave at any batch size as PyTorch does on the whole batch."""
+"""Models exported with a fixed batch behave at any batch size as PyTorch does."""
 
 import numpy as np
 import pytest
@@ -90,7 +90,7 @@ EXPORTS = [
 @pytest.mark.parametrize(("name", "exporter"), EXPORTS)
 def test_it_runs_and_trains_at_other_sizes(name, exporter):
     network = FIXED[name]
-    twins = Twins(export(network, exporter, 18, fixed=True), network.module(), lr=0.01)
+    twins = Twins(export(network, exporter, 18, fixed=1), network.module(), lr=0.01)
     for size in (1, 2, 5):
         assert_same_outputs(twins.session, network.module(), network.batch(size)[0])
     twins.assert_same_gradients(*network.batch(6), tolerance=1e-3)
@@ -100,7 +100,30 @@ def test_it_runs_and_trains_at_other_sizes(name, exporter):
 @pytest.mark.parametrize("name", SMALL)
 def test_samples_never_mix(name):
     network = FIXED[name]
-    session = abele.Session(abele.load(export(network, "script", 18, fixed=True)))
+    session = abele.Session(abele.load(export(network, "script", 18, fixed=1)))
     inputs = arrays(network.batch(4)[0])
     alone = [session.run([x[i : i + 1] for x in inputs])["output"] for i in range(4)]
     assert_close(session.run(inputs)["output"], np.concatenate(alone))
+
+
+# These move the batch off the first axis, or count through it to index.
+MIXING = ["folded-heads", "picked", "roberta"]
+
+
+@pytest.mark.parametrize("name", [name for name in SMALL if name not in MIXING])
+def test_a_larger_fixed_batch_trains_at_other_sizes(name):
+    network = FIXED[name]
+    twins = Twins(export(network, "script", 18, fixed=4), network.module(), lr=0.01)
+    for size in (1, 3, 8):
+        assert_same_outputs(twins.session, network.module(), network.batch(size)[0])
+    twins.assert_same_gradients(*network.batch(6), tolerance=1e-3)
+    twins.assert_same_weights(2e-3)
+
+
+@pytest.mark.parametrize("name", MIXING)
+def test_a_larger_fixed_batch_is_kept_where_samples_may_mix(name):
+    network = FIXED[name]
+    twins = Twins(export(network, "script", 18, fixed=4), network.module(), lr=0.01)
+    with pytest.raises(abele.Error, match="only batches of 4, not of 3"):
+        twins.session.run(arrays(network.batch(3)[0]))
+    twins.step(*network.batch(4))
