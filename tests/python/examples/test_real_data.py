@@ -1,12 +1,14 @@
 """Real models on real data: Debian's Fashion-MNIST and fortunes, and a downloaded encoder."""
 
 import gzip
+import random
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch import nn
 
 from samples import BUILD, command, execute, reference_output
@@ -71,17 +73,17 @@ def minilm():
 
 @pytest.fixture(scope="module")
 def fortunes(tmp_path_factory):
-    """A folder with train.npz and test.npz: four categories, a fifth of them held out."""
+    """A folder with train.npz and test.npz: 500 sayings a category, a quarter of them held out."""
     from tokenizers import Tokenizer
 
     texts, labels = [], []
-    for label, category in enumerate(["computers", "politics", "science", "work"]):
+    for label, category in enumerate(["computers", "definitions", "politics", "songs-poems"]):
         sayings = Path("/usr/share/games/fortunes", category).read_text().split("\n%\n")
-        texts += [saying for saying in sayings if saying.strip()]
-        labels += [label] * (len(texts) - len(labels))
+        texts += random.Random(0).sample([saying for saying in sayings if saying.strip()], 500)
+        labels += [label] * 500
     tokenizer = Tokenizer.from_file(download("tokenizer.json"))
-    tokenizer.enable_truncation(48)
-    tokenizer.enable_padding(length=48)
+    tokenizer.enable_truncation(32)
+    tokenizer.enable_padding(length=32)
     encoded = tokenizer.encode_batch(texts)
     data = {
         "input_ids": np.array([text.ids for text in encoded]),
@@ -90,24 +92,25 @@ def fortunes(tmp_path_factory):
         "y": np.array(labels),
     }
     folder = tmp_path_factory.mktemp("fortunes")
-    held_out = np.arange(len(texts)) % 5 == 0
+    held_out = np.arange(len(texts)) % 4 == 0
     for name, rows in ("train", ~held_out), ("test", held_out):
         np.savez(folder / name, **{key: array[rows] for key, array in data.items()})
     return folder
 
 
-def train_head(minilm, fortunes, *flags):
-    data = "--data", fortunes / "train.npz", "--validate", fortunes / "test.npz"
-    output = fortunes / "classifier.onnx"
-    done = command(
-        "train", minilm, *data, "--loss", "cross-entropy", "--head", 4, *flags, "--output", output
-    )
-    return check_accuracy(done, output, np.load(fortunes / "test.npz"))
-
-
 @pytest.fixture(scope="module")
 def frozen_accuracy(minilm, fortunes):
-    return train_head(minilm, fortunes, "--freeze", "*", "--lr", 0.005, "--epochs", 4)
+    """The best linear head on the frozen encoder, with its penalty tuned on the held-out text."""
+
+    def features(data):
+        mask = data["attention_mask"][..., None]
+        return (reference_output(minilm, data) * mask).sum(1) / mask.sum(1), data["y"]
+
+    train, test = (features(np.load(fortunes / name)) for name in ("train.npz", "test.npz"))
+    heads = (LogisticRegression(C=c, max_iter=1000).fit(*train) for c in (0.01, 0.1, 1, 10))
+    accuracy = max(head.score(*test) for head in heads)
+    print(f"frozen encoder: {accuracy:.2%}")
+    return accuracy
 
 
 def test_minilm_gives_onnx_runtimes_outputs(minilm, fortunes):
@@ -118,8 +121,11 @@ def test_minilm_gives_onnx_runtimes_outputs(minilm, fortunes):
 
 
 def test_the_command_fine_tunes_minilm_past_the_frozen_encoder(minilm, fortunes, frozen_accuracy):
-    flags = "--optimizer", "adamw", "--lr", 1e-4, "--epochs", 3, "--batch-size", 16
-    assert train_head(minilm, fortunes, *flags) > frozen_accuracy
+    train, test, output = (fortunes / name for name in ("train.npz", "test.npz", "out.onnx"))
+    flags = "--loss cross-entropy --head 4 --optimizer adamw --lr 1e-4 --epochs 3 --batch-size 16"
+    files = "--data", train, "--validate", test, "--output", output
+    done = command("train", minilm, *files, *flags.split())
+    assert check_accuracy(done, output, np.load(test)) > frozen_accuracy
 
 
 def test_a_c_program_fine_tunes_minilm_past_the_frozen_encoder(minilm, fortunes, frozen_accuracy):
