@@ -63,11 +63,11 @@ usual_outcome = functools.cache(network_outcome)
 @pytest.mark.parametrize(
     ("name", "fixed"),
     [
-        ("mlp", False),
-        ("smooth-resnet18", False),
-        ("mobilenet-v3", True),
-        ("bert", False),
-        ("vit", True),
+        ("mlp", 0),
+        ("smooth-resnet18", 0),
+        ("mobilenet-v3", 1),
+        ("bert", 0),
+        ("vit", 1),
     ],
 )
 def test_networks(name, fixed, variant):
