@@ -35,7 +35,7 @@ static int64_t extent(const ab_window *w, int axis) {
 static ab_window read_window(ab_graph *g, ab_call *c, ab_ints kernel) {
     const ab_type *image = &c->in[0]->type;
     int count = image->rank - 2;
-    ab_window w = {.groups = 1};
+    ab_window w = {.stride = {1, 1, 1}, .dilation = {1, 1, 1}, .groups = 1};
     int64_t pads[2 * AB_MAX_SPATIAL] = {0};
     ab_ints listed = ab_ints_attr(c, "pads");
     take_list(g, kernel, "kernel_shape", count, 1, w.kernel);
