@@ -54,7 +54,7 @@ struct ab_gemm {
     int64_t pass_blocks, pass_depth, depth_passes, passes;
     int64_t block_rows, block_cols; // of `c`, finished before the next
     int64_t block_pitch;            // from row to row, when such a block is in scratch
-    bool packs_b, streams_b;
+    bool packs_b, streams_b, b_is_far;
     size_t b_at, buffer_at, table_at, block_at, epilogue_at; // in the thread's scratch
 };
 

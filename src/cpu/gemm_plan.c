@@ -73,14 +73,15 @@ static void choose_blocks(ab_gemm *p) {
     int64_t rows = ab_ceil_div(p->m, p->m_parts), cols = p->isa->tile_cols;
     int64_t width = ab_round_up(ab_ceil_div(p->n, p->n_parts), cols);
     p->streams_b = streams_b(p, rows);
+    p->b_is_far = streams_from_afar(p, rows);
     p->packs_b = !p->streams_b && (!is_b_in_place(p) || p->b_row > 2 * cols);
 
     // Each row of a pass is a stream for the hardware to prefetch, and it follows only a few. More
     // rows of `a` hide more of the wait, and make short passes dearer.
-    int64_t limit = !streams_from_afar(p, rows) ? PASS_DEPTH
-                    : rows <= AB_TILE_ROWS      ? LEAST_DEPTH
-                    : rows <= 16                ? 2 * LEAST_DEPTH
-                                                : 4 * LEAST_DEPTH;
+    int64_t limit = !p->b_is_far           ? PASS_DEPTH
+                    : rows <= AB_TILE_ROWS ? LEAST_DEPTH
+                    : rows <= 16           ? 2 * LEAST_DEPTH
+                                           : 4 * LEAST_DEPTH;
     if (p->k_parts > 1) limit = ab_min64(limit, p->blocks * p->depth / p->k_parts);
     p->pass_depth = even_size(p->depth, limit, 1);
     p->depth_passes = ab_max64(ab_ceil_div(p->depth, p->pass_depth), 1);

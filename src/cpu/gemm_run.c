@@ -65,6 +65,17 @@ static void pack_b(const job *j, ab_range cols) {
         }
 }
 
+// The tiles of a strip share the prefetching of the next strip, which may be in the next pass.
+static void look_ahead_in_b(const job *j, ab_gemm_tile *tile, int64_t row, int64_t col,
+                            int64_t cols) {
+    int64_t width = j->p->isa->tile_cols, lines = ab_ceil_div(width, AB_LINE_FLOATS);
+    int64_t share = j->panel.rows <= 3 * AB_TILE_ROWS ? ab_ceil_div(lines, 2) : 1;
+    int64_t first = row / AB_TILE_ROWS * share, next = col + width;
+    if (next >= cols) next += j->panel.depth * j->p->b_row - cols;
+    tile->b_lines = first < lines ? (int)share : 0;
+    tile->b_ahead = next - col + first * AB_LINE_FLOATS;
+}
+
 // `c` has each row of the panel at the first of the columns.
 static void multiply_panel(const job *j, ab_range cols, float *const *c, bool accumulate) {
     const ab_gemm *p = j->p;
@@ -82,6 +93,15 @@ static void multiply_panel(const job *j, ab_range cols, float *const *c, bool ac
     // The inner loop reuses what is dearer to fetch: a strip of a streamed `b`, or else rows of
     // `a`.
     int64_t all = cols.end - cols.begin, together = p->streams_b ? width : all;
+    if (p->b_is_far && panel->rows <= AB_FEW_ROWS) {
+        tile.rows = (int)panel->rows;
+        tile.cols = (int)all;
+        tile.a = panel->table;
+        tile.b = b;
+        tile.c = c;
+        p->isa->gemm_few_rows(&tile);
+        return;
+    }
     for (int64_t left = 0; left < all; left += together)
         for (int64_t row = 0; row < panel->rows; row += AB_TILE_ROWS)
             for (int64_t col = left; col < left + together; col += width) {
@@ -91,6 +111,8 @@ static void multiply_panel(const job *j, ab_range cols, float *const *c, bool ac
                 tile.b = b + col * b_strip;
                 tile.c = c + row;
                 tile.c_offset = col;
+                if (p->b_is_far && panel->rows > AB_TILE_ROWS)
+                    look_ahead_in_b(j, &tile, row, col, all);
                 p->isa->gemm_tile(&tile);
             }
 }

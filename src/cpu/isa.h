@@ -6,7 +6,9 @@
 #include "ir/op.h"
 
 #define AB_MAX_LANES 16
+#define AB_LINE_FLOATS 16 // in a cache line
 #define AB_TILE_ROWS 6
+#define AB_FEW_ROWS 2
 
 // The rows of a product are prepared, and epilogues run, this many at a time.
 #define AB_PANEL_ROWS 48
@@ -68,6 +70,9 @@ typedef struct {
     int64_t b_row;
     float *const *c; // the rows
     int64_t c_offset;
+    // With each row of `b`, 0 to 2 cache lines this far ahead are prefetched. A burst would stall.
+    int b_lines;
+    int64_t b_ahead;
 } ab_gemm_tile;
 
 // ---- Windows ----
@@ -93,6 +98,10 @@ typedef struct {
     ab_instruction_fn *const *sweep; // by ab_op or ab_extra_op
 
     void (*gemm_tile)(const ab_gemm_tile *tile);
+
+    // The same for one block, up to AB_FEW_ROWS rows and any number of columns. It reads whole rows
+    // of `b` in order, which is the fastest way through memory.
+    void (*gemm_few_rows)(const ab_gemm_tile *tile);
 
     // Copies a matrix of float32 between any strides.
     void (*copy)(const ab_rows *to, const ab_rows *from, int64_t rows, int64_t cols);

@@ -29,10 +29,30 @@ AB_INLINE int64_t add_unrolled(tile_sums sum, const float *const *a, int64_t a_s
     return done;
 }
 
+AB_INLINE int64_t add_streamed(tile_sums sum, const ab_gemm_tile *t, const float *const *a,
+                               const float *b, int rows, int lines) {
+    int64_t a_step = t->a_step, b_row = t->b_row, ahead = t->b_ahead;
+    for (int64_t left = t->depth, at = 0; left > 0; left--, at += a_step, b += b_row) {
+        AB_UNROLL for (int64_t i = 0; i < lines; i++)
+            __builtin_prefetch(b + ahead + i * AB_LINE_FLOATS, 0, 2);
+        add_products(sum, a, at, b, rows, AB_TILE_VECTORS, false, 0);
+    }
+    return t->depth;
+}
+
+// Adds as much of one block as a loop for the common cases can. Returns that depth.
+AB_INLINE int64_t add_quickly(tile_sums sum, const ab_gemm_tile *t, const float *const *a,
+                              const float *b, int rows) {
+    if (t->b_lines == 1) return add_streamed(sum, t, a, b, rows, 1);
+    if (t->b_lines == 2) return add_streamed(sum, t, a, b, rows, 2);
+    if (rows < AB_TILE_ROWS || t->b_row != t->cols) return 0;
+    if (t->a_step == 1) return add_unrolled(sum, a, 1, b, t->depth);
+    return t->a_step == AB_PANEL_ROWS ? add_unrolled(sum, a, AB_PANEL_ROWS, b, t->depth) : 0;
+}
+
 AB_INLINE void multiply(const ab_gemm_tile *t, int rows, int vectors, bool ragged) {
     int rest = t->cols - (vectors - 1) * AB_LANES;
     int64_t a_step = t->a_step, b_row = t->b_row;
-    bool whole = rows == AB_TILE_ROWS && vectors == AB_TILE_VECTORS && !ragged && b_row == t->cols;
     const float *b = t->b;
     tile_sums sum;
     AB_UNROLL for (int i = 0; i < rows; i++) AB_UNROLL for (int j = 0; j < vectors; j++) {
@@ -42,10 +62,7 @@ AB_INLINE void multiply(const ab_gemm_tile *t, int rows, int vectors, bool ragge
     for (int64_t block = 0; block < t->blocks; block++) {
         const float *a[AB_TILE_ROWS];
         AB_UNROLL for (int i = 0; i < rows; i++) a[i] = t->a[block * AB_TILE_ROWS + i];
-        int64_t done = whole && a_step == 1 ? add_unrolled(sum, a, 1, b, t->depth)
-                       : whole && a_step == AB_PANEL_ROWS
-                           ? add_unrolled(sum, a, AB_PANEL_ROWS, b, t->depth)
-                           : 0;
+        int64_t done = vectors == AB_TILE_VECTORS && !ragged ? add_quickly(sum, t, a, b, rows) : 0;
         b += done * b_row;
         for (int64_t left = t->depth - done, at = done * a_step; left > 0;
              left--, at += a_step, b += b_row)

@@ -5,10 +5,6 @@
 
 #include "onnx/lower/call.h"
 
-static void put(ab_graph *g, ab_names *names, const char *name, const void *value) {
-    if (!ab_names_put(names, &g->arena, name, value)) ab_need(g, NULL);
-}
-
 static const char *describe(ab_graph *g, const ab_onnx_node *node) {
     if (*node->name || !node->output_count)
         return ab_need(g, ab_arena_printf(&g->arena, "node '%s' (%s)", node->name, node->op));
@@ -29,7 +25,7 @@ static ab_value *define(ab_graph *g, const ab_lowering *lowering, ab_scope *scop
                         ab_value *value) {
     if (!scope->outer && lowering->distinct && ab_names_get(lowering->distinct, name))
         value = ab_unary(g, AB_OP_COPY, value);
-    put(g, scope->values, name, value);
+    ab_bind(g, scope->values, name, value);
     return value;
 }
 
@@ -139,7 +135,7 @@ static void lower_graph(ab_graph *g, ab_shared *shared, ab_scope *scope) {
     const ab_onnx_graph *graph = scope->graph;
     const char *origin = g->origin;
     for (size_t i = 0; i < graph->tensor_count; i++)
-        put(g, &scope->initializers, graph->tensors[i].name, &graph->tensors[i]);
+        ab_bind(g, &scope->initializers, graph->tensors[i].name, &graph->tensors[i]);
     for (size_t i = 0; i < graph->node_count; i++) {
         g->origin = describe(g, &graph->nodes[i]);
         lower_node(g, shared, scope, &graph->nodes[i]);
@@ -176,7 +172,7 @@ void ab_lower(ab_graph *g, ab_lowering *lowering) {
     if (!ab_index_operators(&shared.operators, &g->arena)) ab_need(g, NULL);
     size_t count;
     const ab_onnx_stored *stored = ab_model_stored(lowering->model, &count);
-    for (size_t i = 0; i < count; i++) put(g, &shared.stored, stored[i].name, &stored[i]);
+    for (size_t i = 0; i < count; i++) ab_bind(g, &shared.stored, stored[i].name, &stored[i]);
 
     ab_scope scope = main_scope(lowering);
     for (size_t i = 0; i < scope.graph->input_count; i++)

@@ -46,9 +46,8 @@ static ab_value *update_statistic(ab_graph *g, ab_call *c, int index, ab_value *
     ab_value *now = ab_cast(g, ab_add(g, kept, ab_scale(g, batch, 1 - momentum)), old->type.dtype);
     ab_lowering *lowering = c->shared->lowering;
     const ab_onnx_stored *stored = stored_input(c, index);
-    if (lowering->mode == AB_TRAINING && stored && stored->trained &&
-        !ab_names_put(&lowering->updates, &g->arena, stored->name, now))
-        ab_need(g, NULL);
+    if (lowering->mode == AB_TRAINING && stored && stored->trained)
+        ab_bind(g, &lowering->updates, stored->name, now);
     return now;
 }
 

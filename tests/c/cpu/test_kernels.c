@@ -33,6 +33,7 @@ static void compare_isas(ab_test *t, void (*build)(ab_graph *, ab_trial *), cons
 }
 
 static void test_matmul(ab_test *t) { compare_isas(t, ab_random_matmul, "matmul", 120); }
+static void test_skinny(ab_test *t) { compare_isas(t, ab_random_skinny_matmul, "skinny", 16); }
 static void test_conv(ab_test *t) { compare_isas(t, ab_random_conv, "conv", 120); }
 static void test_pool(ab_test *t) { compare_isas(t, ab_random_pool, "pool", 50); }
 static void test_softmax(ab_test *t) { compare_isas(t, ab_random_softmax, "softmax", 30); }
@@ -43,5 +44,5 @@ static void test_some_instruction_set_runs(ab_test *t) {
     AB_CHECK(t, ab_test_isa(0), "this machine lacks the instruction set in ABELE_TEST_ISA");
 }
 
-AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_conv, test_pool, test_softmax,
-             test_sweeps)
+AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_skinny, test_conv, test_pool,
+             test_softmax, test_sweeps)

@@ -65,6 +65,15 @@ void ab_random_matmul(ab_graph *g, ab_trial *t) {
     finish_layer(g, t, ab_matmul(g, in[0], in[1]), in, 2);
 }
 
+void ab_random_skinny_matmul(ab_graph *g, ab_trial *t) {
+    ab_type a = {t->dtype, 2, {one_in(t, 2) ? roll(t, 1, 2) : size_upto(t, 30)}},
+            b = {t->dtype, 2, {0}};
+    a.dim[1] = b.dim[0] = roll(t, 520, 600);
+    b.dim[1] = roll(t, 520, 600);
+    ab_value *x = strided_input(g, t, a);
+    ab_trial_output(t, finished(g, t, ab_matmul(g, x, ab_trial_input(t, b, -1, 1))));
+}
+
 // Adds the spatial axes to an image's type.
 static ab_window random_window(ab_trial *t, ab_type *x, int64_t largest) {
     ab_window w = {.groups = 1};

@@ -10,6 +10,9 @@ void ab_random_conv(ab_graph *g, ab_trial *t);
 void ab_random_pool(ab_graph *g, ab_trial *t);
 void ab_random_softmax(ab_graph *g, ab_trial *t);
 
+// A few rows times a matrix too large for the cache.
+void ab_random_skinny_matmul(ab_graph *g, ab_trial *t);
+
 // Pointwise work, views, reductions and norms, with some values and the gradients as outputs.
 void ab_random_chain(ab_graph *g, ab_trial *t);
 
