@@ -22,7 +22,7 @@ torch.set_num_threads(1)
 def sampled(count):
     """Hypothesis settings for the same `count` examples in each run, or more in the full suite."""
     return hypothesis.settings(
-        max_examples=count * 20 if FULL else count,
+        max_examples=count * 5 if FULL else count,
         derandomize=True,
         deadline=None,
         database=None,

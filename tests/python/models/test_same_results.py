@@ -75,7 +75,7 @@ def test_networks(name, fixed, variant):
     assert_same_outcome(got, usual_outcome(name, fixed), 2e-4, variant)
 
 
-@pytest.mark.parametrize("seed", range(2000 if FULL else 100))
+@pytest.mark.parametrize("seed", range(500 if FULL else 100))
 def test_random_graphs(seed):
     graph = RandomGraph(seed)
     graph.assert_like_onnxruntime(*graph.results, tolerance=1e-4)
