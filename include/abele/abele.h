@@ -12,6 +12,7 @@
 
 #include "abele/fit.h"
 #include "abele/model.h"
+#include "abele/operator.h"
 #include "abele/session.h"
 #include "abele/types.h"
 

@@ -42,6 +42,7 @@ typedef struct {
     int rank;                              // -1 when it is not declared
     int64_t shape[ABELE_MAX_RANK];         // -1 for a dimension that is not fixed
     const char *dim_names[ABELE_MAX_RANK]; // the name of such a dimension, or NULL
+    bool is_sequence, is_optional;         // the type and the shape are then those of the items
 } abele_port;
 
 typedef enum {

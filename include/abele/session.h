@@ -5,6 +5,9 @@
 // shapes compiles another program over the same weights. A model whose inputs have a fixed batch
 // of 1 takes any batch size. In a session with a loss, so does one with a larger fixed batch,
 // unless it works across samples.
+//
+// A sequence is given as its items, each under the input's name, and an empty one as one tensor of
+// ABELE_NO_TYPE. An optional input may be left out.
 #ifndef ABELE_SESSION_H
 #define ABELE_SESSION_H
 
@@ -72,6 +75,10 @@ ABELE_API const abele_options *abele_session_options(const abele_session *sessio
 // The instruction set that the kernels use: "avx512", "avx2", "neon" or "plain".
 ABELE_API const char *abele_session_isa(const abele_session *session);
 
+// What a person should know about the calls so far, or NULL: that a shape which depends on the data
+// makes the session compile again and again.
+ABELE_API const char *abele_session_warning(const abele_session *session);
+
 // ---- Running ----
 
 typedef struct {
@@ -95,13 +102,20 @@ ABELE_API abele_status abele_session_step(abele_session *session, const abele_te
                                           size_t input_count, const abele_tensor *target,
                                           abele_metrics *metrics, abele_error *err);
 
+// Computes the outputs as abele_session_run does, and the watched gradients. It needs no loss, and
+// changes nothing: its random numbers are those of the next run. Each of `upstream` names a tensor
+// and holds the gradient that arrives there. With none, ones arrive at all floating-point outputs.
+ABELE_API abele_status abele_session_backward(abele_session *session, const abele_tensor *inputs,
+                                              size_t input_count, const abele_tensor *upstream,
+                                              size_t upstream_count, abele_error *err);
+
 // Takes effect at the next step, with no compile.
 ABELE_API abele_status abele_session_set_learning_rate(abele_session *session, double rate,
                                                        abele_error *err);
 
 // ---- Compiling ahead ----
 
-typedef enum { ABELE_RUN, ABELE_EVALUATE, ABELE_STEP } abele_mode;
+typedef enum { ABELE_RUN, ABELE_EVALUATE, ABELE_STEP, ABELE_BACKWARD } abele_mode;
 
 // Its pointers are valid until the session's next call.
 typedef struct {
@@ -115,8 +129,9 @@ typedef struct {
     const char *const *unreached; // the trained weights that no gradient reaches
 } abele_plan;
 
-// Compiles the program for inputs of these shapes and types, whose data is not read, and reports
-// its memory plan. The memory itself is taken by the first call that runs it. `plan` may be NULL.
+// Compiles the program for inputs of these shapes and types, and reports its memory plan. The
+// memory itself is taken by the first call that runs it. `plan` may be NULL. The inputs' data is
+// read only if a shape depends on it; where it is NULL, that gives ABELE_NEEDS_DATA.
 ABELE_API abele_status abele_session_compile(abele_session *session, abele_mode mode,
                                              const abele_tensor *inputs, size_t input_count,
                                              const abele_tensor *target, abele_plan *plan,
@@ -129,7 +144,7 @@ ABELE_API abele_status abele_session_program_text(abele_session *session, const 
 // ---- Tensors ----
 
 // Programs keep only what is asked for. These make later calls keep any tensor of the graph, or
-// later steps the gradient of the loss with respect to it.
+// later steps and backward passes the gradient with respect to it.
 ABELE_API abele_status abele_session_watch(abele_session *session, const char *name,
                                            abele_error *err);
 ABELE_API abele_status abele_session_watch_gradient(abele_session *session, const char *name,
@@ -140,7 +155,20 @@ ABELE_API abele_status abele_session_watch_gradient(abele_session *session, cons
 ABELE_API abele_status abele_session_read(abele_session *session, const char *name,
                                           abele_tensor *out, abele_error *err);
 
-// A watched gradient of the last step, valid as long.
+typedef enum { ABELE_TENSOR, ABELE_SEQUENCE, ABELE_NOTHING } abele_kind;
+
+// A tensor is one item. An optional is what it holds, or ABELE_NOTHING.
+typedef struct {
+    abele_kind kind;
+    size_t count;
+    const abele_tensor *items;
+} abele_value;
+
+// As abele_session_read, for a name that may stand for a sequence or an optional.
+ABELE_API abele_status abele_session_read_value(abele_session *session, const char *name,
+                                                abele_value *out, abele_error *err);
+
+// A watched gradient of the last step or backward pass, valid as long.
 ABELE_API abele_status abele_session_read_gradient(abele_session *session, const char *name,
                                                    abele_tensor *out, abele_error *err);
 

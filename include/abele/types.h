@@ -22,6 +22,7 @@ typedef enum {
     ABELE_IO,          // a file could not be read or written
     ABELE_NO_MEMORY,
     ABELE_NOT_FINITE, // the loss is NaN or infinite
+    ABELE_NEEDS_DATA, // a shape depends on the data, and the call was given none
 } abele_status;
 
 typedef struct {

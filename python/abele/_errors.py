@@ -39,7 +39,21 @@ class NotFiniteError(Error, FloatingPointError):
     __module__ = "abele"
 
 
-_BY_STATUS = (Error, InvalidError, UnsupportedError, FileError, OutOfMemoryError, NotFiniteError)
+class NeedsDataError(Error):
+    """A shape depends on the data, and the call was given none."""
+
+    __module__ = "abele"
+
+
+_BY_STATUS = (
+    Error,
+    InvalidError,
+    UnsupportedError,
+    FileError,
+    OutOfMemoryError,
+    NotFiniteError,
+    NeedsDataError,
+)
 
 
 def from_status(status: int, message: str) -> Error:

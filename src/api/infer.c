@@ -2,6 +2,7 @@
 #include "api/inputs.h"
 #include "cpu/cpu.h"
 #include "ir/build.h"
+#include "runtime/probe.h"
 
 typedef struct {
     const abele_model *model;
@@ -14,21 +15,25 @@ typedef struct {
 static void infer(ab_graph *g, void *context) {
     inference *job = context;
     const ab_onnx_graph *graph = ab_model_graph(job->model);
-    const abele_tensor **matched = AB_ALLOC(g, const abele_tensor *, graph->input_count);
-    ab_type *types = AB_ALLOC(g, ab_type, graph->input_count);
-    abele_status status =
-        ab_match_inputs(graph, job->inputs, job->input_count, matched, types, g->err);
+    ab_feeds feeds = {AB_ALLOC(g, ab_feed, job->input_count), job->input_count};
+    abele_status status = ab_match_inputs(graph, job->inputs, job->input_count, feeds.at,
+                                          AB_ALLOC(g, size_t, graph->input_count), g->err);
     if (status != ABELE_OK) ab_reraise(g, status);
     ab_forward forward = {.lowering = {.model = job->model, .mode = AB_AS_WRITTEN}};
     forward.lowering.random_key = ab_int_scalar(g, ABELE_INT64, 0);
-    ab_build_forward(g, &forward, types);
+    ab_build_forward(g, &forward, feeds);
     if (job->name) job->type = ab_forward_tensor(g, &forward, job->name, NULL)->type;
 }
 
 static abele_status try_to_infer(inference *job, abele_error *err) {
-    ab_graph g = {.evaluate = ab_cpu_evaluate};
+    ab_device *device;
+    AB_TRY(ab_cpu_open(1, &device, err));
+    ab_prober prober = ab_make_prober(device, AB_PASS_ALL);
+    ab_graph g = {.evaluate = device->evaluate, .observer = &prober.observer};
     abele_status status = ab_graph_try(&g, infer, job, err);
     ab_arena_free(&g.arena);
+    ab_free_prober(&prober);
+    device->close(device);
     return status;
 }
 
@@ -69,7 +74,7 @@ abele_status abele_model_example_inputs(const abele_model *model, int64_t batch,
         for (size_t i = 0; i < graph->input_count; i++)
             sized |= shape_example(&graph->inputs[i], batch, sizes[k], &inputs[i]);
         abele_status status = try_to_infer(&job, k == 0 ? err : NULL);
-        if (status == ABELE_OK) return ABELE_OK;
+        if (status == ABELE_OK || status == ABELE_NEEDS_DATA) return ABELE_OK;
         if (k == 0) first = status;
     }
     if (sized)

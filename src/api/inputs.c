@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ir/build.h"
+#include "ir/decide.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -26,42 +27,66 @@ static long_text input_names(const ab_onnx_graph *graph) {
     return out;
 }
 
-abele_status ab_match_inputs(const ab_onnx_graph *graph, const abele_tensor *given, size_t count,
-                             const abele_tensor **matched, ab_type *types, abele_error *err) {
-    for (size_t i = 0; i < graph->input_count; i++) matched[i] = NULL;
+// The input for the tensor at `position`, or input_count.
+static size_t port_of(const ab_onnx_graph *graph, const abele_tensor *tensor, size_t position) {
+    if (position < graph->input_count &&
+        (!tensor->name || strcmp(tensor->name, graph->inputs[position].name) == 0))
+        return position;
+    size_t i = tensor->name ? 0 : graph->input_count;
+    while (i < graph->input_count && strcmp(tensor->name, graph->inputs[i].name) != 0) i++;
+    return i;
+}
+
+static abele_status count_given(const ab_onnx_graph *graph, const abele_tensor *given, size_t count,
+                                size_t *counts, abele_error *err) {
+    for (size_t i = 0; i < graph->input_count; i++) counts[i] = 0;
     if (count && !given) return ab_fail(err, ABELE_INVALID, "the array of inputs is NULL");
     for (size_t k = 0; k < count; k++) {
-        size_t i = given[k].name ? 0 : k;
-        while (given[k].name && i < graph->input_count &&
-               strcmp(given[k].name, graph->inputs[i].name) != 0)
-            i++;
-        if (i >= graph->input_count && given[k].name)
+        size_t i = port_of(graph, &given[k], k);
+        if (i == graph->input_count && given[k].name)
             return ab_fail(err, ABELE_INVALID, "the model has no input '%s'; its inputs are %s",
                            given[k].name, input_names(graph).text);
-        if (i >= graph->input_count)
+        if (i == graph->input_count)
             return ab_fail(err, ABELE_INVALID, "%zu inputs are given, and the model's are %s",
                            count, input_names(graph).text);
-        if (matched[i])
+        if (counts[i]++ && !graph->inputs[i].is_sequence)
             return ab_fail(err, ABELE_INVALID, "input '%s' is given twice", graph->inputs[i].name);
-        matched[i] = &given[k];
-        AB_TRY(ab_tensor_type(&given[k], &types[i], err));
     }
-    for (size_t i = 0; i < graph->input_count; i++)
-        if (!matched[i])
-            return ab_fail(err, ABELE_INVALID, "input '%s' is missing; the model's inputs are %s",
-                           graph->inputs[i].name, input_names(graph).text);
     return ABELE_OK;
 }
 
-ab_type ab_input_type(const ab_onnx_graph *graph, size_t index, const ab_type *given) {
-    ab_type type = *given;
-    if (graph->inputs[index].dtype != ABELE_NO_TYPE) type.dtype = graph->inputs[index].dtype;
+abele_status ab_match_inputs(const ab_onnx_graph *graph, const abele_tensor *given, size_t count,
+                             ab_feed *out, size_t *ends, abele_error *err) {
+    AB_TRY(count_given(graph, given, count, ends, err));
+    for (size_t i = 0, first = 0; i < graph->input_count; i++) {
+        size_t own = ends[i];
+        if (own == 0 && !graph->inputs[i].is_optional)
+            return ab_fail(err, ABELE_INVALID, "input '%s' is missing; the model's inputs are %s",
+                           graph->inputs[i].name, input_names(graph).text);
+        ends[i] = first;
+        first += own;
+    }
+    for (size_t k = 0; k < count; k++) {
+        size_t i = port_of(graph, &given[k], k);
+        ab_feed *feed = &out[ends[i]++];
+        *feed = (ab_feed){.tensor = &given[k], .port = i};
+        if (given[k].dtype != ABELE_NO_TYPE || !graph->inputs[i].is_sequence)
+            AB_TRY(ab_tensor_type(&given[k], &feed->type, err));
+    }
+    return ABELE_OK;
+}
+
+ab_type ab_input_type(const ab_onnx_graph *graph, const ab_feed *feed) {
+    ab_type type = feed->type;
+    abele_dtype declared = graph->inputs[feed->port].dtype;
+    if (declared != ABELE_NO_TYPE && type.dtype != ABELE_NO_TYPE) type.dtype = declared;
     return type;
 }
 
 // Whether the input may be given another number of samples than it declares.
 static bool has_open_batch(const ab_forward *forward, const abele_port *port) {
-    return port->rank > 0 && (port->shape[0] == 1 || (port->shape[0] > 1 && forward->trains));
+    return port->rank > 0 && !port->is_sequence &&
+           (port->shape[0] == 1 || (port->shape[0] > 1 && forward->trains));
 }
 
 static void check_shape(ab_graph *g, const ab_forward *forward, const abele_port *port,
@@ -88,53 +113,84 @@ static void check_shape(ab_graph *g, const ab_forward *forward, const abele_port
 
 // Finds the batch that is given to inputs declared for another.
 static void count_samples(ab_graph *g, ab_forward *forward, const ab_onnx_graph *graph,
-                          const ab_type *given) {
+                          ab_feeds feeds) {
     forward->declared = forward->samples = 1;
     const abele_port *first = NULL;
-    for (size_t i = 0; i < graph->input_count; i++) {
-        const abele_port *port = &graph->inputs[i];
-        forward->one_sample |= port->rank > 0 && port->shape[0] == 1;
-        if (!has_open_batch(forward, port) || given[i].dim[0] == port->shape[0]) continue;
-        AB_EXPECT(g,
-                  !first ||
-                      (forward->samples == given[i].dim[0] && forward->declared == port->shape[0]),
+    for (const ab_feed *feed = feeds.at; feed < feeds.at + feeds.count; feed++) {
+        const abele_port *port = &graph->inputs[feed->port];
+        int64_t given = feed->type.dim[0];
+        if (!has_open_batch(forward, port)) continue;
+        forward->one_sample |= port->shape[0] == 1;
+        if (given == port->shape[0]) continue;
+        AB_EXPECT(g, !first || (forward->samples == given && forward->declared == port->shape[0]),
                   "input '%s' has %" PRId64 " samples for the model's %" PRId64
                   ", but input '%s' has %" PRId64 " for %" PRId64,
-                  first->name, forward->samples, forward->declared, port->name, given[i].dim[0],
+                  first->name, forward->samples, forward->declared, port->name, given,
                   port->shape[0]);
         forward->declared = port->shape[0];
-        forward->samples = given[i].dim[0];
+        forward->samples = given;
         first = port;
     }
 }
 
-void ab_build_forward(ab_graph *g, ab_forward *forward, const ab_type *given) {
-    const ab_onnx_graph *graph = ab_model_graph(forward->lowering.model);
-    for (size_t i = 0; i < graph->input_count; i++)
-        check_shape(g, forward, &graph->inputs[i], &given[i]);
-    count_samples(g, forward, graph, given);
-    bool differs = forward->samples != forward->declared,
-         *batched = AB_ALLOC(g, bool, graph->input_count);
-    for (size_t i = 0; i < graph->input_count; i++) {
+// Returns, for each feed, whether it has another number of samples than the model.
+static bool *bind_inputs(ab_graph *g, ab_forward *forward, const ab_onnx_graph *graph,
+                         ab_feeds feeds) {
+    bool *batched = AB_ALLOC(g, bool, feeds.count);
+    for (size_t i = 0, k = 0; i < graph->input_count; i++) {
         const abele_port *port = &graph->inputs[i];
-        ab_type type = ab_input_type(graph, i, &given[i]);
-        batched[i] = differs && port->rank > 0 && type.dim[0] == forward->samples &&
-                     (port->shape[0] < 0 || port->shape[0] == forward->declared);
-        if (batched[i]) type.dim[0] = forward->declared;
         g->origin = ab_need(g, ab_arena_printf(&g->arena, "input '%s'", port->name));
-        ab_bind(g, &forward->lowering.tensors, port->name, ab_input(g, &type, i));
+        bool is_given = k < feeds.count && feeds.at[k].port == i;
+        ab_value **items = NULL;
+        size_t count = 0;
+        for (; k < feeds.count && feeds.at[k].port == i; k++) {
+            ab_type type = ab_input_type(graph, &feeds.at[k]);
+            if (type.dtype == ABELE_NO_TYPE) continue;
+            batched[k] = has_open_batch(forward, port) && type.dim[0] != port->shape[0];
+            if (batched[k]) type.dim[0] = forward->declared;
+            AB_PUSH(g, items, count, ab_input(g, &type, k));
+        }
+        ab_value *value = !is_given           ? ab_make_nothing(g)
+                          : port->is_sequence ? ab_make_sequence(g, port->dtype, items, count)
+                                              : items[0];
+        ab_bind(g, &forward->lowering.tensors, port->name, value);
     }
     g->origin = NULL;
+    return batched;
+}
+
+void ab_build_forward(ab_graph *g, ab_forward *forward, ab_feeds feeds) {
+    const ab_onnx_graph *graph = ab_model_graph(forward->lowering.model);
+    while (feeds.count && feeds.at[feeds.count - 1].port >= graph->input_count) feeds.count--;
+    for (const ab_feed *feed = feeds.at; feed < feeds.at + feeds.count; feed++)
+        if (!graph->inputs[feed->port].is_sequence)
+            check_shape(g, forward, &graph->inputs[feed->port], &feed->type);
+    count_samples(g, forward, graph, feeds);
+    const bool *batched = bind_inputs(g, forward, graph, feeds);
+    bool differs = forward->samples != forward->declared;
+    if (differs && g->observer)
+        g->observer->refusal =
+            ab_need(g, ab_arena_printf(&g->arena,
+                                       "the model takes only batches of %" PRId64
+                                       ", not of %" PRId64 "; export it with a free batch size",
+                                       forward->declared, forward->samples));
     ab_lower(g, &forward->lowering);
-    g->origin = NULL;
+    if (g->observer) g->observer->refusal = NULL;
     if (differs && forward->declared == 1) ab_batch(g, forward->samples, batched);
     if (differs && forward->declared > 1)
         ab_resize_batch(g, forward->declared, forward->samples, batched);
 }
 
-ab_value *ab_forward_tensor(ab_graph *g, ab_forward *forward, const char *name, ab_value *value) {
-    ab_value *lowered = ab_lowered(g, &forward->lowering, name);
+ab_value *ab_as_seen(ab_graph *g, const ab_forward *forward, ab_value *lowered,
+                     ab_value *elements) {
     ab_type shape = forward->declared == 1 ? ab_batched_shape(g, lowered, forward->samples)
                                            : ab_resolve(lowered)->type;
-    return ab_reshape(g, value ? value : ab_resolve(lowered), &shape);
+    return ab_reshape(g, elements ? elements : ab_resolve(lowered), &shape);
+}
+
+ab_value *ab_forward_tensor(ab_graph *g, ab_forward *forward, const char *name, ab_value *value) {
+    ab_value *lowered = ab_lowered(g, &forward->lowering, name);
+    AB_EXPECT(g, ab_is_tensor(lowered), "'%s' is %s, not a tensor", name,
+              ab_value_text(lowered).text);
+    return ab_as_seen(g, forward, lowered, value);
 }

@@ -4,10 +4,27 @@
 
 #include "onnx/lower/lower.h"
 
-// Sets matched[i] to the tensor for the model's input i, by name or else by position, and types[i]
-// to its checked type.
+// A tensor that a call gives to a program.
+typedef struct {
+    const abele_tensor *tensor;
+    ab_type type;     // ABELE_NO_TYPE stands for an empty sequence
+    size_t port;      // the model's input, or AB_TARGET_PORT or AB_UPSTREAM_PORT
+    const char *name; // of the tensor whose upstream gradient it is
+} ab_feed;
+
+#define AB_TARGET_PORT SIZE_MAX
+#define AB_UPSTREAM_PORT (SIZE_MAX - 1)
+
+// Program input i is feed i.
+typedef struct {
+    ab_feed *at;
+    size_t count;
+} ab_feeds;
+
+// Matches tensors to the model's inputs, by name or else by position, and lists them in the order
+// of those. `out` has room for `count` feeds, and `ends` for a number for each input.
 abele_status ab_match_inputs(const ab_onnx_graph *graph, const abele_tensor *given, size_t count,
-                             const abele_tensor **matched, ab_type *types, abele_error *err);
+                             ab_feed *out, size_t *ends, abele_error *err);
 
 typedef struct {
     ab_lowering lowering;
@@ -18,13 +35,16 @@ typedef struct {
     bool one_sample; // whether the model has a fixed batch of 1
 } ab_forward;
 
-// The type in which the program reads input `index`: the declared element type and the given shape.
-ab_type ab_input_type(const ab_onnx_graph *graph, size_t index, const ab_type *given);
+// The type in which the program reads an input's feed: the declared element type, the given shape.
+ab_type ab_input_type(const ab_onnx_graph *graph, const ab_feed *feed);
 
 // Checks the types against the declared ones, adds the inputs to forward->lowering, and lowers.
-void ab_build_forward(ab_graph *g, ab_forward *forward, const ab_type *given);
+void ab_build_forward(ab_graph *g, ab_forward *forward, ab_feeds feeds);
 
-// The tensor of that name as users see it. `value` may be NULL, or else stands in for its elements.
+// A value of the lowering as users see it. `elements` may be NULL, or else stands in for its own.
+ab_value *ab_as_seen(ab_graph *g, const ab_forward *forward, ab_value *lowered, ab_value *elements);
+
+// The same for the tensor of a name. Raises if that is a sequence or an optional.
 ab_value *ab_forward_tensor(ab_graph *g, ab_forward *forward, const char *name, ab_value *value);
 
 #endif

@@ -38,13 +38,8 @@ static abele_status set_up(abele_session *s, const abele_model *model, abele_err
     AB_TRY(ab_model_snapshot(model, o->loss != ABELE_LOSS_NONE, &s->model, err));
     o->threads = s->device->threads;
     if (o->max_programs == 0) o->max_programs = DEFAULT_MAX_PROGRAMS;
-    size_t feeds = ab_model_graph(s->model)->input_count + 1;
-    s->matched = AB_NEW(&s->arena, const abele_tensor *, feeds);
-    s->given = AB_NEW(&s->arena, ab_type, feeds);
-    s->staging = AB_NEW(&s->arena, ab_staging, feeds);
-    s->memory.inputs = AB_NEW(&s->arena, void *, feeds);
-    if (!s->matched || !s->given || !s->staging || !s->memory.inputs ||
-        !own_string(s, &o->loss_tensor) || !own_string(s, &o->disabled_passes))
+    s->feed_ends = AB_NEW(&s->arena, size_t, ab_model_graph(s->model)->input_count);
+    if (!s->feed_ends || !own_string(s, &o->loss_tensor) || !own_string(s, &o->disabled_passes))
         return ab_no_memory(err);
     return ab_create_state(s, err);
 }
@@ -67,7 +62,7 @@ abele_status abele_session_create(const abele_model *model, const abele_options 
 void abele_session_free(abele_session *s) {
     if (!s) return;
     ab_keep_programs(s, 0);
-    for (size_t i = 0; s->staging && i <= ab_model_graph(s->model)->input_count; i++)
+    for (size_t i = 0; i < s->feed_capacity; i++)
         ab_buffer_free(s->staging[i].data, s->staging[i].capacity);
     ab_buffer_free(s->memory.arena, s->memory.arena_bytes);
     ab_buffer_free(s->state_block, s->weight_bytes + s->optimizer_bytes);
@@ -83,6 +78,10 @@ const abele_options *abele_session_options(const abele_session *s) {
     return s ? &s->options : NULL;
 }
 const char *abele_session_isa(const abele_session *s) { return s ? s->device->isa : NULL; }
+
+const char *abele_session_warning(const abele_session *s) {
+    return s && *s->warning ? s->warning : NULL;
+}
 
 abele_status abele_session_set_learning_rate(abele_session *s, double rate, abele_error *err) {
     AB_NEED_SESSION(s, err);

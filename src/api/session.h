@@ -3,7 +3,7 @@
 #define AB_API_SESSION_H
 
 #include "abele/session.h"
-#include "onnx/graph.h"
+#include "api/inputs.h"
 #include "runtime/program.h"
 #include "train/optimizer.h"
 
@@ -24,6 +24,13 @@ typedef struct {
 typedef struct {
     size_t output;
     ab_type type;
+} ab_item;
+
+// What a program keeps under one name.
+typedef struct {
+    abele_kind kind;
+    size_t count;
+    ab_item *items;
 } ab_result;
 
 // A program with what it was compiled for. It all lives in the graph's arena.
@@ -32,7 +39,8 @@ typedef struct ab_compiled {
     ab_graph graph;
     ab_program program;
     abele_mode mode;
-    ab_type *given, *needed;     // of each input, and then of the target
+    ab_feeds feeds;              // without their tensors
+    ab_type *needed;             // the type in which it reads each
     ab_names tensors, gradients; // to ab_result
     abele_dtype loss_dtype;
     bool classifies;
@@ -50,6 +58,7 @@ typedef struct {
 typedef struct {
     void *data;
     size_t capacity;
+    abele_dtype fed; // the type in which the call's input is in place, if it is
 } ab_staging;
 
 struct abele_session {
@@ -70,10 +79,14 @@ struct abele_session {
     ab_compiled *programs;
     const ab_compiled *last_run; // whose results are in the arena, or NULL
 
-    // Of the call in progress, for each input and then the target.
-    const abele_tensor **matched;
-    ab_type *given;
+    // Of the call in progress.
+    ab_feeds feeds;
     ab_staging *staging;
+    size_t feed_capacity;
+    size_t *feed_ends; // for ab_match_inputs
+
+    int misses; // compiles for other outcomes of decisions
+    char warning[512];
 
     ab_arena reads; // weights that were rearranged for the caller
 };
@@ -85,19 +98,33 @@ abele_status ab_create_state(abele_session *s, abele_error *err);
 abele_status ab_read_variable(abele_session *s, const ab_variable *v, abele_tensor *out,
                               abele_error *err);
 
-// Matches the tensors, and finds or compiles their program.
-abele_status ab_find_program(abele_session *s, abele_mode mode, const abele_tensor *inputs,
-                             size_t input_count, const abele_tensor *target, ab_compiled **out,
-                             abele_error *err);
+// The tensors of a call. `extra` is the target, if there is one, or the upstream gradients.
+typedef struct {
+    abele_mode mode;
+    const abele_tensor *inputs, *extra;
+    size_t input_count, extra_count;
+} ab_request;
+
+// Sets s->feeds.
+abele_status ab_match_request(abele_session *s, const ab_request *request, abele_error *err);
+
+// Puts feed `index` where programs read it, converted to `type`. The context is the session.
+abele_status ab_feed_input(void *context, size_t index, const ab_type *type, abele_error *err);
+
+// Finds or compiles the program for s->feeds. `missed` is NULL, or one that has just ended at a
+// decision; the result then agrees with what that run found.
+abele_status ab_find_program(abele_session *s, abele_mode mode, const ab_compiled *missed,
+                             ab_compiled **out, abele_error *err);
+
+// How many of its decisions held in its last run.
+size_t ab_decisions_held(const ab_compiled *c);
 
 // Keeps the `count` programs that were used last.
 void ab_keep_programs(abele_session *s, int count);
 
-// Fills a program whose `mode` is set, for the types in s->given.
-abele_status ab_build_program(abele_session *s, ab_compiled *c, abele_error *err);
-
-// The inputs of a program in this mode, with the target if there is one.
-size_t ab_feed_count(const abele_session *s, abele_mode mode);
+// Fills a program whose `mode` is set, for s->feeds.
+abele_status ab_build_program(abele_session *s, ab_compiled *c, const ab_compiled *missed,
+                              abele_error *err);
 
 #define AB_NEED_SESSION(s, err)                                                                    \
     do {                                                                                           \

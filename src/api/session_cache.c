@@ -1,8 +1,13 @@
-// A session's programs: one for each mode and set of input types, up to a limit.
+// A session's programs: one for each mode, set of input types and outcome of decisions, up to a
+// limit.
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "api/inputs.h"
 #include "api/session.h"
+#include "ir/decide.h"
+
+enum { MISSES_BEFORE_WARNING = 10 };
 
 static void free_program(ab_compiled *c) {
     ab_arena_free(&c->graph.arena);
@@ -20,56 +25,71 @@ void ab_keep_programs(abele_session *s, int count) {
     }
 }
 
-size_t ab_feed_count(const abele_session *s, abele_mode mode) {
-    return ab_model_graph(s->model)->input_count +
-           (mode != ABELE_RUN && s->options.loss != ABELE_LOSS_TENSOR);
-}
-
-static abele_status match_target(abele_session *s, abele_mode mode, const abele_tensor *target,
-                                 abele_error *err) {
-    size_t index = ab_model_graph(s->model)->input_count;
-    if ((unsigned)mode > ABELE_STEP) return ab_fail(err, ABELE_INVALID, "%d is no mode", (int)mode);
-    if (mode == ABELE_RUN) return ABELE_OK;
-    if (s->options.loss == ABELE_LOSS_NONE)
-        return ab_fail(err, ABELE_INVALID,
-                       "the session has no loss, so it can run but not train or evaluate");
-    if (s->options.loss == ABELE_LOSS_TENSOR)
-        return target ? ab_fail(err, ABELE_INVALID,
-                                "the loss is a tensor of the model, and takes no target")
-                      : ABELE_OK;
-    if (!target) return ab_fail(err, ABELE_INVALID, "the loss needs a target");
-    s->matched[index] = target;
-    return ab_tensor_type(target, &s->given[index], err);
-}
-
 static bool suits(const abele_session *s, const ab_compiled *c, abele_mode mode) {
-    for (size_t i = 0, count = ab_feed_count(s, mode); c->mode == mode && i < count; i++)
-        if (!ab_same_type(&c->given[i], &s->given[i])) return false;
-    return c->mode == mode;
+    if (c->mode != mode || c->feeds.count != s->feeds.count) return false;
+    for (size_t i = 0; i < s->feeds.count; i++) {
+        const ab_feed *own = &c->feeds.at[i], *given = &s->feeds.at[i];
+        if (own->port != given->port || !ab_same_type(&own->type, &given->type) ||
+            (own->name && strcmp(own->name, given->name) != 0))
+            return false;
+    }
+    return true;
 }
 
-abele_status ab_find_program(abele_session *s, abele_mode mode, const abele_tensor *inputs,
-                             size_t input_count, const abele_tensor *target, ab_compiled **out,
-                             abele_error *err) {
-    AB_TRY(match_target(s, mode, target, err));
-    AB_TRY(
-        ab_match_inputs(ab_model_graph(s->model), inputs, input_count, s->matched, s->given, err));
-    ab_compiled **link = &s->programs;
-    while (*link && !suits(s, *link, mode)) link = &(*link)->next;
-    ab_compiled *c = *link;
-    if (c) {
-        *link = c->next;
-    } else {
-        c = calloc(1, sizeof *c);
-        if (!c) return ab_no_memory(err);
-        c->mode = mode;
-        abele_status status = ab_build_program(s, c, err);
-        if (status != ABELE_OK) {
-            free_program(c);
-            return status;
-        }
-        ab_keep_programs(s, s->options.max_programs - 1);
+size_t ab_decisions_held(const ab_compiled *c) {
+    size_t held = 0;
+    while (held < c->graph.decision_count && !c->graph.decisions[held]->found) held++;
+    return held;
+}
+
+static bool agrees(const ab_compiled *c, const ab_compiled *missed) {
+    size_t count = missed ? ab_decisions_held(missed) + 1 : 0;
+    if (c->graph.decision_count < count) return false;
+    for (size_t i = 0; i < count; i++) {
+        const ab_decision *own = c->graph.decisions[i], *other = missed->graph.decisions[i];
+        if (own->bytes != other->bytes ||
+            memcmp(own->data, other->found ? other->found : other->data, own->bytes) != 0)
+            return false;
     }
+    return true;
+}
+
+static void count_miss(abele_session *s, const ab_compiled *missed) {
+    if (s->misses == MISSES_BEFORE_WARNING || ++s->misses < MISSES_BEFORE_WARNING) return;
+    const ab_decision *decision = missed->graph.decisions[ab_decisions_held(missed)];
+    abele_error text;
+    ab_set_error(
+        &text, ABELE_OK,
+        "the model has been compiled %d times over, because in %s, %s changes with the data",
+        s->misses, decision->origin ? decision->origin : "it", decision->what);
+    snprintf(s->warning, sizeof s->warning, "%.*s", (int)sizeof s->warning - 1, text.message);
+}
+
+static abele_status compile(abele_session *s, abele_mode mode, const ab_compiled *missed,
+                            ab_compiled **out, abele_error *err) {
+    ab_compiled *c = calloc(1, sizeof *c);
+    if (!c) return ab_no_memory(err);
+    c->mode = mode;
+    abele_status status = ab_build_program(s, c, missed, err);
+    if (status != ABELE_OK) {
+        free_program(c);
+        return status;
+    }
+    if (missed) count_miss(s, missed);
+    ab_keep_programs(s, s->options.max_programs - 1);
+    *out = c;
+    return ABELE_OK;
+}
+
+abele_status ab_find_program(abele_session *s, abele_mode mode, const ab_compiled *missed,
+                             ab_compiled **out, abele_error *err) {
+    ab_compiled **link = &s->programs;
+    while (*link && !(suits(s, *link, mode) && agrees(*link, missed))) link = &(*link)->next;
+    ab_compiled *c = *link;
+    if (c)
+        *link = c->next;
+    else
+        AB_TRY(compile(s, mode, missed, &c, err));
     c->next = s->programs;
     *out = s->programs = c;
     return ABELE_OK;
@@ -80,7 +100,9 @@ abele_status abele_session_compile(abele_session *s, abele_mode mode, const abel
                                    abele_error *err) {
     AB_NEED_SESSION(s, err);
     ab_compiled *c;
-    AB_TRY(ab_find_program(s, mode, inputs, input_count, target, &c, err));
+    AB_TRY(
+        ab_match_request(s, &(ab_request){mode, inputs, target, input_count, target != NULL}, err));
+    AB_TRY(ab_find_program(s, mode, NULL, &c, err));
     const ab_program *p = &c->program;
     if (plan)
         *plan =

@@ -21,11 +21,13 @@ static ab_value *is_zero(ab_graph *g, ab_value *x) {
 // ---- Pointwise ----
 
 RULE(same_grad) { return *dy; }
+RULE(surrogate_grad) { return i == 1 ? *dy : NULL; }
 RULE(cast_grad) { return ab_cast(g, *dy, X->type.dtype); }
 RULE(neg_grad) { return ab_neg(g, *dy); }
 RULE(abs_grad) { return ab_mul(g, *dy, ab_unary(g, AB_OP_SIGN, X)); }
 RULE(sqrt_grad) { return ab_div(g, ab_scale(g, *dy, 0.5), Y); }
 RULE(exp_grad) { return ab_mul(g, *dy, Y); }
+RULE(expm1_grad) { return ab_mul(g, *dy, ab_unary(g, AB_OP_EXP, X)); }
 RULE(log_grad) { return ab_div(g, *dy, X); }
 RULE(log1p_grad) { return ab_div(g, *dy, ab_shift(g, X, 1)); }
 RULE(tanh_grad) { return ab_mul(g, *dy, one_minus(g, ab_mul(g, Y, Y))); }
@@ -63,6 +65,14 @@ RULE(pow_grad) {
     return ab_mul(g, *dy, ab_where(g, flat, zero, slope));
 }
 
+RULE(atan2_grad) {
+    ab_value *y = ab_widen(g, n->in[0]), *x = ab_widen(g, n->in[1]);
+    ab_value *square = ab_add(g, ab_mul(g, y, y), ab_mul(g, x, x));
+    ab_value *slope = ab_div(g, i == 0 ? x : ab_neg(g, y), square);
+    slope = ab_where(g, is_zero(g, square), ab_number(g, x, 0), slope);
+    return ab_mul(g, *dy, ab_cast(g, slope, X->type.dtype));
+}
+
 RULE(extreme_grad) {
     ab_value *mine = n->in[i], *other = n->in[1 - i];
     ab_value *lost = n->op == AB_OP_MAX ? ab_binary(g, AB_OP_LT, mine, other)
@@ -96,8 +106,32 @@ RULE(gather_grad) {
     return ab_cast(g, AB_EMIT(g, AB_OP_SCATTER_ADD, &attr, updates, n->in[1]), X->type.dtype);
 }
 
-RULE(scatter_grad) {
-    return AB_EMIT(g, AB_OP_GATHER, &(ab_attr){.index = n->attr->index}, *dy, n->in[1]);
+// What a scatter's result has at the place of each update.
+static ab_value *at_updates(ab_graph *g, const ab_node *n, ab_value *y) {
+    return AB_EMIT(g, AB_OP_GATHER, &(ab_attr){.index = n->attr->index}, y, n->in[1]);
+}
+
+// The sum or product of x over the updates that share each update's place.
+static ab_value *over_rivals(ab_graph *g, const ab_node *n, ab_op op, ab_value *x) {
+    return at_updates(g, n, AB_EMIT(g, op, n->attr, x, n->in[1]));
+}
+
+RULE(scatter_grad) { return at_updates(g, n, *dy); }
+
+RULE(scatter_max_grad) {
+    ab_value *won = ab_binary(g, AB_OP_EQ, X, at_updates(g, n, Y));
+    ab_value *winners = over_rivals(g, n, AB_OP_SCATTER_ADD, ab_cast(g, won, X->type.dtype));
+    return ab_mask(g, won, ab_div(g, at_updates(g, n, *dy), winners));
+}
+
+// As for a product.
+RULE(scatter_mul_grad) {
+    ab_value *zero = is_zero(g, X), *safe = ab_where(g, zero, ab_number(g, X, 1), X);
+    ab_value *own_zeros = ab_cast(g, zero, X->type.dtype);
+    ab_value *zeros = over_rivals(g, n, AB_OP_SCATTER_ADD, own_zeros);
+    ab_value *others = ab_div(g, over_rivals(g, n, AB_OP_SCATTER_MUL, safe), safe);
+    return ab_mask(g, ab_binary(g, AB_OP_EQ, zeros, own_zeros),
+                   ab_mul(g, at_updates(g, n, *dy), others));
 }
 
 // ---- Reductions ----
@@ -251,6 +285,7 @@ RULE(zero_grad) { return ab_full(g, &(*dy)->type, 0); }
 
 ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
     [AB_OP_COPY] = same_grad,
+    [AB_OP_SURROGATE] = surrogate_grad,
     [AB_OP_CAST] = cast_grad,
     [AB_OP_NEG] = neg_grad,
     [AB_OP_ABS] = abs_grad,
@@ -259,6 +294,7 @@ ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
     [AB_OP_ROUND] = zero_grad,
     [AB_OP_SQRT] = sqrt_grad,
     [AB_OP_EXP] = exp_grad,
+    [AB_OP_EXPM1] = expm1_grad,
     [AB_OP_LOG] = log_grad,
     [AB_OP_LOG1P] = log1p_grad,
     [AB_OP_TANH] = tanh_grad,
@@ -273,6 +309,7 @@ ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
     [AB_OP_DIV] = div_grad,
     [AB_OP_REM] = rem_grad,
     [AB_OP_POW] = pow_grad,
+    [AB_OP_ATAN2] = atan2_grad,
     [AB_OP_MAX] = extreme_grad,
     [AB_OP_MIN] = extreme_grad,
     [AB_OP_WHERE] = where_grad,
@@ -284,6 +321,8 @@ ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
     [AB_OP_CONCAT] = concat_grad,
     [AB_OP_GATHER] = gather_grad,
     [AB_OP_SCATTER_ADD] = scatter_grad,
+    [AB_OP_SCATTER_MAX] = scatter_max_grad,
+    [AB_OP_SCATTER_MUL] = scatter_mul_grad,
     [AB_OP_SUM] = sum_grad,
     [AB_OP_LARGEST] = largest_grad,
     [AB_OP_PRODUCT] = product_grad,

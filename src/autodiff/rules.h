@@ -12,10 +12,16 @@ typedef ab_value *ab_gradient_rule(ab_graph *g, const ab_node *n, int i, ab_valu
 // NULL where no gradient flows back.
 extern ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT];
 
+// The rule of a primitive with any number of operands and results. It sets dx[i] for the operands
+// that are `active`, or leaves it NULL.
+typedef void ab_joint_rule(ab_graph *g, const ab_node *n, ab_value *const *dy, const bool *active,
+                           ab_value **dx);
+extern ab_joint_rule *const ab_joint_rules[AB_OP_COUNT];
+
 // Whether gradients flow back from result `k` of `n`.
 static inline bool ab_carries_gradient(const ab_node *n, int k) {
-    return ab_gradient_rules[n->op] && ab_is_float(n->out[k].type.dtype) &&
-           (k == 0 || n->op != AB_OP_CROSS_ENTROPY);
+    return (ab_gradient_rules[n->op] || ab_joint_rules[n->op]) &&
+           ab_is_float(n->out[k].type.dtype) && (k == 0 || n->op != AB_OP_CROSS_ENTROPY);
 }
 
 #endif

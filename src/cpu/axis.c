@@ -1,19 +1,12 @@
-// The kernels that work along one axis of row-major tensors: gather, scatter, argmax and cumsum.
+// The kernels that work along one axis of row-major tensors: gather, argmax, argsort and cumsum.
 #include <math.h>
 #include <string.h>
 
 #include "base/element.h"
-#include "cpu/kernel.h"
-
-// The tensor with the axis is [outer, length, inner], and what is picked [outer, picks, inner].
-typedef struct {
-    int64_t outer, length, inner, picks, size;
-    abele_dtype dtype;
-    ab_address x, indices, y;
-} axis_plan;
+#include "cpu/axis.h"
 
 static void run_gather(const void *plan, ab_worker *w) {
-    const axis_plan *p = plan;
+    const ab_axis_plan *p = plan;
     const int64_t *indices = ab_at(p->indices);
     int64_t bytes = p->inner * p->size;
     ab_range rows = ab_share(w, p->outer * p->picks);
@@ -28,30 +21,6 @@ static void run_gather(const void *plan, ab_worker *w) {
     }
 }
 
-// Each thread owns rows of the result and adds to them in the order of the indices.
-static void run_scatter_add(const void *plan, ab_worker *w) {
-    const axis_plan *p = plan;
-    const int64_t *indices = ab_at(p->indices);
-    void *y = ab_at(p->y);
-    const void *x = ab_at(p->x);
-    int64_t bytes = p->inner * p->size;
-    ab_range own = ab_share(w, p->outer * p->length);
-    memset((char *)y + own.begin * bytes, 0, (size_t)((own.end - own.begin) * bytes));
-    for (int64_t outer = own.begin / p->length; outer * p->length < own.end; outer++)
-        for (int64_t pick = 0; pick < p->picks; pick++) {
-            int64_t row = outer * p->length + indices[pick];
-            if (row < own.begin || row >= own.end) continue;
-            int64_t to = row * p->inner, from = (outer * p->picks + pick) * p->inner;
-            for (int64_t end = to + p->inner; to < end; to++, from++) {
-                if (p->dtype == ABELE_FLOAT32)
-                    ((float *)y)[to] += ((const float *)x)[from];
-                else
-                    ab_store_real(y, p->dtype, to,
-                                  ab_load_real(y, p->dtype, to) + ab_load_real(x, p->dtype, from));
-            }
-        }
-}
-
 // NaN is the largest of all.
 static inline bool exceeds(const void *x, abele_dtype dtype, int64_t at, int64_t best) {
     if (dtype == ABELE_INT64) return ((const int64_t *)x)[at] > ((const int64_t *)x)[best];
@@ -61,13 +30,13 @@ static inline bool exceeds(const void *x, abele_dtype dtype, int64_t at, int64_t
     return !(a <= b) && !isnan(b);
 }
 
-static int64_t line_start(const axis_plan *p, int64_t line) {
+static int64_t line_start(const ab_axis_plan *p, int64_t line) {
     return p->inner == 1 ? line * p->length
                          : line / p->inner * p->length * p->inner + line % p->inner;
 }
 
 static void run_argmax(const void *plan, ab_worker *w) {
-    const axis_plan *p = plan;
+    const ab_axis_plan *p = plan;
     const void *x = ab_at(p->x);
     ab_range lines = ab_share(w, p->outer * p->inner);
     for (int64_t line = lines.begin; line < lines.end; line++) {
@@ -78,8 +47,42 @@ static void run_argmax(const void *plan, ab_worker *w) {
     }
 }
 
+// One level of a merge sort: joins each two runs of `width` positions.
+static void merge_runs(const ab_axis_plan *p, int64_t start, int64_t width, const int64_t *from,
+                       int64_t *to) {
+    const void *x = ab_at(p->x);
+    for (int64_t first = 0; first < p->length; first += 2 * width) {
+        int64_t middle = ab_min64(first + width, p->length);
+        int64_t end = ab_min64(middle + width, p->length);
+        for (int64_t at = first, left = first, right = middle; at < end; at++) {
+            bool from_right = left == middle ||
+                              (right < end && exceeds(x, p->dtype, start + from[left] * p->inner,
+                                                      start + from[right] * p->inner));
+            to[at] = from[from_right ? right++ : left++];
+        }
+    }
+}
+
+static void run_argsort(const void *plan, ab_worker *w) {
+    const ab_axis_plan *p = plan;
+    ab_range lines = ab_share(w, p->outer * p->inner);
+    for (int64_t line = lines.begin; line < lines.end; line++) {
+        int64_t start = line_start(p, line), *order = (int64_t *)w->scratch;
+        int64_t *spare = order + p->length;
+        for (int64_t i = 0; i < p->length; i++) order[i] = i;
+        for (int64_t width = 1; width < p->length; width *= 2) {
+            merge_runs(p, start, width, order, spare);
+            int64_t *merged = spare;
+            spare = order;
+            order = merged;
+        }
+        for (int64_t i = 0; i < p->length; i++)
+            ((int64_t *)ab_at(p->y))[start + i * p->inner] = order[i];
+    }
+}
+
 static void run_cumsum(const void *plan, ab_worker *w) {
-    const axis_plan *p = plan;
+    const ab_axis_plan *p = plan;
     const void *x = ab_at(p->x);
     void *y = ab_at(p->y);
     ab_range lines = ab_share(w, p->outer * p->inner);
@@ -96,25 +99,32 @@ static void run_cumsum(const void *plan, ab_worker *w) {
     }
 }
 
-ab_kernel ab_plan_axis(const ab_target *t, const ab_node *n) {
-    const ab_type *type = n->op == AB_OP_SCATTER_ADD ? &n->out->type : &n->in[0]->type;
+const ab_axis_plan *ab_plan_along(const ab_target *t, const ab_node *n, const ab_type *type) {
     const ab_value *indices = n->in[n->in_count - 1];
     int axis = (int)n->attr->index;
-    axis_plan *p = AB_ALLOC(t->g, axis_plan, 1);
-    *p = (axis_plan){.outer = ab_dim_product(type, 0, axis),
-                     .length = type->dim[axis],
-                     .inner = ab_dim_product(type, axis + 1, type->rank),
-                     .picks = ab_elements(&indices->type),
-                     .size = (int64_t)abele_dtype_size(type->dtype),
-                     .dtype = type->dtype,
-                     .x = ab_address_of(t, n->in[0]),
-                     .indices = ab_address_of(t, indices),
-                     .y = ab_address_of(t, n->out)};
-    int64_t work = ab_elements(n->op == AB_OP_GATHER ? &n->out->type : type);
-    return (ab_kernel){.run = n->op == AB_OP_GATHER        ? run_gather
-                              : n->op == AB_OP_SCATTER_ADD ? run_scatter_add
-                              : n->op == AB_OP_ARGMAX      ? run_argmax
-                                                           : run_cumsum,
+    ab_axis_plan *p = AB_ALLOC(t->g, ab_axis_plan, 1);
+    *p = (ab_axis_plan){.op = n->op,
+                        .outer = ab_dim_product(type, 0, axis),
+                        .length = type->dim[axis],
+                        .inner = ab_dim_product(type, axis + 1, type->rank),
+                        .picks = ab_elements(&indices->type),
+                        .size = (int64_t)abele_dtype_size(type->dtype),
+                        .dtype = type->dtype,
+                        .x = ab_address_of(t, n->in[0]),
+                        .indices = ab_address_of(t, indices),
+                        .y = ab_address_of(t, n->out)};
+    return p;
+}
+
+ab_kernel ab_plan_axis(const ab_target *t, const ab_node *n) {
+    const ab_axis_plan *p = ab_plan_along(t, n, &n->in[0]->type);
+    int64_t work = ab_elements(n->op == AB_OP_GATHER ? &n->out->type : &n->in[0]->type);
+    bool sorts = n->op == AB_OP_ARGSORT;
+    return (ab_kernel){.run = n->op == AB_OP_GATHER   ? run_gather
+                              : n->op == AB_OP_ARGMAX ? run_argmax
+                              : sorts                 ? run_argsort
+                                                      : run_cumsum,
                        .plan = p,
-                       .parallel = ab_worth_threads(t, (double)work)};
+                       .parallel = ab_worth_threads(t, (double)work),
+                       .scratch_bytes = sorts ? 2 * (size_t)p->length * sizeof(int64_t) : 0};
 }

@@ -1,9 +1,11 @@
-// The kernels that can end a run: guards and index checks.
+// The kernels that can end a run: guards, assumptions and index checks.
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/element.h"
 #include "cpu/kernel.h"
+#include "ir/decide.h"
 
 typedef struct {
     const ab_node *node;
@@ -40,10 +42,22 @@ static void run_check_index(const void *plan, ab_worker *w) {
     }
 }
 
+static void run_assume(const void *plan, ab_worker *w) {
+    const check_plan *p = plan;
+    ab_decision *decision = (ab_decision *)p->node->attr->data;
+    if (memcmp(ab_at(p->x), decision->data, decision->bytes) == 0) return;
+    decision->found = ab_at(p->x);
+    ab_set_error(w->fault, ABELE_NEEDS_DATA, "%s is not what the program was compiled for",
+                 decision->what);
+}
+
 ab_kernel ab_plan_check(const ab_target *t, const ab_node *n) {
-    bool guard = n->op == AB_OP_GUARD;
+    const ab_value *second = n->out_count ? n->out : n->in[n->in_count - 1];
     check_plan *p = AB_ALLOC(t->g, check_plan, 1);
     *p = (check_plan){n, ab_elements(&n->in[0]->type), ab_address_of(t, n->in[0]),
-                      ab_address_of(t, guard ? n->in[1] : n->out)};
-    return (ab_kernel){.run = guard ? run_guard : run_check_index, .plan = p};
+                      ab_address_of(t, second)};
+    return (ab_kernel){.run = n->op == AB_OP_GUARD    ? run_guard
+                              : n->op == AB_OP_ASSUME ? run_assume
+                                                      : run_check_index,
+                       .plan = p};
 }

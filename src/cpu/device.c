@@ -18,7 +18,7 @@ typedef struct {
 
     const ab_kernel *kernels;
     size_t count;
-    atomic_size_t failed; // the kernel that did, or `count`
+    atomic_size_t failed_after;
     abele_error fault;
 } cpu_device;
 
@@ -28,13 +28,22 @@ static bool is_tuned(const ab_node *n) {
 
 static ab_planner *planner_of(const ab_node *n) {
     switch (ab_head(n)->op) {
+    case AB_OP_IF:
+    case AB_OP_SCAN:
+    case AB_OP_WHILE: return ab_plan_control;
+    case AB_OP_CUSTOM: return ab_plan_custom;
     case AB_OP_GUARD:
+    case AB_OP_ASSUME:
     case AB_OP_CHECK_INDEX: return ab_plan_check;
+    case AB_OP_BITCAST:
     case AB_OP_UNSLICE:
     case AB_OP_CONCAT: return ab_plan_join;
-    case AB_OP_GATHER:
     case AB_OP_SCATTER_ADD:
+    case AB_OP_SCATTER_MAX:
+    case AB_OP_SCATTER_MUL: return ab_plan_scatter;
+    case AB_OP_GATHER:
     case AB_OP_ARGMAX:
+    case AB_OP_ARGSORT:
     case AB_OP_CUMSUM: return ab_plan_axis;
     case AB_OP_MATMUL: return ab_plan_matmul;
     case AB_OP_CONV:
@@ -81,7 +90,10 @@ void ab_cpu_evaluate(ab_graph *g, const ab_node *n, void *result) {
            bytes = scratch_bytes + kernel.shared_bytes;
     char *scratch = ab_need(g, ab_buffer_alloc(bytes));
     abele_error fault = {0};
-    kernel.run(kernel.plan, &(ab_worker){0, 1, scratch, scratch + scratch_bytes, NULL, &fault});
+    kernel.run(kernel.plan, &(ab_worker){.count = 1,
+                                         .scratch = scratch,
+                                         .shared = scratch + scratch_bytes,
+                                         .fault = &fault});
     ab_buffer_free(scratch, bytes);
     if (fault.status != ABELE_OK) ab_raise(g, fault.status, "%s", fault.message);
 }
@@ -98,26 +110,17 @@ static abele_status reserve(ab_device *device, size_t scratch_bytes, size_t shar
     return ABELE_OK;
 }
 
-// Every thread walks the whole list. Kernels in a row that the first thread runs alone need no
-// barrier between them.
 static void run_kernels(cpu_device *cpu, int thread, int threads) {
-    ab_float_mode mode = ab_enter_float_mode();
-    ab_worker worker = {
-        thread,      1,         (char *)cpu->scratch + (size_t)thread * cpu->scratch_stride,
-        cpu->shared, cpu->team, &cpu->fault};
-    for (size_t i = 0; i < cpu->count; i++) {
-        const ab_kernel *kernel = &cpu->kernels[i];
-        bool meet = i > 0 && threads > 1 && (kernel->parallel || kernel[-1].parallel);
-        if (meet) ab_team_barrier(cpu->team);
-        // A thread may see a later failure early. It leaves only where the others do.
-        bool failed = atomic_load_explicit(&cpu->failed, memory_order_relaxed) < i;
-        if (failed && meet) break;
-        if (failed || (thread > 0 && !kernel->parallel)) continue;
-        worker.count = kernel->parallel ? threads : 1;
-        kernel->run(kernel->plan, &worker);
-        if (!kernel->parallel && cpu->fault.status != ABELE_OK) cpu->failed = i;
-    }
-    ab_leave_float_mode(mode);
+    ab_worker worker = {.index = thread,
+                        .count = threads,
+                        .scratch = (char *)cpu->scratch + (size_t)thread * cpu->scratch_stride,
+                        .shared = cpu->shared,
+                        .team = cpu->team,
+                        .fault = &cpu->fault,
+                        .failed_after = &cpu->failed_after,
+                        .caller_mode = ab_enter_float_mode()};
+    ab_run_kernels(cpu->kernels, cpu->count, &worker);
+    ab_leave_float_mode(worker.caller_mode);
 }
 
 static void run_on_team(void *context, int thread) {
@@ -136,15 +139,14 @@ static abele_status launch(ab_device *device, const ab_kernel *kernels, size_t c
         AB_TRY(ab_team_start(device->threads, ab_usable_cores(), &cpu->team, err));
     }
     cpu->kernels = kernels;
-    cpu->failed = cpu->count = count;
+    cpu->count = count;
+    cpu->failed_after = SIZE_MAX;
     cpu->fault.status = ABELE_OK;
     if (parallel)
         ab_team_run(cpu->team, run_on_team, cpu);
     else
         run_kernels(cpu, 0, 1);
-    if (cpu->failed == count) return ABELE_OK;
-    if (err) *err = cpu->fault;
-    if (kernels[cpu->failed].origin) ab_error_context(err, "%s", kernels[cpu->failed].origin);
+    if (err && cpu->fault.status != ABELE_OK) *err = cpu->fault;
     return cpu->fault.status;
 }
 

@@ -1,4 +1,4 @@
-// Concatenating and unslicing: strided copies into parts of one tensor.
+// Concatenating, unslicing and bit casts: strided copies into parts of one tensor.
 #include <string.h>
 
 #include "cpu/sweep.h"
@@ -20,7 +20,26 @@ static void run_join(const void *plan, ab_worker *w) {
     for (size_t i = 0; i < p->count; i++) ab_run_sweep(p->copies[i], w);
 }
 
+typedef struct {
+    ab_address to, from;
+    size_t bytes;
+} bytes_plan;
+
+static void run_bytes(const void *plan, ab_worker *w) {
+    (void)w;
+    const bytes_plan *p = plan;
+    memcpy(ab_at(p->to), ab_at(p->from), p->bytes);
+}
+
+static ab_kernel plan_bitcast(const ab_target *t, const ab_node *n) {
+    bytes_plan *p = AB_ALLOC(t->g, bytes_plan, 1);
+    *p =
+        (bytes_plan){ab_address_of(t, n->out), ab_address_of(t, n->in[0]), ab_bytes(&n->out->type)};
+    return (ab_kernel){.run = run_bytes, .plan = p};
+}
+
 ab_kernel ab_plan_join(const ab_target *t, const ab_node *n) {
+    if (n->op == AB_OP_BITCAST) return plan_bitcast(t, n);
     join_plan *p = AB_ALLOC(t->g, join_plan, 1);
     ab_kernel kernel = {.run = run_join, .plan = p};
     kernel.parallel = ab_worth_threads(t, (double)ab_elements(&n->out->type) / 2);

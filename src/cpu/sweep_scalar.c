@@ -70,6 +70,7 @@ static double real_op(ab_op op, double x, double y) {
     case AB_OP_ROUND: return rint(x);
     case AB_OP_SQRT: return sqrt(x);
     case AB_OP_EXP: return exp(x);
+    case AB_OP_EXPM1: return expm1(x);
     case AB_OP_LOG: return log(x);
     case AB_OP_LOG1P: return log1p(x);
     case AB_OP_TANH: return tanh(x);
@@ -86,6 +87,7 @@ static double real_op(ab_op op, double x, double y) {
     case AB_OP_DIV: return x / y;
     case AB_OP_REM: return fmod(x, y);
     case AB_OP_POW: return pow(x, y);
+    case AB_OP_ATAN2: return atan2(x, y);
     case AB_OP_LARGEST:
     case AB_OP_MAX: return x > y || isnan(x) ? x : y;
     case AB_OP_MIN: return x < y || isnan(x) ? x : y;
@@ -135,6 +137,14 @@ static inline int64_t int_op(ab_op op, bool whole, int64_t x, int64_t y) {
     case AB_OP_DIV: return y == 0 ? 0 : whole ? (int64_t)(ux / uy) : y == -1 ? (int64_t)-ux : x / y;
     case AB_OP_REM: return y == 0 ? 0 : whole ? (int64_t)(ux % uy) : y == -1 ? 0 : x % y;
     case AB_OP_POW: return int_power(x, y);
+    case AB_OP_AND: return (int64_t)(ux & uy);
+    case AB_OP_OR: return (int64_t)(ux | uy);
+    case AB_OP_XOR: return (int64_t)(ux ^ uy);
+    case AB_OP_SHIFT_LEFT: return uy < 64 ? (int64_t)(ux << uy) : 0;
+    case AB_OP_SHIFT_RIGHT: {
+        uint64_t sign = negative ? UINT64_MAX : 0;
+        return (int64_t)(sign ^ (uy < 64 ? (ux ^ sign) >> uy : 0));
+    }
     case AB_OP_LARGEST:
     case AB_OP_MAX: return less ? y : x;
     case AB_OP_MIN: return less ? x : y;

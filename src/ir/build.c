@@ -100,6 +100,16 @@ ab_value *ab_not(ab_graph *g, ab_value *x) {
     return ab_binary(g, AB_OP_EQ, x, ab_scalar(g, ABELE_BOOL, 0));
 }
 
+ab_value *ab_surrogate(ab_graph *g, ab_value *x, ab_value *stand_in) {
+    return ab_binary(g, AB_OP_SURROGATE, x, ab_broadcast(g, stand_in, &x->type));
+}
+
+ab_value *ab_bitcast(ab_graph *g, ab_value *x, abele_dtype dtype) {
+    if (x->type.dtype == dtype) return x;
+    if (dtype == ABELE_BOOL && abele_dtype_size(x->type.dtype) == 1) return ab_cast(g, x, dtype);
+    return AB_EMIT(g, AB_OP_BITCAST, &(ab_attr){.type.dtype = dtype}, x);
+}
+
 ab_value *ab_random(ab_graph *g, ab_value *key, int64_t stream, const ab_type *shape) {
     ab_attr attr = {.type = *shape, .index = stream};
     return AB_EMIT(g, AB_OP_RANDOM, &attr, key);

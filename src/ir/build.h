@@ -38,6 +38,12 @@ ab_value *ab_binary(ab_graph *g, ab_op op, ab_value *x, ab_value *y);
 ab_value *ab_where(ab_graph *g, ab_value *condition, ab_value *x, ab_value *y);
 ab_value *ab_cast(ab_graph *g, ab_value *x, abele_dtype dtype);
 ab_value *ab_not(ab_graph *g, ab_value *x);
+
+// The value of x, with the gradient of `stand_in`, which broadcasts to it. The stand-in is computed
+// only as far as its gradient needs.
+ab_value *ab_surrogate(ab_graph *g, ab_value *x, ab_value *stand_in);
+
+ab_value *ab_bitcast(ab_graph *g, ab_value *x, abele_dtype dtype);
 ab_value *ab_random(ab_graph *g, ab_value *key, int64_t stream, const ab_type *shape);
 
 // x - mean, which is cheaper to repeat than to store. Each sweep over x gives its own number, and
@@ -96,11 +102,32 @@ ab_value *ab_slice_axis(ab_graph *g, ab_value *x, int axis, int64_t start, int64
 ab_value *ab_flip(ab_graph *g, ab_value *x, int axis);
 ab_value *ab_concat(ab_graph *g, ab_value *const *parts, int count, int axis);
 
+// ---- Indexing ----
+
 // Indices of any integer type as int64 in [0, size). One outside [-size, size) ends the run.
 ab_value *ab_check_index(ab_graph *g, ab_value *indices, int64_t size);
 
 // As ONNX's Gather. It checks the indices.
 ab_value *ab_gather(ab_graph *g, ab_value *x, ab_value *indices, int axis);
+
+typedef enum {
+    AB_SCATTER_SET, // of updates to one place, the last wins
+    AB_SCATTER_ADD,
+    AB_SCATTER_MUL,
+    AB_SCATTER_MAX,
+    AB_SCATTER_MIN,
+} ab_scatter_mode;
+
+// x, with `updates` combined into what ab_gather would pick, whose shape they broadcast to. It
+// checks the indices. Equal candidates for a maximum or minimum share the gradient.
+ab_value *ab_scatter(ab_graph *g, ab_value *x, ab_value *indices, ab_value *updates, int axis,
+                     ab_scatter_mode mode);
+
+// The int64 positions that sort x along an axis. Equals keep their order, and NaN is the largest.
+ab_value *ab_argsort(ab_graph *g, ab_value *x, int axis, bool descending);
+
+// A value of x's type that is ordered the other way round, and that this function turns back.
+ab_value *ab_reverse_order(ab_graph *g, ab_value *x);
 
 // ---- Reductions, which keep their axes ----
 

@@ -150,16 +150,3 @@ ab_value *ab_concat(ab_graph *g, ab_value *const *parts, int count, int axis) {
     ab_value *joined = ab_emit(g, AB_OP_CONCAT, parts, count, &(ab_attr){.index = axis})->out;
     return count == 1 ? parts[0] : joined;
 }
-
-ab_value *ab_check_index(ab_graph *g, ab_value *indices, int64_t size) {
-    AB_EXPECT(g, ab_is_integer(indices->type.dtype), "indices must be integers, not %s",
-              ab_type_text(&indices->type).text);
-    ab_value *wide = ab_cast(g, indices, ABELE_INT64);
-    return AB_EMIT(g, AB_OP_CHECK_INDEX, &(ab_attr){.index = size}, wide);
-}
-
-ab_value *ab_gather(ab_graph *g, ab_value *x, ab_value *indices, int axis) {
-    EXPECT_AXIS(g, &x->type, axis, x->type.rank);
-    ab_value *checked = ab_check_index(g, indices, x->type.dim[axis]);
-    return AB_EMIT(g, AB_OP_GATHER, &(ab_attr){.index = axis}, x, checked);
-}

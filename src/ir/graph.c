@@ -20,6 +20,22 @@ abele_status ab_graph_try(ab_graph *g, void (*work)(ab_graph *g, void *context),
     return g->raised;
 }
 
+bool ab_attempt(ab_graph *g, void (*work)(ab_graph *g, void *context), void *context) {
+    const ab_graph before = *g;
+    abele_status status = ab_graph_try(g, work, context, NULL);
+    g->unwind = before.unwind;
+    g->err = before.err;
+    g->origin = before.origin;
+    g->raised = ABELE_OK;
+    if (status == ABELE_NO_MEMORY) ab_need(g, NULL);
+    if (status == ABELE_OK) return true;
+    g->main = before.main;
+    g->value_count = before.value_count;
+    g->depth = before.depth;
+    g->decision_count = before.decision_count;
+    return false;
+}
+
 void ab_reraise(ab_graph *g, abele_status status) {
     if (g->origin) ab_error_context(g->err, "%s", g->origin);
     g->raised = status;
@@ -69,11 +85,13 @@ static ab_node *emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count,
     *n = (ab_node){.op = op, .in_count = in_count, .attr = attr, .origin = g->origin};
     n->in = AB_ALLOC(g, ab_value *, (size_t)in_count);
     for (int i = 0; i < in_count; i++) n->in[i] = in[i];
-    if (info->shape) {
-        ab_type types[AB_MAX_RESULTS];
-        info->shape(g, n, types);
+    ab_type types[AB_MAX_RESULTS];
+    const ab_signature *signature = info->outputs < 0 ? attr->data : NULL;
+    if (info->shape) info->shape(g, n, types);
+    if (signature)
+        ab_set_results(g, n, signature->types, signature->count);
+    else if (info->shape)
         ab_set_results(g, n, types, info->outputs);
-    }
     AB_PUSH(g, g->main.nodes, g->main.count, n);
     return n;
 }
@@ -89,6 +107,19 @@ ab_node *ab_emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count, const
 
 ab_node *ab_emit_like(ab_graph *g, const ab_node *n, ab_value *const *in) {
     return emit(g, n->op, in, n->in_count, n->attr);
+}
+
+void ab_emit_copy(ab_graph *g, const ab_node *n, ab_value **copy) {
+    ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
+    for (int i = 0; i < n->in_count; i++) in[i] = copy[n->in[i]->id];
+    ab_node *fresh = ab_emit_like(g, n, in);
+    for (int k = 0; k < n->out_count; k++) copy[n->out[k].id] = &fresh->out[k];
+}
+
+ab_value **ab_results_of(ab_graph *g, ab_node *n) {
+    ab_value **results = AB_ALLOC(g, ab_value *, (size_t)n->out_count);
+    for (int k = 0; k < n->out_count; k++) results[k] = &n->out[k];
+    return results;
 }
 
 ab_value *ab_resolve(ab_value *value) {

@@ -18,7 +18,9 @@ typedef struct ab_value {
     size_t id;                    // below graph->value_count, for side tables
     struct ab_value *replacement; // what a pass has put in its place
     const void *data;             // its row-major elements, once they are known
-    bool varies;                  // it cannot be computed while compiling
+    bool varies;                  // it cannot be computed from constants
+    bool unread;                  // a result of control flow that is given no memory
+    const void *seen;             // its elements for the data at hand, once they are observed
 
     // Set by the layout pass: where its elements lie within `storage`, the value that owns the
     // memory. Only a view has another value as its storage.
@@ -35,26 +37,38 @@ typedef struct {
     ab_value **results;
 } ab_region;
 
+typedef struct ab_compiled_bodies ab_compiled_bodies;
+
 struct ab_node {
     ab_op op;
     int in_count, out_count;
     ab_value **in;
     ab_value *out;
     const ab_attr *attr; // never NULL
-    ab_region *body;
+    ab_region *body;     // of a fused node
+    // Of control flow, once its bodies are compiled: they, and the bytes that they work in.
+    ab_compiled_bodies *compiled;
+    ab_value *workspace;
     const char *origin; // the part of the user's model that it comes from, or NULL
 };
 
 // Computes a node that has AB_FOLDS from its operands' `data` into `result`, or raises.
 typedef void ab_evaluate_fn(ab_graph *g, const ab_node *n, void *result);
 
+typedef struct ab_decision ab_decision;
+typedef struct ab_observer ab_observer;
+
 struct ab_graph {
     ab_arena arena;
-    ab_region main;
+    ab_region main; // or, while one is being built or compiled, a body of control flow
     size_t value_count;
+    int depth;          // of that body
     const char *origin; // given to new nodes, and put before errors
     ab_evaluate_fn *evaluate;
     size_t evaluated_bytes;
+    ab_observer *observer; // NULL where there is no data; see ir/decide.h
+    ab_decision **decisions;
+    size_t decision_count;
     jmp_buf *unwind;
     abele_status raised;
     abele_error *err;
@@ -63,6 +77,10 @@ struct ab_graph {
 // Calls `work` and returns what it raises. Afterwards the caller frees g->arena.
 abele_status ab_graph_try(ab_graph *g, void (*work)(ab_graph *g, void *context), void *context,
                           abele_error *err);
+
+// Calls `work` from within ab_graph_try. If that raises anything but a lack of memory, it takes
+// back what was emitted and returns false.
+bool ab_attempt(ab_graph *g, void (*work)(ab_graph *g, void *context), void *context);
 
 _Noreturn void ab_raise(ab_graph *g, abele_status status, const char *format, ...) AB_PRINTF(3, 4);
 
@@ -91,6 +109,13 @@ ab_node *ab_emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count, const
 
 // Appends a node like `n` on other operands.
 ab_node *ab_emit_like(ab_graph *g, const ab_node *n, ab_value *const *in);
+
+// Appends a node like `n`, which is of another region. `copy` maps that region's values by id, and
+// gets the new results.
+void ab_emit_copy(ab_graph *g, const ab_node *n, ab_value **copy);
+
+// A node's results, as a list of pointers.
+ab_value **ab_results_of(ab_graph *g, ab_node *n);
 
 // Gives a node its results, of these types.
 void ab_set_results(ab_graph *g, ab_node *n, const ab_type *types, int count);

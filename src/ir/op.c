@@ -1,5 +1,6 @@
 // The table of primitives and their shape rules.
 #include "ir/build.h"
+#include "ir/control.h"
 
 #define TYPE(i) (&n->in[i]->type)
 #define TEXT(type) ab_type_text(type).text
@@ -64,6 +65,16 @@ static void number_shape(ab_graph *g, const ab_node *n, ab_type *out) {
 static void float_shape(ab_graph *g, const ab_node *n, ab_type *out) {
     any_shape(g, n, out);
     expect_float(g, TYPE(0));
+}
+
+static void bits_shape(ab_graph *g, const ab_node *n, ab_type *out) {
+    any_shape(g, n, out);
+    AB_EXPECT(g, ab_is_integer(out->dtype), "an integer operand is needed, not %s", TEXT(TYPE(0)));
+}
+
+static void surrogate_shape(ab_graph *g, const ab_node *n, ab_type *out) {
+    float_shape(g, n, out);
+    expect_type(g, TYPE(1), TYPE(0));
 }
 
 static void compare_shape(ab_graph *g, const ab_node *n, ab_type *out) {
@@ -182,8 +193,14 @@ static void gather_shape(ab_graph *g, const ab_node *n, ab_type *out) {
 static void scatter_shape(ab_graph *g, const ab_node *n, ab_type *out) {
     *out = given_shape(g, n);
     ab_type updates = gathered(g, n, out);
-    expect_float(g, TYPE(0));
     expect_type(g, TYPE(0), &updates);
+}
+
+static void bitcast_shape(ab_graph *g, const ab_node *n, ab_type *out) {
+    *out = *TYPE(0);
+    out->dtype = n->attr->type.dtype;
+    AB_EXPECT(g, abele_dtype_size(out->dtype) == abele_dtype_size(TYPE(0)->dtype),
+              "the elements of %s and %s differ in size", TEXT(TYPE(0)), TEXT(out));
 }
 
 // ---- Reductions ----
@@ -206,6 +223,12 @@ static void argmax_shape(ab_graph *g, const ab_node *n, ab_type *out) {
 static void cumsum_shape(ab_graph *g, const ab_node *n, ab_type *out) {
     axis_of(g, n, TYPE(0));
     number_shape(g, n, out);
+}
+
+static void argsort_shape(ab_graph *g, const ab_node *n, ab_type *out) {
+    *out = *TYPE(0);
+    axis_of(g, n, out);
+    out->dtype = ABELE_INT64;
 }
 
 // ---- Layers ----
@@ -329,9 +352,11 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
     [AB_OP_OUTPUT] = {"output", 1, 0, AB_EFFECT, NULL, AB_ROW_MAJOR},
     [AB_OP_ASSIGN] = {"assign", 1, 0, AB_EFFECT, NULL, AB_ROW_MAJOR},
     [AB_OP_GUARD] = {"guard", 2, 0, AB_EFFECT | AB_MAY_FAIL, guard_shape, AB_ROW_MAJOR},
+    [AB_OP_ASSUME] = {"assume", 1, 0, AB_EFFECT | AB_MAY_FAIL, NULL, AB_ROW_MAJOR},
 
     [AB_OP_COPY] = UNARY("copy", any_shape),
     [AB_OP_DETACH] = UNARY("detach", any_shape),
+    [AB_OP_SURROGATE] = BINARY("surrogate", surrogate_shape, 0),
     [AB_OP_CAST] = UNARY("cast", cast_shape),
     [AB_OP_NEG] = UNARY("neg", number_shape),
     [AB_OP_ABS] = UNARY("abs", number_shape),
@@ -340,6 +365,7 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
     [AB_OP_ROUND] = UNARY("round", float_shape),
     [AB_OP_SQRT] = UNARY("sqrt", float_shape),
     [AB_OP_EXP] = UNARY("exp", float_shape),
+    [AB_OP_EXPM1] = UNARY("expm1", float_shape),
     [AB_OP_LOG] = UNARY("log", float_shape),
     [AB_OP_LOG1P] = UNARY("log1p", float_shape),
     [AB_OP_TANH] = UNARY("tanh", float_shape),
@@ -354,6 +380,12 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
     [AB_OP_DIV] = BINARY("div", number_shape, 0),
     [AB_OP_REM] = BINARY("rem", number_shape, 0),
     [AB_OP_POW] = BINARY("pow", number_shape, 0),
+    [AB_OP_ATAN2] = BINARY("atan2", float_shape, 0),
+    [AB_OP_AND] = BINARY("and", bits_shape, AB_COMMUTES),
+    [AB_OP_OR] = BINARY("or", bits_shape, AB_COMMUTES),
+    [AB_OP_XOR] = BINARY("xor", bits_shape, AB_COMMUTES),
+    [AB_OP_SHIFT_LEFT] = BINARY("shift_left", bits_shape, 0),
+    [AB_OP_SHIFT_RIGHT] = BINARY("shift_right", bits_shape, 0),
     [AB_OP_MAX] = BINARY("max", any_shape, 0),
     [AB_OP_MIN] = BINARY("min", any_shape, 0),
     [AB_OP_EQ] = BINARY("eq", compare_shape, AB_COMMUTES),
@@ -373,12 +405,16 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
                            AB_ROW_MAJOR},
     [AB_OP_GATHER] = {"gather", 2, 1, AB_FOLDS, gather_shape, AB_ROW_MAJOR},
     [AB_OP_SCATTER_ADD] = {"scatter_add", 2, 1, AB_FOLDS, scatter_shape, AB_ROW_MAJOR},
+    [AB_OP_SCATTER_MAX] = {"scatter_max", 2, 1, AB_FOLDS, scatter_shape, AB_ROW_MAJOR},
+    [AB_OP_SCATTER_MUL] = {"scatter_mul", 2, 1, AB_FOLDS, scatter_shape, AB_ROW_MAJOR},
+    [AB_OP_BITCAST] = {"bitcast", 1, 1, AB_FOLDS, bitcast_shape, AB_ROW_MAJOR},
 
     [AB_OP_SUM] = {"sum", 1, 1, AB_REDUCES | AB_FOLDS, reduce_shape, AB_ANY_STRIDES},
     [AB_OP_LARGEST] = {"largest", 1, 1, AB_REDUCES | AB_FOLDS, reduce_shape, AB_ANY_STRIDES},
     [AB_OP_PRODUCT] = {"product", 1, 1, AB_REDUCES | AB_FOLDS, reduce_shape, AB_ANY_STRIDES},
     [AB_OP_ARGMAX] = {"argmax", 1, 1, AB_FOLDS, argmax_shape, AB_ROW_MAJOR},
     [AB_OP_CUMSUM] = {"cumsum", 1, 1, AB_FOLDS, cumsum_shape, AB_ROW_MAJOR},
+    [AB_OP_ARGSORT] = {"argsort", 1, 1, AB_FOLDS, argsort_shape, AB_ROW_MAJOR},
 
     [AB_OP_MATMUL] = {"matmul", 2, 1, AB_TAKES_EPILOGUE | AB_FOLDS, matmul_shape, AB_MATRICES},
     [AB_OP_CONV] = {"conv", 2, 1, AB_TAKES_EPILOGUE, conv_shape, AB_IMAGES},
@@ -392,6 +428,11 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
     [AB_OP_LOG_SOFTMAX] = {"log_softmax", 1, 1, 0, softmax_shape, AB_ROW_MAJOR},
     [AB_OP_CROSS_ENTROPY] = {"cross_entropy", 2, 3, 0, cross_entropy_shape, AB_ROW_MAJOR},
     [AB_OP_NORM] = {"norm", 3, 3, 0, norm_shape, AB_ANY_STRIDES},
+
+    [AB_OP_IF] = {"if", -1, -1, AB_CONTROLS | AB_MAY_FAIL, ab_check_control, AB_ROW_MAJOR},
+    [AB_OP_SCAN] = {"scan", -1, -1, AB_CONTROLS | AB_MAY_FAIL, ab_check_control, AB_ROW_MAJOR},
+    [AB_OP_WHILE] = {"while", -1, -1, AB_CONTROLS | AB_MAY_FAIL, ab_check_control, AB_ROW_MAJOR},
+    [AB_OP_CUSTOM] = {"custom", -1, -1, AB_MAY_FAIL, NULL, AB_ROW_MAJOR},
 
     [AB_OP_FUSED] = {"fused", -1, -1, 0, NULL, AB_ANY_STRIDES},
 };

@@ -14,11 +14,13 @@ typedef enum {
     AB_OP_OUTPUT, // (x; index)
     AB_OP_ASSIGN, // (x; index): the state's value once the run has succeeded
     AB_OP_GUARD,  // (holds: bool, shown: any; index, data): see ab_guard
+    AB_OP_ASSUME, // (x; data: ab_decision): see ab_decide
 
     // Pointwise, with NumPy's broadcasting. An `index` sets a node apart from its twins.
-    AB_OP_COPY,   // (x): a value of its own, in memory of its own
-    AB_OP_DETACH, // (x): stops gradients
-    AB_OP_CAST,   // (x; type.dtype)
+    AB_OP_COPY,      // (x): a value of its own, in memory of its own
+    AB_OP_DETACH,    // (x): stops gradients
+    AB_OP_SURROGATE, // (x, stand-in): x, whose gradient goes to the stand-in, of the same type
+    AB_OP_CAST,      // (x; type.dtype)
     AB_OP_NEG,
     AB_OP_ABS,
     AB_OP_SIGN,
@@ -26,6 +28,7 @@ typedef enum {
     AB_OP_ROUND, // ties to even
     AB_OP_SQRT,
     AB_OP_EXP,
+    AB_OP_EXPM1,
     AB_OP_LOG,
     AB_OP_LOG1P,
     AB_OP_TANH,
@@ -40,9 +43,15 @@ typedef enum {
     AB_OP_DIV, // integers truncate, and give 0 for a divisor of 0
     AB_OP_REM, // the sign is the dividend's, as in C
     AB_OP_POW,
-    AB_OP_MAX, // NaN wins; on bool this is "or"
-    AB_OP_MIN, // NaN wins; on bool this is "and"
-    AB_OP_EQ,  // the comparisons give bool
+    AB_OP_ATAN2, // (y, x)
+    AB_OP_AND,   // these five work on the bits of integers
+    AB_OP_OR,
+    AB_OP_XOR,
+    AB_OP_SHIFT_LEFT,  // a count outside [0, width) shifts all bits out
+    AB_OP_SHIFT_RIGHT, // it copies the sign
+    AB_OP_MAX,         // NaN wins; on bool this is "or"
+    AB_OP_MIN,         // NaN wins; on bool this is "and"
+    AB_OP_EQ,          // the comparisons give bool
     AB_OP_LT,
     AB_OP_LE,
     AB_OP_WHERE,  // (condition: bool, x, y)
@@ -59,6 +68,9 @@ typedef enum {
     AB_OP_CHECK_INDEX, // (indices: int64; index: the size): wraps negatives, fails out of range
     AB_OP_GATHER,      // (x, checked indices; index: the axis)
     AB_OP_SCATTER_ADD, // (updates, checked indices; type, index): the transpose of a gather
+    AB_OP_SCATTER_MAX, // likewise, starting from the type's lowest value; NaN wins
+    AB_OP_SCATTER_MUL, // likewise, starting from 1
+    AB_OP_BITCAST,     // (x; type.dtype): the same bytes as a type of the same size
 
     // Reductions keep the reduced axes, with size 1.
     AB_OP_SUM,     // (x; axes)
@@ -66,6 +78,7 @@ typedef enum {
     AB_OP_PRODUCT, // (x; axes)
     AB_OP_ARGMAX,  // (x; index: the axis): int64, the first of equals
     AB_OP_CUMSUM,  // (x; index: the axis)
+    AB_OP_ARGSORT, // (x; index: the axis): int64, ascending and stable, with NaN last
 
     // (a: [..., M, K], b: [K, N] or [..., K, N] with the same leading dimensions)
     AB_OP_MATMUL,
@@ -81,6 +94,13 @@ typedef enum {
     AB_OP_LOG_SOFTMAX,   // (x): over the last axis
     AB_OP_CROSS_ENTROPY, // (logits, labels: int64): losses, row maxima, log sum exp(x - maximum)
     AB_OP_NORM,          // (x, scale, bias; axes, real: epsilon, index): see ab_norm
+
+    // Control flow, in ir/control.h.
+    AB_OP_IF,
+    AB_OP_SCAN,
+    AB_OP_WHILE,
+
+    AB_OP_CUSTOM, // (any; data: ab_custom): the caller's own kernel
 
     // (values that the body reads): pointwise work and reductions over one shape, in one sweep.
     // The body may begin with a primitive that has AB_TAKES_EPILOGUE.
@@ -99,6 +119,7 @@ enum {
     AB_COMMUTES = 1 << 6,
     AB_FOLDS = 1 << 7,          // can be computed while compiling, from row-major operands
     AB_TAKES_EPILOGUE = 1 << 8, // pointwise work can follow it block by block
+    AB_CONTROLS = 1 << 9,       // its attribute's data is an ab_control
 };
 
 // How a primitive's kernel wants its operands to lie in memory, and how its results then lie.
@@ -118,8 +139,14 @@ typedef struct {
     int64_t groups;
 } ab_window;
 
-// The most results of a primitive without a body.
+// The most results of a primitive that has a fixed number of them.
 #define AB_MAX_RESULTS 3
+
+// Where the number is not fixed, the attribute's data begins with this.
+typedef struct {
+    int count;
+    const ab_type *types;
+} ab_signature;
 
 // A set of axes: bit i stands for axis i.
 typedef uint64_t ab_axes;

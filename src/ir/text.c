@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/element.h"
-#include "ir/graph.h"
+#include "ir/control.h"
 #include "ir/view.h"
 
 typedef struct {
@@ -39,7 +39,8 @@ static void put_attributes(printer *p, const ab_node *n) {
     const ab_attr *a = n->attr;
     int rank = n->in_count ? n->in[0]->type.rank : 0, count = 0;
     int64_t list[AB_MAX_RANK];
-    if (a->index || ab_has(n, AB_EFFECT) || n->op == AB_OP_INPUT || n->op == AB_OP_STATE)
+    if (a->index || n->op == AB_OP_OUTPUT || n->op == AB_OP_ASSIGN || n->op == AB_OP_INPUT ||
+        n->op == AB_OP_STATE)
         put(p, " #%" PRId64, a->index);
     if (n->op == AB_OP_CONST && ab_elements(&a->type) == 1)
         put(p, " %.9g", ab_load_real(a->data, a->type.dtype, 0));
@@ -48,6 +49,9 @@ static void put_attributes(printer *p, const ab_node *n) {
         if (a->axes & AB_AXIS(i)) list[count++] = i;
     }
     if (count) put_list(p, "axes", list, count);
+    if (n->op == AB_OP_SCAN)
+        put(p, " trips=%" PRId64 "%s", ab_control_of(n)->length,
+            ab_control_of(n)->reverse ? " reverse" : "");
     if (n->op == AB_OP_NORM) put(p, " epsilon=%g", a->real);
     if (n->op == AB_OP_SLICE || n->op == AB_OP_UNSLICE) {
         put_list(p, "start", a->start, rank);
@@ -56,8 +60,8 @@ static void put_attributes(printer *p, const ab_node *n) {
     if (ab_ops[n->op].layout == AB_IMAGES) put_window(p, &a->window, rank - 2);
 }
 
-static void put_node(printer *p, const ab_node *n, const char *indent) {
-    put(p, "%s", indent);
+static void put_node(printer *p, const ab_node *n, int indent) {
+    put(p, "%*s", indent, "");
     for (int i = 0; i < n->out_count; i++) {
         const ab_value *v = &n->out[i];
         p->number[v->id] = p->numbered++;
@@ -70,24 +74,39 @@ static void put_node(printer *p, const ab_node *n, const char *indent) {
     for (int i = 0; i < n->in_count; i++) put(p, "%s%%%zu", i ? ", " : "", p->number[n->in[i]->id]);
     put(p, ")");
     put_attributes(p, n);
-    if (n->body)
+    if (n->body || ab_has(n, AB_CONTROLS))
         put(p, " {");
     else if (n->origin && !strchr(n->origin, '\n'))
         put(p, "  ; %s", n->origin);
     put(p, "\n");
 }
 
-const char *ab_graph_text(ab_graph *g) {
-    printer p = {.g = g, .number = AB_ALLOC(g, size_t, g->value_count)};
-    for (size_t i = 0; i < g->main.count; i++) {
-        const ab_node *n = g->main.nodes[i];
-        put_node(&p, n, "");
-        if (!n->body) continue;
-        for (size_t k = 0; k < n->body->count; k++) put_node(&p, n->body->nodes[k], "    ");
-        put(&p, "} ->");
-        for (int k = 0; k < n->out_count; k++) put(&p, " %%%zu", p.number[n->body->results[k]->id]);
-        put(&p, "\n");
+static void put_fused_body(printer *p, const ab_node *n, int indent) {
+    for (size_t k = 0; k < n->body->count; k++) put_node(p, n->body->nodes[k], indent + 4);
+    put(p, "%*s} ->", indent, "");
+    for (int k = 0; k < n->out_count; k++) put(p, " %%%zu", p->number[n->body->results[k]->id]);
+    put(p, "\n");
+}
+
+// Bodies of control flow are shown as they were built, before the passes.
+static void put_region(printer *p, const ab_region *region, size_t value_count, int indent) {
+    size_t *number = AB_ALLOC(p->g, size_t, value_count);
+    for (size_t i = 0; i < region->count; i++) {
+        const ab_node *n = region->nodes[i];
+        p->number = number;
+        put_node(p, n, indent);
+        if (n->body) put_fused_body(p, n, indent);
+        for (int k = 0; ab_has(n, AB_CONTROLS) && k <= (n->op == AB_OP_IF); k++) {
+            const ab_body *body = ab_control_of(n)->bodies[k];
+            put_region(p, &body->region, body->value_count, indent + 4);
+            put(p, "%*s}%s\n", indent, "", k < (n->op == AB_OP_IF) ? " else {" : "");
+        }
     }
+}
+
+const char *ab_graph_text(ab_graph *g) {
+    printer p = {.g = g};
+    put_region(&p, &g->main, g->value_count, 0);
     AB_PUSH(g, p.text, p.length, '\0');
     return p.text;
 }

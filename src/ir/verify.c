@@ -31,7 +31,8 @@ static void verify_node(ab_graph *g, const ab_node *n, size_t *readable, size_t 
     for (int i = 0; i < n->out_count; i++) {
         const ab_value *v = &n->out[i];
         HOLD(v->node == n && !readable[v->id], "defines a value that is defined elsewhere");
-        HOLD(!info->shape || ab_same_type(&v->type, &types[i]), "has a result of a wrong type");
+        HOLD(info->outputs < 0 || !info->shape || ab_same_type(&v->type, &types[i]),
+             "has a result of a wrong type");
         verify_bounds(g, n, v);
         readable[v->id] = scope;
     }

@@ -17,6 +17,7 @@ typedef enum {
     AB_PB_INFO,        // ValueInfoProto
     AB_PB_TYPE,        // TypeProto
     AB_PB_TENSOR_TYPE, // TypeProto.Tensor
+    AB_PB_HOLDER,      // TypeProto.Sequence and TypeProto.Optional
     AB_PB_SHAPE,
     AB_PB_DIM,
     AB_PB_ENTRY, // StringStringEntryProto
@@ -95,6 +96,9 @@ enum {
     AB_INFO_TYPE = 2,
     AB_INFO_METADATA = 4,
     AB_TYPE_TENSOR = 1,
+    AB_TYPE_SEQUENCE = 4,
+    AB_TYPE_OPTIONAL = 9,
+    AB_HOLDER_ITEM = 1,
     AB_TENSOR_TYPE_DTYPE = 1,
     AB_TENSOR_TYPE_SHAPE = 2,
     AB_SHAPE_DIM = 1,

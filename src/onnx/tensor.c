@@ -155,11 +155,18 @@ void ab_tensor_clear(ab_message *message) {
 }
 
 abele_status ab_port_read(const ab_message *info, abele_port *out, abele_error *err) {
-    const ab_message *type = ab_pb_child(ab_pb_child(info, AB_INFO_TYPE), AB_TYPE_TENSOR);
+    const ab_message *type = ab_pb_child(info, AB_INFO_TYPE);
+    const ab_message *optional = ab_pb_child(type, AB_TYPE_OPTIONAL);
+    if (optional) type = ab_pb_child(optional, AB_HOLDER_ITEM);
+    const ab_message *sequence = ab_pb_child(type, AB_TYPE_SEQUENCE);
+    if (sequence) type = ab_pb_child(sequence, AB_HOLDER_ITEM);
+    type = ab_pb_child(type, AB_TYPE_TENSOR);
     const ab_message *shape = ab_pb_child(type, AB_TENSOR_TYPE_SHAPE);
     *out = (abele_port){.name = ab_pb_text(info, AB_INFO_NAME),
                         .dtype = read_dtype(type, AB_TENSOR_TYPE_DTYPE),
-                        .rank = -1};
+                        .rank = -1,
+                        .is_sequence = sequence != NULL,
+                        .is_optional = optional != NULL};
     int rank = 0;
     AB_PB_EACH (dim, shape, AB_SHAPE_DIM) {
         if (rank == AB_MAX_RANK)
@@ -174,10 +181,17 @@ abele_status ab_port_read(const ab_message *info, abele_port *out, abele_error *
     return ABELE_OK;
 }
 
+static ab_message *held_type(ab_pool *pool, ab_message *type, uint32_t holder) {
+    return ab_pb_add_new(pool, ab_pb_add_new(pool, type, holder, AB_PB_HOLDER), AB_HOLDER_ITEM,
+                         AB_PB_TYPE);
+}
+
 ab_message *ab_port_new(ab_pool *pool, const abele_port *port) {
     ab_message *info = ab_pb_new(pool, AB_PB_INFO);
     ab_pb_add_text(pool, info, AB_INFO_NAME, port->name);
     ab_message *type = ab_pb_add_new(pool, info, AB_INFO_TYPE, AB_PB_TYPE);
+    if (port->is_optional) type = held_type(pool, type, AB_TYPE_OPTIONAL);
+    if (port->is_sequence) type = held_type(pool, type, AB_TYPE_SEQUENCE);
     ab_message *tensor = ab_pb_add_new(pool, type, AB_TYPE_TENSOR, AB_PB_TENSOR_TYPE);
     ab_pb_add_int(pool, tensor, AB_TENSOR_TYPE_DTYPE, port->dtype);
     if (port->rank < 0) return info;

@@ -2,8 +2,10 @@
 // anywhere, so it is lowered as written, and each primitive is then applied to every sample.
 //
 // A value of shape [d, ...] is held "merged", as [size * d, ...]. Most nodes leave the first axis
-// alone and work on that form unchanged. The others work on the "split" form, [size, d, ...].
+// alone and work on that form unchanged. Others work on the "split" form, [size, d, ...], and the
+// rest run in a loop over the samples.
 #include "ir/build.h"
+#include "ir/control.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -52,6 +54,7 @@ static bool broadcasts_merged(const batcher *b, const ab_node *n, const ab_type 
 }
 
 static bool works_merged(const batcher *b, const ab_node *n) {
+    if (ab_ops[n->op].outputs < 0) return false;
     const ab_type *first = &n->in[0]->type;
     bool only_first = true;
     for (int i = 1; i < n->in_count; i++) only_first &= !is_batched(b, n->in[i]);
@@ -64,7 +67,9 @@ static bool works_merged(const batcher *b, const ab_node *n) {
     case AB_OP_MATMUL: return only_first && n->in[1]->type.rank == 2;
     case AB_OP_TRANSPOSE: return n->attr->order[0] == 0;
     case AB_OP_CONV:
+    case AB_OP_CONV_DX:
     case AB_OP_SUM_POOL:
+    case AB_OP_SUM_POOL_DX:
     case AB_OP_MAX_POOL: return only_first;
     default: return false;
     }
@@ -73,7 +78,9 @@ static bool works_merged(const batcher *b, const ab_node *n) {
 static ab_attr shifted_attr(const batcher *b, const ab_node *n) {
     ab_attr attr = *n->attr;
     attr.axes <<= 1;
-    if (n->op == AB_OP_CONCAT || n->op == AB_OP_ARGMAX || n->op == AB_OP_CUMSUM) attr.index++;
+    if (n->op == AB_OP_CONCAT || n->op == AB_OP_ARGMAX || n->op == AB_OP_CUMSUM ||
+        n->op == AB_OP_ARGSORT)
+        attr.index++;
     if (attr.type.rank || ab_has(n, AB_VIEW) || n->op == AB_OP_RANDOM)
         attr.type = ab_insert_dim(b->g, &attr.type, 0, b->size);
     for (int i = n->in[0]->type.rank; i > 0 && i < AB_MAX_RANK; i--) {
@@ -131,8 +138,7 @@ static ab_value *emit_split(const batcher *b, const ab_node *n) {
     if (n->op == AB_OP_RESHAPE) return ab_resolve(n->in[0]);
     if (n->op == AB_OP_GATHER) return gather_split(b, n);
     if (n->op == AB_OP_CONV) return conv_split(b, n);
-    if (ab_ops[n->op].layout == AB_IMAGES || n->op == AB_OP_SCATTER_ADD ||
-        (n->op == AB_OP_NORM && n->attr->index))
+    if (n->op == AB_OP_NORM && n->attr->index)
         ab_raise(g, ABELE_UNSUPPORTED,
                  "this %s runs only at the batch of 1 that the model was exported with",
                  ab_ops[n->op].name);
@@ -147,25 +153,47 @@ static ab_value *emit_split(const batcher *b, const ab_node *n) {
     return ab_emit(g, n->op, in, n->in_count, &attr)->out;
 }
 
-static ab_value *emit_resolved(ab_graph *g, const ab_node *n) {
+static bool needs_loop(const ab_node *n) {
+    return ab_ops[n->op].outputs < 0 || n->op == AB_OP_SCATTER_ADD || n->op == AB_OP_SCATTER_MAX ||
+           n->op == AB_OP_SCATTER_MUL || (ab_ops[n->op].layout == AB_IMAGES && n->op != AB_OP_CONV);
+}
+
+// Scans the operands that have samples, with the node itself as the body.
+static ab_value **emit_looped(const batcher *b, const ab_node *n) {
+    ab_graph *g = b->g;
+    ab_value **operands = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
     ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
+    int *slot = AB_ALLOC(g, int, (size_t)n->in_count);
+    ab_loop loop = {.operands = operands};
+    for (int i = 0; i < n->in_count; i++)
+        if (is_batched(b, n->in[i])) operands[slot[i] = loop.count++] = split(b, n->in[i]);
+    loop.scanned = loop.count;
+    for (int i = 0; i < n->in_count; i++)
+        if (!is_batched(b, n->in[i])) operands[slot[i] = loop.count++] = ab_resolve(n->in[i]);
+    ab_draft draft = ab_begin_body(g);
+    for (int i = 0; i < n->in_count; i++) in[i] = ab_input(g, &n->in[i]->type, (size_t)slot[i]);
+    loop.body = ab_end_body(g, &draft, ab_results_of(g, ab_emit_like(g, n, in)), n->out_count);
+    return ab_scan(g, &loop, b->size, false);
+}
+
+static ab_value *emit_merged(const batcher *b, const ab_node *n, bool batched) {
+    ab_value **in = AB_ALLOC(b->g, ab_value *, (size_t)n->in_count);
     for (int i = 0; i < n->in_count; i++) in[i] = ab_resolve(n->in[i]);
-    return ab_emit_like(g, n, in)->out;
+    if (!batched || n->attr->type.rank == 0) return ab_emit_like(b->g, n, in)->out;
+    ab_attr attr = *n->attr;
+    attr.type = merged_type(b, &attr.type);
+    return ab_emit(b->g, n->op, in, n->in_count, &attr)->out;
 }
 
 static void batch_node(batcher *b, ab_node *n, const bool *batched_inputs) {
     ab_graph *g = b->g;
     bool any = n->op == AB_OP_RANDOM || (n->op == AB_OP_INPUT && batched_inputs[n->attr->index]);
     for (int i = 0; i < n->in_count; i++) any |= is_batched(b, n->in[i]);
-    ab_value *results;
-    if (any && n->op == AB_OP_INPUT) {
-        ab_type merged = merged_type(b, &n->out->type);
-        results = ab_input(g, &merged, (size_t)n->attr->index);
-    } else if (any && (n->op == AB_OP_RANDOM || !works_merged(b, n))) {
-        results = emit_split(b, n);
-    } else {
-        results = emit_resolved(g, n);
-    }
+    bool merged = !any || n->op == AB_OP_INPUT || (n->op != AB_OP_RANDOM && works_merged(b, n));
+    if (!merged && n->op == AB_OP_ASSUME)
+        ab_raise(g, ABELE_UNSUPPORTED, "a shape is random, so the model takes only batches of 1");
+    ab_value **stacks = !merged && needs_loop(n) ? emit_looped(b, n) : NULL;
+    ab_value *results = merged ? emit_merged(b, n, any) : stacks ? *stacks : emit_split(b, n);
     for (int k = 0; k < n->out_count; k++) {
         ab_value *y = &n->out[k];
         b->batched[y->id] = any && !ab_is_batch_statistic(n, k);

@@ -1,5 +1,5 @@
 // Layers stay whole through autodiff, which gives them short and stable gradients. Those that the
-// device has no kernel for are then written out here.
+// device has no kernel for are then written out here, and stand-ins for gradients are dropped.
 #include "ir/build.h"
 #include "passes/passes.h"
 
@@ -48,6 +48,10 @@ static void expand_softmax(ab_graph *g, ab_node *n) {
 
 static bool visit(ab_graph *g, ab_node *n, void *context) {
     ab_is_tuned_fn *const *is_tuned = (ab_is_tuned_fn *const *)context;
+    if (n->op == AB_OP_SURROGATE) {
+        n->out->replacement = n->in[0];
+        return false;
+    }
     bool softmax =
         n->op == AB_OP_SOFTMAX || n->op == AB_OP_LOG_SOFTMAX || n->op == AB_OP_CROSS_ENTROPY;
     if ((!softmax && n->op != AB_OP_NORM) || (*is_tuned)(n)) return true;

@@ -33,6 +33,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
 void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned) {
     ab_prune(g);
     ab_expand(g, is_tuned);
+    ab_prune(g);
     if (passes & AB_PASS_SIMPLIFY) ab_simplify(g);
     ab_prune(g);
     if (passes & AB_PASS_FOLD) ab_fold(g);

@@ -37,6 +37,7 @@ static bool carries(const ab_node *n, int i) {
     switch (n->op) {
     case AB_OP_GUARD:
     case AB_OP_CHECK_INDEX:
+    case AB_OP_BITCAST:
     case AB_OP_RESHAPE: return true;
     case AB_OP_BROADCAST: return spans_first_axis(x, &n->out->type);
     case AB_OP_TRANSPOSE: return attr->order[0] == 0;
@@ -44,10 +45,13 @@ static bool carries(const ab_node *n, int i) {
     case AB_OP_UNSLICE: return spans_first_axis(x, &n->out->type) && attr->step[0] == 1;
     case AB_OP_CONCAT:
     case AB_OP_ARGMAX:
+    case AB_OP_ARGSORT:
     case AB_OP_CUMSUM: return attr->index > 0;
     case AB_OP_GATHER: return attr->index > 0 ? i == 0 : i == 1 && x->rank > 0;
     case AB_OP_MATMUL: return i == 0 || x->rank > 2;
     case AB_OP_CONV:
+    case AB_OP_CONV_DX:
+    case AB_OP_SUM_POOL_DX:
     case AB_OP_SUM_POOL:
     case AB_OP_MAX_POOL: return i == 0;
     case AB_OP_SOFTMAX:

@@ -10,7 +10,9 @@ typedef struct slot {
     struct slot *followers, *next;
 } slot;
 
-static bool moves(const slot *s) { return s->updates && !s->is_read; }
+static bool moves(const slot *s) {
+    return s->updates && !s->is_read && !ab_has(s->node, AB_MAY_FAIL);
+}
 
 static bool hands_on(const ab_node *n) { return n->op == AB_OP_ASSIGN || n->op == AB_OP_OUTPUT; }
 

@@ -105,11 +105,18 @@ static void release(planner *p, const ab_value *storage, size_t now) {
 static void place_in_arena(planner *p, const ab_node *n, size_t now, bool reuse) {
     for (int k = 0; k < n->out_count; k++) {
         const ab_value *y = &n->out[k];
-        if (p->plan.places[y->id].space != AB_NOWHERE || (reuse && take_over_operand(p, y, now)))
+        if (y->unread || p->plan.places[y->id].space != AB_NOWHERE ||
+            (reuse && take_over_operand(p, y, now)))
             continue;
         p->plan.places[y->id] = (ab_place){AB_IN_ARENA, ab_heap_take(p->g, &p->heap, bytes_of(y))};
     }
+    if (n->workspace) {
+        size_t at = ab_heap_take(p->g, &p->heap, bytes_of(n->workspace));
+        p->plan.places[n->workspace->id] = (ab_place){AB_IN_ARENA, at};
+        p->last_read[n->workspace->id] = now;
+    }
     if (p->heap.used > p->plan.live_bytes) p->plan.live_bytes = p->heap.used;
+    if (n->workspace) release(p, n->workspace, now);
     for (int k = 0; reuse && k < n->in_count; k++) release(p, n->in[k]->storage, now);
     for (int k = 0; reuse && k < n->out_count; k++) release(p, &n->out[k], now);
 }

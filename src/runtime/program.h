@@ -28,6 +28,13 @@ typedef struct {
     size_t arena_bytes, live_bytes, const_bytes, scratch_bytes, shared_bytes;
 } ab_program;
 
+// The bodies of one node of control flow. Its kernel points their memory at its operands and its
+// workspace before each trip.
+struct ab_compiled_bodies {
+    ab_program programs[2];
+    ab_memory memory;
+};
+
 // Compiles a graph with outputs numbered below `output_count`.
 ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, size_t output_count,
                       unsigned passes);

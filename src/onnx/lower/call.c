@@ -3,6 +3,18 @@
 #include <string.h>
 
 #include "base/element.h"
+#include "ir/decide.h"
+
+ab_value *ab_draw(ab_call *c, const ab_type *shape) {
+    c->shared->draws++;
+    return ab_random(c->g, c->shared->lowering->random_key, c->shared->streams++, shape);
+}
+
+// Raising makes the control flow around the node write itself out.
+void ab_update_stored(ab_call *c, const char *name, ab_value *value) {
+    AB_EXPECT(c->g, c->g->depth == 0, "'%s' cannot be updated within a body", name);
+    ab_bind(c->g, &c->shared->lowering->updates, name, value);
+}
 
 // ---- Attributes ----
 
@@ -98,11 +110,10 @@ ab_value *ab_scalar_input(ab_call *c, int index, const char *what) {
 
 const void *ab_known_input(ab_call *c, int index, const char *what) {
     const void *data = ab_known(c->g, c->in[index]);
-    if (!data)
-        ab_raise(c->g, ABELE_UNSUPPORTED,
-                 "'%s' (tensor '%s') depends on run-time data, but must be known while compiling",
-                 what, c->node->inputs[index]);
-    return data;
+    if (data) return data;
+    const char *label =
+        ab_arena_printf(&c->g->arena, "'%s' (tensor '%s')", what, c->node->inputs[index]);
+    return ab_decide(c->g, c->in[index], ab_need(c->g, (void *)label));
 }
 
 int64_t ab_known_int(ab_call *c, int index, const char *what) {

@@ -4,6 +4,7 @@
 #define AB_ONNX_LOWER_CALL_H
 
 #include "ir/build.h"
+#include "ir/control.h"
 #include "onnx/lower/lower.h"
 #include "onnx/lower/operator.h"
 
@@ -13,6 +14,9 @@ typedef struct {
     ab_names operators;
     ab_names stored; // ab_onnx_stored by name
     int64_t streams; // how many random streams are taken
+    int64_t draws;   // how many of them are drawn from
+    size_t lowered;  // nodes
+    int gradient_depth;
 } ab_shared;
 
 // The names of one graph, inside those of the graphs around it.
@@ -28,6 +32,7 @@ struct ab_call {
     ab_shared *shared;
     ab_scope *scope;
     const ab_onnx_node *node;
+    const ab_operator *row;
     int opset, variant;
     int in_count, out_count;
     ab_value **in;  // NULL for one that is omitted, up to the row's max_inputs
@@ -35,8 +40,14 @@ struct ab_call {
     bool *was_read; // for each attribute; one that no getter asked for is an error
 };
 
-// Lowers a subgraph that has no inputs, and sets c->out to its outputs.
-void ab_lower_inline(ab_call *c, const ab_onnx_graph *graph);
+// Writes out a subgraph on a value for each of its inputs, and returns its outputs.
+ab_value **ab_lower_subgraph(ab_call *c, const ab_onnx_graph *graph, ab_value *const *inputs);
+
+// Fresh float32 numbers in [0, 1), which differ for each call, step, trip and sample.
+ab_value *ab_draw(ab_call *c, const ab_type *shape);
+
+// Gives a stored tensor a new value after each step, as a batch norm does its statistics.
+void ab_update_stored(ab_call *c, const char *name, ab_value *value);
 
 // A tensor of the model as a constant.
 ab_value *ab_tensor_value(ab_graph *g, const ab_onnx_tensor *tensor);
@@ -74,7 +85,7 @@ int ab_axis_attr(ab_call *c, int64_t fallback, int rank);
 // An operand with one element, as a scalar. NULL if it is omitted.
 ab_value *ab_scalar_input(ab_call *c, int index, const char *what);
 
-// The elements of an operand that must be known while compiling.
+// The elements of an operand that decides a shape. See ab_decide for one that depends on the data.
 const void *ab_known_input(ab_call *c, int index, const char *what);
 
 // The same for an operand with one element, which is truncated to an integer.

@@ -5,6 +5,7 @@
 #include "base/names.h"
 #include "ir/graph.h"
 #include "onnx/graph.h"
+#include "onnx/lower/value.h"
 
 // How batch norm and dropout behave.
 typedef enum {
@@ -28,12 +29,14 @@ typedef struct {
 
     // On return in AB_TRAINING, the new value of each running statistic, by its name.
     ab_names updates;
+
+    struct ab_scope *scope; // of the main graph
 } ab_lowering;
 
 void ab_lower(ab_graph *g, ab_lowering *lowering);
 
-// The value of a name of the graph, also of an initializer that no node reads. Raises if there is
-// none.
+// The value of a name of the graph, also of an initializer that no node reads. It may be no
+// tensor. Raises if there is none.
 ab_value *ab_lowered(ab_graph *g, ab_lowering *lowering, const char *name);
 
 #endif

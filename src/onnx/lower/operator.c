@@ -1,23 +1,63 @@
 #include "onnx/lower/operator.h"
 
 #include <stdio.h>
+#include <string.h>
 
-static const ab_operator *const families[] = {
-    ab_activation_operators, ab_arithmetic_operators, ab_attention_operators, ab_constant_operators,
-    ab_control_operators,    ab_dropout_operators,    ab_einsum_operators,    ab_indexing_operators,
-    ab_linear_operators,     ab_logic_operators,      ab_loss_operators,      ab_norm_operators,
-    ab_reduce_operators,     ab_shape_operators,      ab_slicing_operators,   ab_window_operators,
+#include "abele/operator.h"
+
+// The build lists the files of src/onnx/ops in families.inc.
+#define AB_FAMILY(name) extern const ab_operator ab_##name##_operators[];
+#include "families.inc"
+#undef AB_FAMILY
+
+#define AB_FAMILY(name) {#name, ab_##name##_operators},
+static const struct {
+    const char *name;
+    const ab_operator *rows;
+} families[] = {
+#include "families.inc"
 };
 
 const char *ab_operator_name(ab_arena *arena, const ab_onnx_node *node) {
     return *node->domain ? ab_arena_printf(arena, "%s.%s", node->domain, node->op) : node->op;
 }
 
+const ab_operator *ab_built_in_operator(const char *name) {
+    for (size_t i = 0; i < AB_LEN(families); i++)
+        for (const ab_operator *row = families[i].rows; row->name; row++)
+            if (strcmp(row->name, name) == 0) return row;
+    return NULL;
+}
+
 bool ab_index_operators(ab_names *index, ab_arena *arena) {
     for (size_t i = 0; i < AB_LEN(families); i++)
-        for (const ab_operator *row = families[i]; row->name; row++)
+        for (const ab_operator *row = families[i].rows; row->name; row++)
             if (!ab_names_put(index, arena, row->name, row)) return false;
+    for (const ab_operator *row = NULL; (row = ab_next_custom_operator(row));)
+        if (!ab_names_put(index, arena, row->name, row)) return false;
     return true;
+}
+
+static int public_limit(int limit) { return limit == AB_MANY ? -1 : limit; }
+
+static bool describe(const ab_operator *row, const char *family, abele_operator_info *out) {
+    if (out)
+        *out = (abele_operator_info){row->name,
+                                     family,
+                                     row->first_opset,
+                                     row->min_inputs,
+                                     public_limit(row->max_inputs),
+                                     public_limit(row->max_outputs)};
+    return true;
+}
+
+bool abele_list_operator(size_t index, abele_operator_info *out) {
+    for (size_t i = 0; i < AB_LEN(families); i++)
+        for (const ab_operator *row = families[i].rows; row->name; row++)
+            if (index-- == 0) return describe(row, families[i].name, out);
+    for (const ab_operator *row = NULL; (row = ab_next_custom_operator(row));)
+        if (index-- == 0) return describe(row, "custom", out);
+    return false;
 }
 
 // An operator that a model uses and Abele lacks.

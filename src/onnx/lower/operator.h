@@ -1,4 +1,5 @@
-// The table of ONNX operators. Each family's file holds its own rows.
+// The table of ONNX operators. Each file src/onnx/ops/NAME.c holds its own rows, in
+// ab_NAME_operators, which ends with a row of zeros.
 #ifndef AB_ONNX_LOWER_OPERATOR_H
 #define AB_ONNX_LOWER_OPERATOR_H
 
@@ -24,6 +25,8 @@ enum {
 
     AB_ALIKE = 1 << 3,  // all inputs have one element type
     AB_WIDENS = 1 << 4, // half-precision inputs arrive as float32, and the result is rounded once
+    AB_TAKES_SEQUENCES = 1 << 5, // and optionals; see value.h
+    AB_OMITS_ANY = 1 << 6,       // any input may be omitted, and the lowering checks
 };
 
 typedef struct ab_call ab_call;
@@ -38,15 +41,14 @@ typedef struct {
     int variant; // tells apart the operators that share a function
 } ab_operator;
 
-// Each ends with a row of zeros.
-extern const ab_operator ab_activation_operators[], ab_arithmetic_operators[],
-    ab_attention_operators[], ab_constant_operators[], ab_control_operators[],
-    ab_dropout_operators[], ab_einsum_operators[], ab_indexing_operators[], ab_linear_operators[],
-    ab_logic_operators[], ab_loss_operators[], ab_norm_operators[], ab_reduce_operators[],
-    ab_shape_operators[], ab_slicing_operators[], ab_window_operators[];
-
 // "Add", or outside the default domain "ai.onnx.ml.Scaler". NULL when memory runs out.
 const char *ab_operator_name(ab_arena *arena, const ab_onnx_node *node);
+
+// NULL if there is none of this name.
+const ab_operator *ab_built_in_operator(const char *name);
+
+// The registered operators, starting from NULL and ending with it.
+const ab_operator *ab_next_custom_operator(const ab_operator *after);
 
 // Enters every row under its name. Returns false when memory runs out.
 bool ab_index_operators(ab_names *index, ab_arena *arena);

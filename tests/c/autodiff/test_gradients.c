@@ -3,6 +3,7 @@
 
 #include "autodiff/autodiff.h"
 #include "autodiff/rules.h"
+#include "ir/control.h"
 #include "support/program.h"
 #include "test.h"
 
@@ -81,6 +82,52 @@ static ab_value *indexed(ab_graph *g, ab_trial *t, ab_op op) {
                    ab_check_index(g, indices, 4));
 }
 
+static ab_value *scattered(ab_graph *g, ab_trial *t, ab_op op) {
+    ab_value *indices = ab_trial_input(t, AB_SHAPE(ABELE_INT64, 2, 3), -4, 4);
+    ab_value *x = input(t, F64(2, 4, 3)), *updates = input(t, F64(2, 2, 3, 3));
+    if (op == AB_OP_SCATTER_MUL) ((double *)t->inputs[2])[4] = 0;
+    return ab_scatter(g, x, indices, updates, 1,
+                      op == AB_OP_SCATTER_MAX   ? AB_SCATTER_MIN
+                      : op == AB_OP_SCATTER_MUL ? AB_SCATTER_MUL
+                                                : AB_SCATTER_SET);
+}
+
+static ab_value *branch(ab_graph *g, ab_trial *t, ab_op op) {
+    (void)op;
+    ab_value *condition = ab_trial_input(t, AB_SHAPE(ABELE_BOOL, 1), 0, 2);
+    ab_value *in[] = {input(t, F64(3)), input(t, F64(3))};
+    const ab_body *bodies[2];
+    for (int i = 0; i < 2; i++) {
+        ab_draft draft = ab_begin_body(g);
+        ab_value **x = ab_parameters_like(g, &draft, in, 2);
+        ab_value *y = i ? ab_mul(g, x[0], x[1]) : ab_unary(g, AB_OP_SIN, x[1]);
+        bodies[i] = ab_end_body(g, &draft, &y, 1);
+    }
+    ab_value *first = *ab_if(g, condition, bodies[0], bodies[1], in, 2);
+    return ab_add(g, first, *ab_if(g, condition, bodies[1], bodies[0], in, 2));
+}
+
+// A recurrent cell. The result reads the last state, the stack of outputs and the history.
+static ab_value *cell(ab_graph *g, ab_trial *t, bool reverse) {
+    ab_value *in[] = {input(t, F64(1, 3)), input(t, F64(4, 1, 3)), input(t, F64(3, 3))};
+    ab_draft draft = ab_begin_body(g);
+    ab_value **x = ab_parameters_like(g, &draft, (ab_value *[]){in[0], in[0], in[2]}, 3);
+    ab_value *h = ab_unary(g, AB_OP_TANH, ab_add(g, ab_matmul(g, x[0], x[2]), x[1]));
+    ab_loop whole = {ab_end_body(g, &draft, (ab_value *[]){h, ab_mul(g, h, x[1])}, 2), in, 3, 1, 1};
+    ab_value **y = ab_scan(g, &whole, 4, reverse);
+    return ab_add(g, ab_mul(g, y[0], y[1]), y[2]);
+}
+
+static ab_value *loop(ab_graph *g, ab_trial *t, ab_op op) {
+    (void)op;
+    return cell(g, t, false);
+}
+
+static ab_value *loop_backwards(ab_graph *g, ab_trial *t, ab_op op) {
+    (void)op;
+    return cell(g, t, true);
+}
+
 static ab_value *shared_matmul(ab_graph *g, ab_trial *t, ab_op op) {
     ab_value *a = input(t, F64(2, 3, 4));
     return AB_EMIT(g, op, NULL, a, input(t, F64(4, 5)));
@@ -149,6 +196,7 @@ static const gradient_case cases[] = {
     {AB_OP_ROUND, unary},
     {AB_OP_SQRT, of_positive},
     {AB_OP_EXP, unary},
+    {AB_OP_EXPM1, unary},
     {AB_OP_LOG, of_positive},
     {AB_OP_LOG1P, of_positive},
     {AB_OP_TANH, unary},
@@ -164,6 +212,8 @@ static const gradient_case cases[] = {
     {AB_OP_DIV, binary},
     {AB_OP_REM, binary},
     {AB_OP_POW, binary},
+    {AB_OP_ATAN2, binary},
+    {AB_OP_SURROGATE, with_itself},
     {AB_OP_MAX, binary},
     {AB_OP_MAX, with_itself},
     {AB_OP_MIN, binary},
@@ -176,6 +226,9 @@ static const gradient_case cases[] = {
     {AB_OP_CONCAT, rearrange},
     {AB_OP_GATHER, indexed},
     {AB_OP_SCATTER_ADD, indexed},
+    {AB_OP_SCATTER_MAX, scattered},
+    {AB_OP_SCATTER_MUL, scattered},
+    {AB_OP_GATHER, scattered},
     {AB_OP_SUM, rearrange},
     {AB_OP_LARGEST, rearrange},
     {AB_OP_PRODUCT, rearrange},
@@ -196,6 +249,9 @@ static const gradient_case cases[] = {
     {AB_OP_NORM, layer_norm},
     {AB_OP_NORM, instance_norm},
     {AB_OP_NORM, variance_alone},
+    {AB_OP_IF, branch},
+    {AB_OP_SCAN, loop},
+    {AB_OP_SCAN, loop_backwards},
 };
 
 // Output 0 is a weighted sum of the result. Output 1 + i is its gradient with respect to input i,
@@ -255,16 +311,20 @@ static void test_finite_differences(ab_test *t) {
 }
 
 static void test_every_primitive_is_covered(ab_test *t) {
+    // The gradients of a while and of a custom node need a session, and are tested through one.
+    static const ab_op elsewhere[] = {AB_OP_WHILE, AB_OP_CUSTOM};
     static const ab_op without_gradient[] = {
-        AB_OP_CONST,  AB_OP_INPUT, AB_OP_STATE,      AB_OP_OUTPUT, AB_OP_ASSIGN, AB_OP_GUARD,
-        AB_OP_DETACH, AB_OP_EQ,    AB_OP_LT,         AB_OP_LE,     AB_OP_RANDOM, AB_OP_CHECK_INDEX,
-        AB_OP_ARGMAX, AB_OP_FUSED, AB_OP_MAX_POOL_DX}; // made only by autodiff, which is not
-                                                       // applied twice
+        AB_OP_CONST,      AB_OP_INPUT,       AB_OP_STATE,       AB_OP_OUTPUT,  AB_OP_ASSIGN,
+        AB_OP_GUARD,      AB_OP_ASSUME,      AB_OP_AND,         AB_OP_OR,      AB_OP_XOR,
+        AB_OP_SHIFT_LEFT, AB_OP_SHIFT_RIGHT, AB_OP_DETACH,      AB_OP_EQ,      AB_OP_LT,
+        AB_OP_LE,         AB_OP_RANDOM,      AB_OP_CHECK_INDEX, AB_OP_BITCAST, AB_OP_ARGSORT,
+        AB_OP_ARGMAX,     AB_OP_FUSED,       AB_OP_MAX_POOL_DX};
     for (ab_op op = 0; op < AB_OP_COUNT; op++) {
         bool tested = false, exempt = false;
         for (size_t i = 0; i < AB_LEN(cases); i++) tested |= cases[i].op == op;
         for (size_t i = 0; i < AB_LEN(without_gradient); i++) exempt |= without_gradient[i] == op;
-        AB_CHECK(t, tested != exempt && tested == (ab_gradient_rules[op] != NULL),
+        for (size_t i = 0; i < AB_LEN(elsewhere); i++) tested |= elsewhere[i] == op;
+        AB_CHECK(t, tested != exempt && tested == (ab_gradient_rules[op] || ab_joint_rules[op]),
                  "%s needs a rule and a case, or neither", ab_ops[op].name);
     }
 }

@@ -36,9 +36,8 @@ static bool may_drop(ab_graph *g, ab_value *ratio) {
 static ab_value *lower_dropout(ab_graph *g, ab_call *c) {
     ab_value *x = c->in[0], *y = x, *ratio = drop_ratio(g, c), *kept;
     ab_find_attr(c, "seed", ABELE_ATTR_INT); // the session's seed rules
-    int64_t stream = c->shared->streams++;
     if (may_drop(g, ratio)) {
-        ab_value *draws = ab_random(g, c->shared->lowering->random_key, stream, &x->type);
+        ab_value *draws = ab_draw(c, &x->type);
         kept = ab_binary(g, AB_OP_LE, ab_cast(g, ratio, ABELE_FLOAT32), draws);
         ab_value *one = ab_number(g, x, 1);
         ab_value *gain = ab_div(g, one, ab_sub(g, one, ab_cast(g, ratio, x->type.dtype)));

@@ -47,7 +47,7 @@ static ab_value *update_statistic(ab_graph *g, ab_call *c, int index, ab_value *
     ab_lowering *lowering = c->shared->lowering;
     const ab_onnx_stored *stored = stored_input(c, index);
     if (lowering->mode == AB_TRAINING && stored && stored->trained)
-        ab_bind(g, &lowering->updates, stored->name, now);
+        ab_update_stored(c, stored->name, now);
     return now;
 }
 

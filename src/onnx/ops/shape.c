@@ -107,7 +107,7 @@ static ab_value *lower_tile(ab_graph *g, ab_call *c) {
 const ab_operator ab_shape_operators[] = {
     {"Expand", 8, 2, 2, 1, AB_ANY_TYPE, lower_expand, 0},
     {"Flatten", 1, 1, 1, 1, AB_ANY_TYPE, lower_flatten, 0},
-    {"Identity", 1, 1, 1, 1, AB_ANY_TYPE, lower_identity, 0},
+    {"Identity", 1, 1, 1, 1, AB_ANY_TYPE | AB_TAKES_SEQUENCES, lower_identity, 0},
     {"Reshape", 5, 2, 2, 1, AB_ANY_TYPE, lower_reshape, 0},
     {"Squeeze", 1, 1, 2, 1, AB_ANY_TYPE, lower_squeeze, 0},
     {"Tile", 6, 2, 2, 1, AB_ANY_TYPE, lower_tile, 0},
