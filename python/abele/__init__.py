@@ -16,8 +16,9 @@ from ._errors import (
     UnsupportedError,
 )
 from ._model import Model, load
+from ._operators import operators, register_operator
 from ._optimizers import SGD, Adam, AdamW, Optimizer
-from ._records import Metrics, Node, Plan, Port, Progress, Stored
+from ._records import Metrics, Node, OperatorInfo, Plan, Port, Progress, Stored
 from ._session import Session
 
 __version__ = _core.version
@@ -34,6 +35,7 @@ __all__ = [
     "NeedsDataError",
     "Node",
     "NotFiniteError",
+    "OperatorInfo",
     "Optimizer",
     "OutOfMemoryError",
     "Plan",
@@ -43,4 +45,6 @@ __all__ = [
     "Stored",
     "UnsupportedError",
     "load",
+    "operators",
+    "register_operator",
 ]

@@ -9,12 +9,14 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _core
 from ._errors import InvalidError, UnsupportedError
+from ._records import Port
 
 Array: TypeAlias = NDArray[Any]
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
 Path: TypeAlias = str | os.PathLike[str]
 TensorIn: TypeAlias = tuple[str | None, int, Array]
 TensorOut: TypeAlias = tuple[str, int, list[int], bytearray]
+ValueOut: TypeAlias = TensorOut | list[TensorOut] | None
 
 _BFLOAT16 = 16  # NumPy has it once ml_dtypes is imported
 _DTYPES: dict[int, np.dtype[Any]] = {
@@ -65,6 +67,29 @@ def to_tensors(inputs: Inputs) -> list[TensorIn]:
     return [to_tensor(None, np.asarray(inputs))]
 
 
+def to_feeds(inputs: Inputs, ports: Sequence[Port]) -> list[TensorIn]:
+    """As `to_tensors`, where a sequence is a list of arrays and an empty optional is None."""
+    if isinstance(inputs, Mapping):
+        named: Mapping[str, Any] = inputs
+    elif isinstance(inputs, (list, tuple)) and len(inputs) <= len(ports):
+        named = {port.name: value for port, value in zip(ports, inputs, strict=False)}
+    else:
+        return to_tensors(inputs)
+    sequences = {port.name for port in ports if port.is_sequence}
+    optionals = {port.name for port in ports if port.is_optional}
+    feeds: list[TensorIn] = []
+    for name, value in named.items():
+        if value is None and name in optionals:
+            continue
+        if name not in sequences:
+            feeds.append(to_tensor(name, value))
+        elif isinstance(value, (list, tuple)):
+            feeds += [to_tensor(name, item) for item in value] or [(name, 0, np.zeros(0))]
+        else:
+            raise InvalidError(f"input {name!r} takes a list of arrays, not {value!r:.80}")
+    return feeds
+
+
 def to_array(tensor: TensorOut) -> Array:
     """An array that owns its data. bfloat16 becomes float32, which holds it exactly."""
     _, code, shape, data = tensor
@@ -76,3 +101,10 @@ def to_array(tensor: TensorOut) -> Array:
 
 def to_arrays(tensors: list[TensorOut]) -> dict[str, Array]:
     return {tensor[0]: to_array(tensor) for tensor in tensors}
+
+
+def to_value(value: ValueOut) -> Any:
+    """An array, a list of arrays for a sequence, or None for an empty optional."""
+    if isinstance(value, tuple):
+        return to_array(value)
+    return None if value is None else [to_array(item) for item in value]

@@ -1,5 +1,6 @@
 """One exception for each status of the C API."""
 
+import threading
 from collections.abc import Sequence
 
 
@@ -56,9 +57,26 @@ _BY_STATUS = (
 )
 
 
-def from_status(status: int, message: str) -> Error:
+class _Pending(threading.local):
+    """What a custom operator has raised on this thread, until the library reports its failure."""
+
+    error: BaseException | None = None
+    summary = ""
+
+
+pending = _Pending()
+
+
+def from_status(status: int, message: str) -> BaseException:
     """The exception that the extension raises for an abele_status."""
-    return _BY_STATUS[status](message)
+    cause, pending.error = pending.error, None
+    error = _BY_STATUS[status](message)
+    if cause is None or pending.summary not in message:
+        return error
+    if not isinstance(cause, Exception):  # such as Ctrl-C
+        return cause
+    error.__cause__ = cause
+    return error
 
 
 def choose(what: str, value: str, choices: Sequence[str]) -> int:

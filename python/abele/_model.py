@@ -183,8 +183,8 @@ class Model:
         self._call(_core.model_add_head, classes, from_, pooling, operator.index(seed))
 
 
-def _port(name: str, code: int, shape: Sequence[int | str | None] | None) -> Port:
-    return Port(name, dtype_of(code), None if shape is None else tuple(shape))
+def _port(name: str, code: int, shape: Sequence[int | str | None] | None, *kinds: bool) -> Port:
+    return Port(name, dtype_of(code), None if shape is None else tuple(shape), *kinds)
 
 
 def _dimension(dim: int | str | None) -> tuple[int, str | None]:

@@ -10,12 +10,14 @@ class Port(NamedTuple):
     """An input, an output or another tensor of a model.
 
     A dimension is a size, a name or None. The type and the shape are None where the model does
-    not declare them, and a type that NumPy lacks is its name.
+    not declare them, and a type that NumPy lacks is its name. Those of a sequence are its items'.
     """
 
     name: str
     dtype: np.dtype[Any] | str | None
     shape: tuple[int | str | None, ...] | None
+    is_sequence: bool = False
+    is_optional: bool = False
 
 
 class Node(NamedTuple):
@@ -37,6 +39,17 @@ class Stored(NamedTuple):
     role: Literal["constant", "weight", "statistic"]
     trained: bool
     reason: str
+
+
+class OperatorInfo(NamedTuple):
+    """An operator that models may use. A name outside the default domain begins with its domain."""
+
+    name: str
+    family: str
+    first_opset: int
+    min_inputs: int
+    max_inputs: int | None
+    max_outputs: int | None
 
 
 @dataclass(slots=True)

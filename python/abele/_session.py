@@ -4,13 +4,24 @@ import itertools
 import operator
 import os
 import threading
-from collections.abc import Callable
-from typing import Literal
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
 from . import _core
-from ._arrays import Array, Inputs, Path, TensorIn, to_array, to_arrays, to_tensor, to_tensors
+from ._arrays import (
+    Array,
+    Inputs,
+    Path,
+    TensorIn,
+    to_arrays,
+    to_feeds,
+    to_tensor,
+    to_tensors,
+    to_value,
+)
 from ._errors import InvalidError, choose
 from ._model import Model
 from ._optimizers import Adam, Optimizer
@@ -32,7 +43,8 @@ class Session:
     is "all".
 
     Inputs are a dict by name, a list or tuple by position, or one array. Their element types are
-    converted. The model may change afterwards without effect. Threads take turns on one session.
+    converted. A sequence is a list of arrays, and an empty optional is None. The model may change
+    afterwards without effect. Threads take turns on one session.
     """
 
     def __init__(
@@ -71,7 +83,10 @@ class Session:
         self._trains = loss is not None
         self._takes_target = loss in _LOSSES
         self._shuffle_seeds = itertools.count(operator.index(seed))
-        self._input_names = [port.name for port in model.inputs]
+        self._ports = model.inputs
+        self._input_names = [port.name for port in self._ports]
+        self._all_tensors = not any(port.is_sequence or port.is_optional for port in self._ports)
+        self._warned = False
         self._warnings = model.warnings
 
     @property
@@ -104,20 +119,36 @@ class Session:
 
     # One batch
 
-    def run(self, inputs: Inputs = ()) -> dict[str, Array]:
+    def run(self, inputs: Inputs = ()) -> dict[str, Any]:
         """The outputs by name. Batch norm and dropout are in inference mode."""
         with self._lock:
-            return to_arrays(_core.session_run(self._handle, to_tensors(inputs)))
+            outputs = _core.session_run(self._handle, self._feeds(inputs))
+        return {name: to_value(value) for name, value in outputs}
+
+    def gradients(
+        self, inputs: Inputs, names: Iterable[str], upstream: Mapping[str, ArrayLike] | None = None
+    ) -> dict[str, Array]:
+        """The gradients by any tensors, inputs included. It needs no loss and changes nothing.
+
+        `upstream` names tensors and gives the gradients that arrive at them. By default, ones
+        arrive at all floating-point outputs. The outputs can be read afterwards.
+        """
+        names = [names] if isinstance(names, str) else list(names)
+        with self._lock:
+            for name in names:
+                self.watch_gradient(name)
+            _core.session_backward(self._handle, self._feeds(inputs), to_tensors(upstream or {}))
+            return {name: self.gradient(name) for name in names}
 
     def evaluate(self, inputs: Inputs, target: ArrayLike | None = None) -> Metrics:
         """The loss and accuracy of a batch in inference mode."""
         with self._lock:
-            return Metrics(*_core.session_evaluate(self._handle, to_tensors(inputs), _of(target)))
+            return Metrics(*_core.session_evaluate(self._handle, self._feeds(inputs), _of(target)))
 
     def step(self, inputs: Inputs, target: ArrayLike | None = None) -> float:
         """Train on a batch and return its loss. A step that fails changes nothing."""
         with self._lock:
-            return _core.session_step(self._handle, to_tensors(inputs), _of(target))[0]
+            return _core.session_step(self._handle, self._feeds(inputs), _of(target))[0]
 
     def compile(
         self,
@@ -132,7 +163,9 @@ class Session:
         mode = mode or ("step" if self._trains else "run")
         code = choose("mode", mode, ("run", "evaluate", "step"))
         with self._lock:
-            return Plan(*_core.session_compile(self._handle, to_tensors(inputs), _of(target), code))
+            return Plan(
+                *_core.session_compile(self._handle, self._feeds(inputs), _of(target), code)
+            )
 
     def program_text(self) -> str:
         """The text form of the program that was last compiled or run."""
@@ -151,15 +184,16 @@ class Session:
         with self._lock:
             _core.session_watch(self._handle, name, True)
 
-    def read(self, name: str) -> Array:
+    def read(self, name: str) -> Any:
         """A copy of a stored tensor, or of an output or watched tensor of the last call."""
         with self._lock:
-            return to_array(_core.session_read(self._handle, name, False))
+            return to_value(_core.session_read(self._handle, name, False))
 
     def gradient(self, name: str) -> Array:
         """A copy of a watched gradient of the last step."""
         with self._lock:
-            return to_array(_core.session_read(self._handle, name, True))
+            gradient: Array = to_value(_core.session_read(self._handle, name, True))
+        return gradient
 
     def write(self, name: str, array: ArrayLike) -> None:
         """Set a weight or a statistic."""
@@ -232,6 +266,12 @@ class Session:
         arrays = self._data_set(data, None, None)
         with self._lock:
             return to_arrays(_core.predict(self._handle, arrays, _batch_size(batch_size)))
+
+    def _feeds(self, inputs: Inputs) -> list[TensorIn]:
+        if not self._warned and (warning := _core.session_warning(self._handle)):
+            self._warned = True
+            warnings.warn(warning, RuntimeWarning, stacklevel=3)
+        return to_tensors(inputs) if self._all_tensors else to_feeds(inputs, self._ports)
 
     def _target_name(self, target: ArrayLike | str | None) -> str | None:
         if target is None or isinstance(target, str):

@@ -19,7 +19,7 @@
         PyEval_RestoreThread(saved_thread);                                                        \
     } while (0)
 
-extern PyMethodDef model_functions[], session_functions[], fit_functions[];
+extern PyMethodDef model_functions[], session_functions[], fit_functions[], operator_functions[];
 
 // Raises the abele.Error of the status and returns NULL.
 PyObject *raise_error(const abele_error *err);

@@ -74,7 +74,8 @@ static PyObject *from_port(const abele_port *port) {
     for (int i = 0; shape && i < port->rank; i++)
         append(&shape, port->shape[i] < 0 ? from_text(port->dim_names[i])
                                           : PyLong_FromLongLong(port->shape[i]));
-    return Py_BuildValue("NiN", from_text(port->name), (int)port->dtype, shape);
+    return Py_BuildValue("NiNNN", from_text(port->name), (int)port->dtype, shape,
+                         PyBool_FromLong(port->is_sequence), PyBool_FromLong(port->is_optional));
 }
 
 static PyObject *input_item(const abele_model *model, size_t index) {

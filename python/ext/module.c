@@ -23,6 +23,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     if (module && (PyModule_AddFunctions(module, model_functions) < 0 ||
                    PyModule_AddFunctions(module, session_functions) < 0 ||
                    PyModule_AddFunctions(module, fit_functions) < 0 ||
+                   PyModule_AddFunctions(module, operator_functions) < 0 ||
                    PyModule_AddStringConstant(module, "version", abele_version()) < 0))
         Py_CLEAR(module);
     return module;

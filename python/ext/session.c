@@ -79,14 +79,15 @@ static bool read_call(PyObject *args, call *c) {
     return c->inputs != NULL;
 }
 
-typedef abele_status read_fn(abele_session *, const char *, abele_tensor *, abele_error *);
-
-static PyObject *read_with(abele_session *session, const char *name, read_fn *read_tensor) {
-    abele_tensor tensor;
+// A tensor, a list of them, or None.
+static PyObject *read_value(abele_session *session, const char *name) {
+    abele_value value;
     abele_error err;
-    if (read_tensor(session, name, &tensor, &err) != ABELE_OK) return raise_error(&err);
-    tensor.name = name;
-    return from_tensor(&tensor);
+    if (abele_session_read_value(session, name, &value, &err) != ABELE_OK) return raise_error(&err);
+    if (value.kind == ABELE_TENSOR) return from_tensor(value.items);
+    PyObject *list = value.kind == ABELE_SEQUENCE ? PyList_New(0) : Py_NewRef(Py_None);
+    for (size_t i = 0; list && i < value.count; i++) append(&list, from_tensor(&value.items[i]));
+    return list;
 }
 
 static PyObject *session_run(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -99,8 +100,34 @@ static PyObject *session_run(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *list = status == ABELE_OK ? PyList_New(0) : raise_error(&err);
     abele_port port;
     for (size_t i = 0; list && abele_model_output(abele_session_model(c.session), i, &port); i++)
-        append(&list, read_with(c.session, port.name, abele_session_read));
+        append(&list, Py_BuildValue("NN", from_text(port.name), read_value(c.session, port.name)));
     return list;
+}
+
+static PyObject *session_backward(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    PyObject *input_list, *upstream_list;
+    if (!PyArg_ParseTuple(args, "O&OO", to_session, &session, &input_list, &upstream_list))
+        return NULL;
+    size_t input_count, upstream_count;
+    abele_tensor *inputs = to_tensors(input_list, &input_count);
+    abele_tensor *upstream = inputs ? to_tensors(upstream_list, &upstream_count) : NULL;
+    PyObject *result = NULL;
+    if (upstream) {
+        abele_error err;
+        abele_status status;
+        WITHOUT_GIL(status = abele_session_backward(session, inputs, input_count, upstream,
+                                                    upstream_count, &err));
+        result = none_or_error(status, &err);
+    }
+    PyMem_Free(inputs);
+    PyMem_Free(upstream);
+    return result;
+}
+
+static PyObject *session_warning(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    abele_session *session;
+    return to_session(capsule, (void *)&session) ? from_text(abele_session_warning(session)) : NULL;
 }
 
 typedef abele_status measure_fn(abele_session *, const abele_tensor *, size_t, const abele_tensor *,
@@ -164,7 +191,11 @@ static PyObject *session_read(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *name;
     int gradient;
     if (!PyArg_ParseTuple(args, "O&sp", to_session, &session, &name, &gradient)) return NULL;
-    return read_with(session, name, gradient ? abele_session_read_gradient : abele_session_read);
+    if (!gradient) return read_value(session, name);
+    abele_tensor tensor;
+    abele_error err;
+    abele_status status = abele_session_read_gradient(session, name, &tensor, &err);
+    return status == ABELE_OK ? from_tensor(&tensor) : raise_error(&err);
 }
 
 static PyObject *session_write(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -193,6 +224,8 @@ PyMethodDef session_functions[] = {
     {"session_settings", session_settings, METH_O, NULL},
     {"session_set_learning_rate", session_set_learning_rate, METH_VARARGS, NULL},
     {"session_run", session_run, METH_VARARGS, NULL},
+    {"session_backward", session_backward, METH_VARARGS, NULL},
+    {"session_warning", session_warning, METH_O, NULL},
     {"session_evaluate", session_evaluate, METH_VARARGS, NULL},
     {"session_step", session_step, METH_VARARGS, NULL},
     {"session_compile", session_compile, METH_VARARGS, NULL},

@@ -22,6 +22,7 @@ static void build_forward(ab_graph *g, builder *b) {
     ab_lowering *lowering = &b->forward.lowering;
     b->forward.trains = s->options.loss != ABELE_LOSS_NONE;
     lowering->model = s->model;
+    lowering->passes = s->passes;
     lowering->mode = b->c->mode == ABELE_STEP             ? AB_TRAINING
                      : s->options.loss == ABELE_LOSS_NONE ? AB_AS_WRITTEN
                                                           : AB_INFERENCE;

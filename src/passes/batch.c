@@ -179,7 +179,8 @@ static ab_value **emit_looped(const batcher *b, const ab_node *n) {
 static ab_value *emit_merged(const batcher *b, const ab_node *n, bool batched) {
     ab_value **in = AB_ALLOC(b->g, ab_value *, (size_t)n->in_count);
     for (int i = 0; i < n->in_count; i++) in[i] = ab_resolve(n->in[i]);
-    if (!batched || n->attr->type.rank == 0) return ab_emit_like(b->g, n, in)->out;
+    bool names_shape = n->op == AB_OP_INPUT || n->attr->type.rank > 0;
+    if (!batched || !names_shape) return ab_emit_like(b->g, n, in)->out;
     ab_attr attr = *n->attr;
     attr.type = merged_type(b, &attr.type);
     return ab_emit(b->g, n->op, in, n->in_count, &attr)->out;

@@ -141,8 +141,8 @@ ab_ints ab_moved_ints(ab_call *c, int opset, int index, const char *what) {
 
 ab_value *ab_index_input(ab_call *c, int index, const char *what) {
     ab_value *x = c->in[index];
-    AB_EXPECT(c->g, x->type.dtype == ABELE_INT32 || x->type.dtype == ABELE_INT64,
-              "'%s' must be int32 or int64, but is %s", what, ab_type_text(&x->type).text);
+    AB_EXPECT(c->g, ab_is_integer(x->type.dtype), "'%s' must be integers, but is %s", what,
+              ab_type_text(&x->type).text);
     return x;
 }
 

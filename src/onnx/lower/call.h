@@ -97,7 +97,7 @@ ab_ints ab_known_ints(ab_call *c, int index, const char *what);
 // A list that was the attribute `what` before `opset`, and is input `index` since.
 ab_ints ab_moved_ints(ab_call *c, int opset, int index, const char *what);
 
-// Raises unless the operand is int32 or int64.
+// Raises unless the operand is of an integer type.
 ab_value *ab_index_input(ab_call *c, int index, const char *what);
 
 // ---- Checks ----

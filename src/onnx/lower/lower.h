@@ -14,9 +14,21 @@ typedef enum {
     AB_TRAINING, // but for a batch norm whose statistics are not trained
 } ab_lower_mode;
 
+// Where PopART departs from the standard.
+enum {
+    AB_INT32_INDICES = 1 << 0, // ArgMax, ArgMin and TopK give int32
+    AB_ROUNDS_AWAY = 1 << 1,   // Round takes halves away from zero
+    AB_NORMS_AS_WRITTEN = 1
+        << 2, // a batch norm's outputs, not the mode, say which statistics it uses
+    AB_STRIDED_GROUPS = 1 << 3, // an option: channel c of a group norm joins group c mod groups
+    AB_POPART_DIALECT = AB_INT32_INDICES | AB_ROUNDS_AWAY | AB_NORMS_AS_WRITTEN,
+};
+
 typedef struct {
     const abele_model *model;
     ab_lower_mode mode;
+    unsigned dialect;
+    unsigned passes;      // of which those that work on the forward graph apply here
     ab_value *random_key; // an int64 scalar, new for each step
 
     // The names whose gradients are wanted. Each passes through an AB_OP_COPY, so that all its

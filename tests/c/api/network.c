@@ -35,7 +35,7 @@ static abele_status build(abele_model *model, abele_error *err) {
     const abele_attr window = {"kernel_shape", ABELE_ATTR_INTS, .count = 2,
                                .ints = (const int64_t[]){2, 2}};
     AB_TRY(abele_model_add_input(
-        model, &(abele_port){"x", ABELE_FLOAT32, 4, {-1, 3, 16, 16}, {"batch"}}, err));
+        model, &(abele_port){"x", ABELE_FLOAT32, 4, {-1, 3, 16, 16}, .dim_names = {"batch"}}, err));
     for (size_t i = 0; i < AB_LEN(stored); i++)
         AB_TRY(abele_model_add_weight(model, &stored[i], err));
     NODE("Conv", "features", NULL, "x", "filters");

@@ -61,7 +61,7 @@ static abele_status fill(abele_model *model, abele_error *err) {
         {"Flatten norm > flat", NULL},
         {"Gemm flat matrix fc.bias > y", "transB"},
     };
-    abele_port x = {"x", ABELE_FLOAT32, 4, {-1, 16, 2, 2}, {"batch"}};
+    abele_port x = {"x", ABELE_FLOAT32, 4, {-1, 16, 2, 2}, .dim_names = {"batch"}};
     AB_TRY(abele_model_add_input(model, &x, err));
     for (size_t i = 0; i < AB_LEN(weights); i++)
         AB_TRY(abele_model_add_weight(model, &weights[i], err));
