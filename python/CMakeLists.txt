@@ -1,20 +1,19 @@
-# The extension module. The package is also laid out under python/ in the build folder, so that
+# The extension module. The packages are also laid out under python/ in the build folder, so that
 # PYTHONPATH can point there.
-set(package ${CMAKE_CURRENT_BINARY_DIR}/abele)
-
 file(GLOB sources CONFIGURE_DEPENDS ext/*.c)
 Python_add_library(abele_python MODULE ${sources})
 target_compile_definitions(abele_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(abele_python PRIVATE abele_static)
 target_link_options(abele_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 set_target_properties(abele_python PROPERTIES
-  OUTPUT_NAME _core SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${package})
+  OUTPUT_NAME _core SUFFIX .abi3.so LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/abele)
 
-file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS abele/*.py)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.py)
 foreach(module ${modules})
-  get_filename_component(name ${module} NAME)
-  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+  get_filename_component(folder ${module} DIRECTORY)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${CMAKE_CURRENT_BINARY_DIR}/${module}
+    SYMBOLIC)
 endforeach()
 
 if(SKBUILD)
