@@ -7,6 +7,7 @@
 
 // The node runs the operator's kernel. If `backward`, it runs its gradient: the operands are then
 // the inputs, the outputs and the outputs' gradients, and the results are the inputs' gradients.
+// A node whose attribute has an `index` other than 0 is kept though nothing reads it.
 typedef struct {
     ab_signature results;
     const abele_operator *op;

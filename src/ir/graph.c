@@ -148,7 +148,7 @@ void ab_prune(ab_graph *g) {
     ab_node **nodes = g->main.nodes;
     for (size_t i = g->main.count; i-- > 0;) {
         ab_node *n = nodes[i];
-        bool keep = ab_has(n, AB_EFFECT);
+        bool keep = ab_has(n, AB_EFFECT) || (n->op == AB_OP_CUSTOM && n->attr->index);
         for (int k = 0; k < n->out_count; k++) keep |= needed[n->out[k].id];
         for (int k = 0; keep && k < n->in_count; k++) needed[n->in[k]->id] = true;
         if (!keep) nodes[i] = NULL;

@@ -103,11 +103,21 @@ void ab_lower_node(ab_graph *g, ab_shared *shared, ab_scope *scope, const ab_onn
     check_count(g, count, row->max_outputs > 0, row->max_outputs, "outputs");
     c.out_count = (int)count;
     c.out = make_slots(g, c.out_count, row->max_outputs ? row->max_outputs : 1);
+    const void *given =
+        ab_arena_copy(&g->arena, (const void *)c.in, (size_t)c.in_count * sizeof(ab_value *));
     c.out[0] = apply(g, &c);
     check_all_read(g, &c);
     for (int i = 0; i < c.out_count; i++)
         if (c.out[i] && *node->outputs[i])
-            ab_define(g, shared->lowering, scope, node->outputs[i], c.out[i]);
+            c.out[i] = ab_define(g, shared->lowering, scope, node->outputs[i], c.out[i]);
+    ab_lowered_node done = {g->origin,
+                            node,
+                            (ab_value *const *)ab_need(g, (void *)given),
+                            c.out,
+                            c.in_count,
+                            c.out_count,
+                            scope != shared->lowering->scope};
+    if (g->depth == 0) AB_PUSH(g, shared->lowering->nodes, shared->lowering->node_count, done);
     g->origin = origin;
 }
 

@@ -24,6 +24,15 @@ enum {
     AB_POPART_DIALECT = AB_INT32_INDICES | AB_ROUNDS_AWAY | AB_NORMS_AS_WRITTEN,
 };
 
+// A node as it was lowered. Its primitives, and their gradients, have this very `origin`.
+typedef struct {
+    const char *origin;
+    const ab_onnx_node *node;
+    ab_value *const *in, *const *out; // NULL for one that is omitted
+    int in_count, out_count;
+    bool nested; // it is of a subgraph that was written out
+} ab_lowered_node;
+
 typedef struct {
     const abele_model *model;
     ab_lower_mode mode;
@@ -43,6 +52,8 @@ typedef struct {
     ab_names updates;
 
     struct ab_scope *scope; // of the main graph
+    ab_lowered_node *nodes; // in the order in which they were finished, but for those in bodies
+    size_t node_count;
 } ab_lowering;
 
 void ab_lower(ab_graph *g, ab_lowering *lowering);

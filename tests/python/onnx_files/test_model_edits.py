@@ -45,9 +45,9 @@ def test_an_output_is_declared_with_its_free_dimensions(tmp_path):
     for name in ("same", "best", "fixed", "same"):
         model.add_output(name)
     assert model.outputs == [
-        ("same", np.float32, ("batch", 5, "height", None)),
-        ("best", np.int64, ("batch", 1, None, None)),
-        ("fixed", np.float32, (2, 3)),
+        abele.Port("same", np.float32, ("batch", 5, "height", None)),
+        abele.Port("best", np.int64, ("batch", 1, None, None)),
+        abele.Port("fixed", np.float32, (2, 3)),
     ]
     x = {"x": draw(2, 3, 6, 4)}
     assert_outputs(oracle(save_checked(model, tmp_path / "m.onnx"), x), run(model, x))
@@ -141,7 +141,9 @@ def test_a_head_classifies_pooled_features(kind, opset, batch, tmp_path):
     proto, inputs, features = encoder(kind, opset, batch)
     model = load(proto)
     model.add_head(7, pool="first" if kind == "first" else "mean")
-    assert model.outputs == [("logits_1" if kind == "vector" else "logits", np.float32, (batch, 7))]
+    assert model.outputs == [
+        abele.Port("logits_1" if kind == "vector" else "logits", np.float32, (batch, 7))
+    ]
     session = abele.Session(model)
     want = features @ session.read("head.weight").T + session.read("head.bias")
     assert_outputs(list(session.run(inputs).values()), [want])

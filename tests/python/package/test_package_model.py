@@ -11,12 +11,12 @@ from samples import blobs, encoder, loaded, mlp, reference_output
 def test_a_model_describes_itself():
     model = loaded(mlp())
     assert model.opset == 17
-    assert model.inputs == [("x", np.float32, ("N", 4))]
-    assert model.outputs == [("out", np.float32, ("N", 3))]
+    assert model.inputs == [abele.Port("x", np.float32, ("N", 4))]
+    assert model.outputs == [abele.Port("out", np.float32, ("N", 3))]
     assert model.nodes[1] == abele.Node("Tanh", "", "", ("sum",), ("hidden",))
     assert model.stored[0][:5] == ("w1", np.float32, (4, 8), "weight", True)
     assert model.warnings == []
-    assert model.infer("hidden") == ("hidden", np.float32, (1, 8))
+    assert model.infer("hidden") == abele.Port("hidden", np.float32, (1, 8))
     assert model.infer("hidden", model.example_inputs(5)).shape == (5, 8)
 
 
