@@ -43,6 +43,26 @@ RULE(erf_grad) {
     return ab_mul(g, *dy, ab_scale(g, bell, M_2_SQRTPI));
 }
 
+RULE(gelu_grad) { return ab_mul(g, *dy, AB_EMIT(g, AB_OP_GELU_SLOPE, n->attr, X)); }
+
+RULE(gelu_slope_grad) {
+    ab_value *square = ab_mul(g, X, X);
+    if (n->attr->index == AB_GELU_ERF) {
+        ab_value *bell = ab_unary(g, AB_OP_EXP, ab_scale(g, square, -0.5));
+        ab_value *curve = ab_mul(g, bell, ab_shift(g, square, -2));
+        return ab_mul(g, *dy, ab_scale(g, curve, -M_2_SQRTPI * M_SQRT1_2 / 2));
+    }
+    // For x s(u) with a sigmoid s, it is s'(u) (2 u' + x u'' + x u'^2 (1 - 2 s(u))).
+    double linear = M_2_SQRTPI * M_SQRT2, cubic = linear * AB_GELU_CUBIC;
+    ab_value *u = ab_mul(g, X, ab_shift(g, ab_scale(g, square, cubic), linear));
+    ab_value *rate = ab_shift(g, ab_scale(g, square, 3 * cubic), linear);
+    ab_value *s = ab_unary(g, AB_OP_SIGMOID, u);
+    ab_value *bend =
+        ab_mul(g, ab_mul(g, X, ab_mul(g, rate, rate)), one_minus(g, ab_scale(g, s, 2)));
+    bend = ab_add(g, bend, ab_shift(g, ab_scale(g, square, 12 * cubic), 2 * linear));
+    return ab_mul(g, *dy, ab_mul(g, ab_mul(g, s, one_minus(g, s)), bend));
+}
+
 RULE(div_grad) {
     ab_value *scaled = ab_div(g, *dy, n->in[1]);
     return i == 0 ? scaled : ab_neg(g, ab_mul(g, scaled, Y));
@@ -303,6 +323,8 @@ ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
     [AB_OP_SIN] = sin_grad,
     [AB_OP_COS] = cos_grad,
     [AB_OP_RELU] = relu_grad,
+    [AB_OP_GELU] = gelu_grad,
+    [AB_OP_GELU_SLOPE] = gelu_slope_grad,
     [AB_OP_ADD] = same_grad,
     [AB_OP_SUB] = sub_grad,
     [AB_OP_MUL] = mul_grad,

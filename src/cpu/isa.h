@@ -42,7 +42,7 @@ struct ab_instruction {
     int out, in[3]; // registers
     ab_op op;
     abele_dtype from, to; // the element types of the last operand and of the result
-    int64_t stream;       // of random numbers
+    int64_t index;        // the node's
 };
 
 // The instructions that are no primitive. The operands of the first three are (a, b, c).

@@ -233,7 +233,7 @@ static void compile_node(compiler *c, int now) {
     ab_instruction ins = {.op = n->op,
                           .from = n->in[n->in_count - 1]->type.dtype,
                           .to = n->out->type.dtype,
-                          .stream = n->attr->index};
+                          .index = n->attr->index};
     AB_ASSUME(count >= 1 && count <= 3);
     ins.run = choose_loop(c, op, n, &ins);
     for (int k = 0; k < count; k++) load(c, in[k]);

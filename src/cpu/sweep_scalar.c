@@ -61,6 +61,19 @@ void ab_scalar_cast(const ab_instruction *ins, const ab_sweep_tile *tile) {
     }
 }
 
+static double gelu(const ab_instruction *ins, double x) {
+    double gate, density;
+    if (ins->index == AB_GELU_ERF) {
+        gate = erfc(-x * M_SQRT1_2) / 2;
+        density = exp(-x * x / 2) * (M_2_SQRTPI * M_SQRT1_2 / 2);
+    } else {
+        double linear = M_2_SQRTPI * M_SQRT2, cubic = linear * AB_GELU_CUBIC * x * x;
+        gate = 1 / (1 + exp(-x * (linear + cubic)));
+        density = gate > 0 && gate < 1 ? gate * (1 - gate) * (linear + 3 * cubic) : 0;
+    }
+    return ins->op == AB_OP_GELU ? x * gate : density == 0 ? gate : gate + x * density;
+}
+
 static double real_op(ab_op op, double x, double y) {
     switch (op) {
     case AB_OP_NEG: return -x;
@@ -104,7 +117,9 @@ void ab_scalar_real(const ab_instruction *ins, const ab_sweep_tile *tile) {
     abele_dtype held = ab_register_type(ins->from), to_held = ab_register_type(ins->to);
     EACH_ELEMENT(tile) {
         double y = real_at(b, held, AT(b));
-        if (ins->op != AB_OP_WHERE)
+        if (ins->op == AB_OP_GELU || ins->op == AB_OP_GELU_SLOPE)
+            y = gelu(ins, y);
+        else if (ins->op != AB_OP_WHERE)
             y = real_op(ins->op, real_at(a, held, AT(a)), y);
         else if (real_at(a, ABELE_FLOAT32, AT(a)) == 0)
             y = real_at(c, held, AT(c));

@@ -156,6 +156,12 @@ ab_value *ab_pool(ab_graph *g, ab_op op, ab_value *x, const ab_window *window);
 // AB_OP_SOFTMAX or AB_OP_LOG_SOFTMAX.
 ab_value *ab_softmax(ab_graph *g, ab_op op, ab_value *x, int axis);
 
+// If `p` is a softmax, perhaps reshaped, transposed or cast: its logarithm as a log-softmax, which
+// stays finite and has a stable gradient. Otherwise NULL.
+ab_value *ab_log_of_softmax(ab_graph *g, ab_value *p);
+
+ab_value *ab_gelu(ab_graph *g, ab_value *x, ab_gelu_form form);
+
 // The labels as int64, with a negative one for `ignored`. Another that is no class ends the run.
 ab_value *ab_check_labels(ab_graph *g, ab_value *labels, int64_t classes, int64_t ignored);
 

@@ -73,6 +73,25 @@ ab_value *ab_softmax(ab_graph *g, ab_op op, ab_value *x, int axis) {
     return ab_cast(g, ab_move_axis(g, ab_unary(g, op, rows), last, axis), x->type.dtype);
 }
 
+ab_value *ab_log_of_softmax(ab_graph *g, ab_value *p) {
+    const ab_node *steps[8], *n = p->node;
+    size_t count = 0;
+    for (; n->op != AB_OP_SOFTMAX; n = n->in[0]->node) {
+        bool keeps_values = n->op == AB_OP_RESHAPE || n->op == AB_OP_TRANSPOSE ||
+                            (n->op == AB_OP_CAST && ab_is_float(n->out->type.dtype));
+        if (!keeps_values || count == AB_LEN(steps)) return NULL;
+        steps[count++] = n;
+    }
+    ab_value *y = ab_unary(g, AB_OP_LOG_SOFTMAX, n->in[0]);
+    while (count > 0) y = ab_emit_like(g, steps[--count], &y)->out;
+    return y;
+}
+
+ab_value *ab_gelu(ab_graph *g, ab_value *x, ab_gelu_form form) {
+    ab_value *wide = ab_widen(g, x);
+    return ab_cast(g, AB_EMIT(g, AB_OP_GELU, &(ab_attr){.index = form}, wide), x->type.dtype);
+}
+
 ab_value *ab_check_labels(ab_graph *g, ab_value *labels, int64_t classes, int64_t ignored) {
     AB_EXPECT(g, ab_is_integer(labels->type.dtype), "labels must be integers, not %s",
               ab_type_text(&labels->type).text);

@@ -37,6 +37,8 @@ typedef enum {
     AB_OP_SIN,
     AB_OP_COS,
     AB_OP_RELU,
+    AB_OP_GELU,       // (x; index: an ab_gelu_form)
+    AB_OP_GELU_SLOPE, // likewise: its derivative
     AB_OP_ADD,
     AB_OP_SUB,
     AB_OP_MUL,
@@ -95,6 +97,10 @@ typedef enum {
     AB_OP_CROSS_ENTROPY, // (logits, labels: int64): losses, row maxima, log sum exp(x - maximum)
     AB_OP_NORM,          // (x, scale, bias; axes, real: epsilon, index): see ab_norm
 
+    // In ir/attention.h. The gradients are those of q, k, v and the scores.
+    AB_OP_ATTENTION,           // (q, k, v, bias, gate, kept; see ab_scoring_of)
+    AB_OP_ATTENTION_GRADIENTS, // (q, k, v, bias, gate, kept, dy; likewise)
+
     // Control flow, in ir/control.h.
     AB_OP_IF,
     AB_OP_SCAN,
@@ -128,7 +134,13 @@ typedef enum {
     AB_ROW_MAJOR,
     AB_MATRICES, // operands have any strides, and the result is row-major
     AB_IMAGES,   // images are channels-last and filters are row-major
+    AB_HEADS,    // operands have any strides, and results lie so that their heads merge for free
 } ab_layout_rule;
+
+typedef enum { AB_GELU_ERF, AB_GELU_TANH } ab_gelu_form;
+
+// The tanh form is x (1 + tanh(sqrt(2 / pi) (x + AB_GELU_CUBIC x^3))) / 2.
+#define AB_GELU_CUBIC 0.044715
 
 #define AB_MAX_SPATIAL 3
 
@@ -140,7 +152,7 @@ typedef struct {
 } ab_window;
 
 // The most results of a primitive that has a fixed number of them.
-#define AB_MAX_RESULTS 3
+#define AB_MAX_RESULTS 4
 
 // Where the number is not fixed, the attribute's data begins with this.
 typedef struct {

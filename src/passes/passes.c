@@ -7,10 +7,15 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
         const char *name;
         unsigned bits;
     } known[] = {
-        {"fold", AB_PASS_FOLD},         {"simplify", AB_PASS_SIMPLIFY},
-        {"cse", AB_PASS_CSE},           {"layout", AB_PASS_LAYOUT},
-        {"fuse", AB_PASS_FUSE},         {"epilogue", AB_PASS_EPILOGUE},
-        {"schedule", AB_PASS_SCHEDULE}, {"reuse", AB_PASS_REUSE},
+        {"fold", AB_PASS_FOLD},
+        {"simplify", AB_PASS_SIMPLIFY},
+        {"cse", AB_PASS_CSE},
+        {"layout", AB_PASS_LAYOUT},
+        {"fuse", AB_PASS_FUSE},
+        {"epilogue", AB_PASS_EPILOGUE},
+        {"schedule", AB_PASS_SCHEDULE},
+        {"reuse", AB_PASS_REUSE},
+        {"recognize", AB_PASS_RECOGNIZE},
         {"all", AB_PASS_ALL},
     };
     *passes = AB_PASS_ALL;
@@ -20,10 +25,11 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
                (strlen(known[i].name) != length || strncmp(known[i].name, name, length) != 0))
             i++;
         if (i == AB_LEN(known))
-            return ab_fail(err, ABELE_INVALID,
-                           "there is no pass '%.*s': the passes are fold, simplify, cse, layout, "
-                           "fuse, epilogue, schedule and reuse",
-                           (int)length, name);
+            return ab_fail(
+                err, ABELE_INVALID,
+                "there is no pass '%.*s': the passes are recognize, fold, simplify, cse, "
+                "layout, fuse, epilogue, schedule and reuse",
+                (int)length, name);
         *passes &= ~known[i].bits;
         name += length;
     }

@@ -14,7 +14,8 @@ enum {
     AB_PASS_EPILOGUE = 1 << 5,
     AB_PASS_SCHEDULE = 1 << 6,
     AB_PASS_REUSE = 1 << 7, // of memory, by the planner
-    AB_PASS_ALL = (1 << 8) - 1,
+    AB_PASS_RECOGNIZE = 1 << 8,
+    AB_PASS_ALL = (1 << 9) - 1,
 };
 
 // The passes that remain when those in a list such as "cse,fuse" are left out. It may be NULL.
@@ -22,6 +23,11 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
 
 // Whether the device has a tuned kernel for a layer. Only such a kernel takes an epilogue.
 typedef bool ab_is_tuned_fn(const ab_node *n);
+
+// Puts whole layers in the place of what exporters write them as. It runs on a forward graph,
+// before its batch is changed. Only a layer's last value gets a replacement, and those within it
+// stay for whoever reads them. No layer reaches across an AB_OP_COPY, whose gradient may be wanted.
+void ab_recognize(ab_graph *g);
 
 // Takes a whole program to the form that is planned.
 void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned);

@@ -61,6 +61,13 @@ POINTWISE(logarithm_1p, ab_vlog1p(a))
 POINTWISE(hyperbolic_tangent, ab_vtanh(a))
 POINTWISE(sigmoid, ab_vsigmoid(a))
 POINTWISE(error_function, ab_verf(a))
+POINTWISE(exponential_m1, ab_vexpm1(a))
+POINTWISE(sine, ab_vsine(a, 0))
+POINTWISE(cosine, ab_vsine(a, 1))
+POINTWISE(erf_gelu, ab_vgelu(a, AB_GELU_ERF))
+POINTWISE(tanh_gelu, ab_vgelu(a, AB_GELU_TANH))
+POINTWISE(erf_gelu_slope, ab_vgelu_slope(a, AB_GELU_ERF))
+POINTWISE(tanh_gelu_slope, ab_vgelu_slope(a, AB_GELU_TANH))
 POINTWISE(relu, ab_vselect(a < 0, ab_vsplat(0), a))
 POINTWISE(add, a + b)
 POINTWISE(subtract, a - b)
@@ -76,6 +83,14 @@ POINTWISE(multiply_add, ab_vfma(a, b, c))
 POINTWISE(multiply_subtract, ab_vfma(a, b, -c))
 POINTWISE(subtract_product, ab_vfma(-a, b, c))
 
+static void gelu(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    (ins->index == AB_GELU_ERF ? erf_gelu : tanh_gelu)(ins, tile);
+}
+
+static void gelu_slope(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    (ins->index == AB_GELU_ERF ? erf_gelu_slope : tanh_gelu_slope)(ins, tile);
+}
+
 // ---- Random numbers ----
 
 // The finaliser of MurmurHash3.
@@ -90,7 +105,7 @@ AB_INLINE ab_uvec scramble(ab_uvec x) {
 static void uniform(const ab_instruction *ins, const ab_sweep_tile *tile) {
     ab_rows out = tile->reg[ins->out], position = tile->reg[ins->in[1]];
     uint64_t key =
-        ab_random_bits(*(const uint64_t *)tile->reg[ins->in[0]].data, (uint64_t)ins->stream);
+        ab_random_bits(*(const uint64_t *)tile->reg[ins->in[0]].data, (uint64_t)ins->index);
     ab_uvec across = (ab_uvec)ab_vlanes() * (uint32_t)position.step;
     for (int64_t i = 0; i < tile->rows; i++)
         for (int64_t j = 0; j < tile->cols; j += AB_LANES) {
@@ -220,7 +235,12 @@ ab_instruction_fn *const AB_ISA(ab_sweep_loops)[AB_DO_COUNT] = {
     [AB_OP_TANH] = hyperbolic_tangent,
     [AB_OP_SIGMOID] = sigmoid,
     [AB_OP_ERF] = error_function,
+    [AB_OP_EXPM1] = exponential_m1,
+    [AB_OP_SIN] = sine,
+    [AB_OP_COS] = cosine,
     [AB_OP_RELU] = relu,
+    [AB_OP_GELU] = gelu,
+    [AB_OP_GELU_SLOPE] = gelu_slope,
     [AB_OP_ADD] = add,
     [AB_OP_SUB] = subtract,
     [AB_OP_MUL] = multiply,

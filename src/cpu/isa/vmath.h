@@ -80,4 +80,64 @@ AB_INLINE ab_vec ab_verf(ab_vec x) {
                          x);
 }
 
+AB_INLINE ab_vec ab_vexpm1(ab_vec x) {
+    static const float near[] = {1.0F / 362880, 1.0F / 40320, 1.0F / 5040, 1.0F / 720,
+                                 1.0F / 120,    1.0F / 24,    1.0F / 6,    0.5F}; // |x| < 0.7
+    ab_vec small = ab_vfma(x * x, AB_POLYNOMIAL(x, near), x);
+    return ab_vselect(x == 0, x, ab_vselect(ab_vabs(x) < 0.7F, small, ab_vexp(x) - 1));
+}
+
+// sin(x + quarters * pi / 2), for 0 or 1 quarters. x = n pi / 2 + r is solved in float64, with the
+// first part of pi / 2 so short that its products with n are exact. Beyond that, libm does it.
+AB_INLINE ab_vec ab_vsine(ab_vec x, int quarters) {
+    typedef double wide __attribute__((vector_size(2 * sizeof(ab_vec))));
+    static const float odd[] = {1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6};
+    static const float even[] = {-1.0F / 3628800, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1};
+    if (!(ab_vlargest(ab_vabs(x)) < 1e5F)) {
+        for (int i = 0; i < AB_LANES; i++) x[i] = quarters ? cosf(x[i]) : sinf(x[i]);
+        return x;
+    }
+    ab_vec n = ab_vround(x * (float)M_2_PI);
+    wide turns = __builtin_convertvector(n, wide);
+    ab_vec r =
+        __builtin_convertvector(__builtin_convertvector(x, wide) - turns * 1.57079632673412561417 -
+                                    turns * 6.07710050650619224932e-11,
+                                ab_vec);
+    ab_ivec quadrant = __builtin_convertvector(n, ab_ivec) + quarters;
+    ab_vec square = r * r, sine = ab_vfma(r * square, AB_POLYNOMIAL(square, odd), r);
+    ab_vec y = ab_vselect((quadrant & 1) == 0, sine, AB_POLYNOMIAL(square, even));
+    return ab_vselect((quadrant & 2) == 0, y, -y);
+}
+
+// GELU is x times a distribution function. This gives that function, and x times its density.
+AB_INLINE ab_vec ab_vgelu_gate(ab_vec x, ab_gelu_form form, ab_vec *x_density) {
+    x = ab_vclamp(x, -15, 15);
+    ab_vec square = x * x, tail;
+    if (form == AB_GELU_ERF) {
+        // The normal tail over exp(-x^2 / 2), in t = 1 / (1 + 9 |x| / 32).
+        static const float ratio[] = {0.0159652234F, -0.0483716182F,  -0.00413389794F,
+                                      0.103188474F,  -0.00357793248F, 0.11628575F,
+                                      0.0951492762F, 0.113359753F,    0.11213498F};
+        ab_vec bell = ab_vexp(square * -0.5F), t = 1 / (ab_vabs(x) * 0.28125F + 1);
+        tail = bell * (t * AB_POLYNOMIAL(t, ratio));
+        *x_density = x * bell * (float)(M_2_SQRTPI * M_SQRT1_2 / 2);
+    } else {
+        const float linear = (float)(M_2_SQRTPI * M_SQRT2), cubic = linear * (float)AB_GELU_CUBIC;
+        ab_vec odds = ab_vexp(-ab_vabs(x) * (square * cubic + linear)), share = 1 / (1 + odds);
+        tail = odds * share;
+        *x_density = x * (square * (3 * cubic) + linear) * (tail * share);
+    }
+    return ab_vselect(x < 0, tail, 1 - tail);
+}
+
+AB_INLINE ab_vec ab_vgelu(ab_vec x, ab_gelu_form form) {
+    ab_vec unused;
+    return x * ab_vgelu_gate(x, form, &unused);
+}
+
+AB_INLINE ab_vec ab_vgelu_slope(ab_vec x, ab_gelu_form form) {
+    ab_vec x_density, gate = ab_vgelu_gate(x, form, &x_density);
+    return gate + x_density;
+}
+
 #endif

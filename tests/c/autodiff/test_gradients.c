@@ -29,6 +29,10 @@ static ab_value *of_positive(ab_graph *g, ab_trial *t, ab_op op) {
     return ab_unary(g, op, positive(t, F64(3, 5)));
 }
 
+static ab_value *tanh_form(ab_graph *g, ab_trial *t, ab_op op) {
+    return AB_EMIT(g, op, &(ab_attr){.index = AB_GELU_TANH}, input(t, F64(3, 5)));
+}
+
 static ab_value *binary(ab_graph *g, ab_trial *t, ab_op op) {
     ab_value *x = positive(t, F64(2, 1, 4));
     return ab_binary(g, op, x, positive(t, F64(3, 1)));
@@ -205,6 +209,10 @@ static const gradient_case cases[] = {
     {AB_OP_SIN, unary},
     {AB_OP_COS, unary},
     {AB_OP_RELU, unary},
+    {AB_OP_GELU, unary},
+    {AB_OP_GELU, tanh_form},
+    {AB_OP_GELU_SLOPE, unary},
+    {AB_OP_GELU_SLOPE, tanh_form},
     {AB_OP_ADD, binary},
     {AB_OP_SUB, binary},
     {AB_OP_MUL, binary},

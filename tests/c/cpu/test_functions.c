@@ -18,6 +18,7 @@ static const struct {
     {AB_OP_TANH, tanh, 3},       {AB_OP_ERF, erf, 2},     {AB_OP_SQRT, sqrt, 0.5},
     {AB_OP_SIGMOID, sigmoid, 4}, {AB_OP_FLOOR, floor, 0}, {AB_OP_ROUND, rint, 0},
     {AB_OP_RELU, relu, 0},       {AB_OP_SIGN, sign, 0},   {AB_OP_ABS, fabs, 0},
+    {AB_OP_EXPM1, expm1, 3},     {AB_OP_SIN, sin, 2},     {AB_OP_COS, cos, 2},
 };
 
 static const float special[] = {0,       -0.0F,    1,        -1,        0.5F,   1.5F, -2.5F,
@@ -66,6 +67,49 @@ static void test_accuracy(ab_test *t) {
     }
 }
 
+// Outputs 2 k and 2 k + 1 are one function in float32 and in float64.
+static void build_gelus(ab_graph *g, ab_trial *t) {
+    ab_value *x = ab_trial_input(t, AB_SHAPE(ABELE_FLOAT32, 4001), -9, 9);
+    for (size_t i = 0; i < AB_LEN(special); i++) ((float *)t->inputs[0])[i] = special[i];
+    for (int k = 0; k < 8; k++)
+        ab_trial_output(t, AB_EMIT(g, k & 2 ? AB_OP_GELU_SLOPE : AB_OP_GELU,
+                                   &(ab_attr){.index = k & 4 ? AB_GELU_TANH : AB_GELU_ERF},
+                                   k & 1 ? ab_cast(g, x, ABELE_FLOAT64) : x));
+}
+
+static double written_gelu(double x, bool tanh_form) {
+    double u = sqrt(M_2_PI) * (x + 0.044715 * x * x * x);
+    return x * (1 + (tanh_form ? tanh(u) : erf(x * M_SQRT1_2))) / 2;
+}
+
+static bool is_within(double got, double wanted, double tolerance) {
+    if (!isfinite(wanted)) return isnan(wanted) ? isnan(got) : got == wanted;
+    return fabs(got - wanted) <= tolerance * (1 + fabs(wanted));
+}
+
+static void check_gelus(ab_test *t, const ab_trial *trial) {
+    for (size_t k = 0; k < 8; k += 2)
+        for (int64_t i = 0; i < ab_elements(&trial->input_types[0]); i++) {
+            double x = ((const float *)trial->inputs[0])[i], got = ab_trial_result(trial, k, i),
+                   exact = ab_trial_result(trial, k + 1, i);
+            AB_REQUIRE(t,
+                       is_within(got, exact, 2e-7) &&
+                           (k & 2 || is_within(exact, written_gelu(x, k & 4), 1e-14)),
+                       "function %zu at %.9g on %s is %.9g, and %.17g in float64", k / 2, x,
+                       trial->isa->name, got, exact);
+        }
+}
+
+static void test_gelu(ab_test *t) {
+    for (size_t i = 0; ab_test_isa(i); i++) {
+        ab_trial trial = {.build = build_gelus, .isa = ab_test_isa(i)};
+        abele_status status = ab_trial_start(&trial);
+        AB_CHECK(t, status == ABELE_OK, "%s", trial.err.message);
+        if (status == ABELE_OK) check_gelus(t, &trial);
+        ab_trial_free(&trial);
+    }
+}
+
 enum { DRAWS = 1 << 16 };
 
 static void build_draws(ab_graph *g, ab_trial *t) {
@@ -95,4 +139,4 @@ static void test_random_numbers_are_uniform_and_independent(ab_test *t) {
     ab_trial_free(&trial);
 }
 
-AB_TEST_MAIN(test_accuracy, test_random_numbers_are_uniform_and_independent)
+AB_TEST_MAIN(test_accuracy, test_gelu, test_random_numbers_are_uniform_and_independent)

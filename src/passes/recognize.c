@@ -1,0 +1,3 @@
+#include "passes/passes.h"
+
+void ab_recognize(ab_graph *g) { (void)g; }
