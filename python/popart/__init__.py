@@ -1,6 +1,11 @@
 """PopART's Python API on the CPU: programs that say `import popart` run on Abele."""
 
+from ._debug_info import *
+from ._devices import *
 from ._enums import *
 from ._errors import *
+from ._logging import *
+from ._options import *
+from ._patterns import *
 from ._tensor_info import *
 from ._version import *

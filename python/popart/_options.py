@@ -1,0 +1,119 @@
+"""SessionOptions and the settings that it holds. Their fields are in the option table."""
+
+from typing import Any
+
+from ._enums import CommGroupType, VariableRetrievalMode
+from ._errors import popart_exception
+from ._record import Record
+
+__all__ = [
+    "AccumulateOuterFragmentSettings",
+    "AutomaticLossScalingSettings",
+    "BatchSerializationSettings",
+    "CommGroup",
+    "ExecutionPhaseSettings",
+    "ExperimentalSettings",
+    "ReplicatedCollectivesSettings",
+    "SessionOptions",
+    "TensorLocation",
+    "TensorLocationSettings",
+    "VariableSettings",
+]
+
+
+class AccumulateOuterFragmentSettings(Record):
+    """The order of an IPU's weight updates."""
+
+
+class AutomaticLossScalingSettings(Record):
+    """How the loss scaling follows the size of the FLOAT16 gradients."""
+
+
+class BatchSerializationSettings(Record):
+    """Processing a batch in slices."""
+
+
+class ExecutionPhaseSettings(Record):
+    """Keeping only one phase's weights in memory."""
+
+
+class ExperimentalSettings(Record):
+    """PopART's own experiments."""
+
+
+class ReplicatedCollectivesSettings(Record):
+    """Merging the exchanges between IPUs."""
+
+
+class TensorLocationSettings(Record):
+    """Where one kind of tensor is kept. A `TensorStorage` may stand for the location."""
+
+
+class TensorLocation(Record):
+    """Where a tensor is kept."""
+
+    def serialize(self) -> list[int]:
+        """The form that a node's attribute holds."""
+        *plain, domain = vars(self).values()
+        return [int(value) for value in (*plain, domain.type, domain.replicaGroupSize)]
+
+
+class CommGroup(Record):
+    """A division of the replicas into groups of one size."""
+
+    def groups(self, replicas: int) -> list[list[int]]:
+        """The replicas of each group."""
+        sizes = {CommGroupType.All: replicas, CommGroupType.Ungrouped: 1}
+        size = sizes.get(self.type, self.replicaGroupSize)
+        if size < 1 or replicas % size:
+            raise popart_exception(f"{replicas} replicas cannot form groups of {size}")
+        if self.type == CommGroupType.Orthogonal:
+            count = replicas // size
+            return [list(range(first, replicas, count)) for first in range(count)]
+        return [list(range(first, first + size)) for first in range(0, replicas, size)]
+
+
+class VariableSettings(Record):
+    """Gives each group of replicas its own value of a weight."""
+
+    def getSharedVariableDomain(self) -> CommGroup:
+        group: CommGroup = self.commGroup
+        return group
+
+    def getRetrievalMode(self) -> VariableRetrievalMode:
+        return VariableRetrievalMode(self.retrievalMode)
+
+    def groups(self, replicaCount: int) -> list[list[int]]:
+        return self.getSharedVariableDomain().groups(replicaCount)
+
+    def getGroupCount(self, replicaCount: int) -> int:
+        return len(self.groups(replicaCount))
+
+    def numReplicasReturningVariable(self, replicaCount: int) -> int:
+        if self.retrievalMode == VariableRetrievalMode.AllReplicas:
+            return replicaCount
+        return self.getGroupCount(replicaCount)
+
+
+class SessionOptions(Record):
+    """The options of a session. docs/popart.md lists them, and what each does on a CPU."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    @property
+    def accumulationReductionType(self) -> Any:
+        """The older name of `accumulationAndReplicationReductionType`."""
+        return self.accumulationAndReplicationReductionType
+
+    @accumulationReductionType.setter
+    def accumulationReductionType(self, value: Any) -> None:
+        self.accumulationAndReplicationReductionType = value
+
+    def enableExplicitIR(self, enable: bool) -> None:
+        self.useHostCopyOps = self.enableExplicitMainLoops = self.explicitRecomputation = enable
+
+    def getGlobalReplicationFactor(self) -> int:
+        if self.enableDistributedReplicatedGraphs:
+            return int(self.globalReplicationFactor)
+        return int(self.replicatedGraphCount) if self.enableReplicatedGraphs else 1
