@@ -14,6 +14,7 @@
 #include "abele/model.h"
 #include "abele/operator.h"
 #include "abele/session.h"
+#include "abele/storage.h"
 #include "abele/types.h"
 
 #endif

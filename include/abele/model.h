@@ -56,7 +56,7 @@ typedef enum {
     ABELE_ATTR_STRINGS = 8,
 } abele_attr_type;
 
-// An attribute for abele_model_add_node. Only the members of its type are read.
+// An attribute of a node. Only the members of its type are read.
 //
 // A `graph` reads a tensor of the outer model through an input of that name. Such inputs follow
 // those that its node passes in: none for If, and as many as the node has for Loop and Scan.
@@ -104,6 +104,13 @@ ABELE_API bool abele_model_input(const abele_model *model, size_t index, abele_p
 ABELE_API bool abele_model_output(const abele_model *model, size_t index, abele_port *out);
 ABELE_API bool abele_model_node(const abele_model *model, size_t index, abele_node *out);
 ABELE_API bool abele_model_stored(const abele_model *model, size_t index, abele_stored *out);
+
+// An attribute of node number `node`. A tensor or a graph comes with its type alone.
+ABELE_API bool abele_model_node_attr(const abele_model *model, size_t node, size_t index,
+                                     abele_attr *out);
+
+// The number of the node that makes a tensor. False if no node does.
+ABELE_API bool abele_model_find_node(const abele_model *model, const char *output, size_t *index);
 
 // What a person should know before training, such as a weight that the exporter merged with
 // another. NULL once `index` is past the end.

@@ -30,9 +30,7 @@ def load(source: Path | bytes | bytearray | memoryview, data_folder: Path | None
         handle = _core.model_load(os.fsencode(source))
     else:
         handle = _core.model_load(os.fsencode(source), os.fsencode(data_folder))
-    model = Model.__new__(Model)
-    model._adopt(handle)
-    return model
+    return Model._around(handle)
 
 
 class Model:
@@ -40,6 +38,12 @@ class Model:
 
     def __init__(self, opset: int = 17) -> None:
         self._adopt(_core.model_create(opset))
+
+    @classmethod
+    def _around(cls, handle: object) -> "Model":
+        model = cls.__new__(cls)
+        model._adopt(handle)
+        return model
 
     def _adopt(self, handle: object) -> None:
         self._handle = handle
@@ -131,7 +135,7 @@ class Model:
     ) -> None:
         """Add an input. A dimension that is not fixed is a name, or None."""
         dims = None if shape is None else [_dimension(dim) for dim in shape]
-        self._call(_core.model_add_input, name, code_of(dtype), dims)
+        self._call(_core.model_add_input, (name, code_of(dtype), dims))
 
     def add_weight(self, name: str, array: ArrayLike) -> None:
         """Add a copy of the array as an initializer that training updates."""
@@ -157,7 +161,8 @@ class Model:
         of those, an array (a tensor), a Model (a graph) or a NumPy type (its ONNX number).
         """
         listed = [(key, *_attribute(key, value)) for key, value in attrs.items()]
-        self._call(_core.model_add_node, op, domain, name, _names(inputs), _names(outputs), listed)
+        node = (op, domain, name, _names(inputs), _names(outputs), listed)
+        self._call(_core.model_add_node, node)
 
     def add_output(self, name: str) -> None:
         """Make a tensor an output, with the type and shape that Abele infers."""

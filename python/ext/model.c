@@ -1,5 +1,5 @@
 // The functions of abele/model.h.
-#include "convert.h"
+#include "models.h"
 
 // ---- Files ----
 
@@ -69,15 +69,6 @@ static PyObject *list_items(PyObject *capsule, item_fn *get) {
     return list;
 }
 
-static PyObject *from_port(const abele_port *port) {
-    PyObject *shape = port->rank < 0 ? Py_NewRef(Py_None) : PyList_New(0);
-    for (int i = 0; shape && i < port->rank; i++)
-        append(&shape, port->shape[i] < 0 ? from_text(port->dim_names[i])
-                                          : PyLong_FromLongLong(port->shape[i]));
-    return Py_BuildValue("NiNNN", from_text(port->name), (int)port->dtype, shape,
-                         PyBool_FromLong(port->is_sequence), PyBool_FromLong(port->is_optional));
-}
-
 static PyObject *input_item(const abele_model *model, size_t index) {
     abele_port port;
     return abele_model_input(model, index, &port) ? from_port(&port) : Py_NewRef(Py_None);
@@ -117,6 +108,27 @@ static PyObject *model_outputs(PyObject *Py_UNUSED(module), PyObject *capsule) {
 
 static PyObject *model_nodes(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return list_items(capsule, node_item);
+}
+
+// (index, node), or None.
+static PyObject *model_find_node(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_model *model;
+    const char *output;
+    size_t index;
+    if (!PyArg_ParseTuple(args, "O&s", to_model, &model, &output)) return NULL;
+    if (!abele_model_find_node(model, output, &index)) return Py_NewRef(Py_None);
+    return Py_BuildValue("nN", (Py_ssize_t)index, node_item(model, index));
+}
+
+static PyObject *model_node_attrs(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_model *model;
+    Py_ssize_t node;
+    if (!PyArg_ParseTuple(args, "O&n", to_model, &model, &node)) return NULL;
+    PyObject *list = PyList_New(0);
+    abele_attr attr;
+    for (size_t i = 0; list && abele_model_node_attr(model, (size_t)node, i, &attr); i++)
+        append(&list, from_plain_attr(&attr));
+    return list;
 }
 
 static PyObject *model_stored(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -199,22 +211,10 @@ static PyObject *model_cut(PyObject *Py_UNUSED(module), PyObject *args) {
     return edit_by_name(args, abele_model_cut);
 }
 
-// `dims` is None, or a list of (size or -1, name or None).
 static PyObject *model_add_input(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_model *model;
-    abele_port port = {.rank = -1};
-    int dtype;
-    PyObject *dims;
-    if (!PyArg_ParseTuple(args, "O&siO", to_model, &model, &port.name, &dtype, &dims)) return NULL;
-    port.dtype = (abele_dtype)dtype;
-    if (dims != Py_None) port.rank = (int)PyList_Size(dims);
-    if (PyErr_Occurred()) return NULL;
-    for (int i = 0; i < port.rank && i < ABELE_MAX_RANK; i++) {
-        long long size;
-        if (!PyArg_ParseTuple(PyList_GetItem(dims, i), "Lz", &size, &port.dim_names[i]))
-            return NULL;
-        port.shape[i] = size;
-    }
+    abele_port port;
+    if (!PyArg_ParseTuple(args, "O&O&", to_model, &model, to_port, &port)) return NULL;
     abele_error err;
     return none_or_error(abele_model_add_input(model, &port, &err), &err);
 }
@@ -231,61 +231,16 @@ static PyObject *model_add_stored(PyObject *Py_UNUSED(module), PyObject *args) {
     return none_or_error(status, &err);
 }
 
-// Reads (name, type, value). Lists of numbers come as tensors, and are read into `tensor`.
-static bool to_attr(PyObject *object, abele_attr *attr, abele_tensor *tensor) {
-    int type;
-    PyObject *value;
-    if (!PyArg_ParseTuple(object, "siO", &attr->name, &type, &value)) return false;
-    attr->type = (abele_attr_type)type;
-    switch (attr->type) {
-    case ABELE_ATTR_FLOAT: return PyArg_Parse(value, "f", &attr->f);
-    case ABELE_ATTR_INT: attr->i = PyLong_AsLongLong(value); return !PyErr_Occurred();
-    case ABELE_ATTR_STRING: return PyArg_Parse(value, "s", &attr->s);
-    case ABELE_ATTR_GRAPH: return to_model(value, (void *)&attr->graph);
-    case ABELE_ATTR_STRINGS: attr->strings = to_strings(value, &attr->count); return attr->strings;
-    default:
-        if (!to_tensor(value, tensor)) return false;
-        attr->tensor = tensor;
-        attr->floats = tensor->data;
-        attr->ints = tensor->data;
-        attr->count = (size_t)tensor->shape[0];
-        return true;
-    }
-}
-
-static PyObject *add_node_with(abele_model *model, const abele_node *node, PyObject *list) {
-    size_t count = (size_t)PyList_Size(list), read = 0;
-    abele_attr *attrs = PyMem_Calloc(count, sizeof *attrs);
-    abele_tensor *tensors = PyMem_Calloc(count, sizeof *tensors);
-    PyObject *result = NULL;
-    if (attrs && tensors) {
-        while (read < count &&
-               to_attr(PyList_GetItem(list, (Py_ssize_t)read), &attrs[read], &tensors[read]))
-            read++;
-        abele_error err;
-        if (read == count)
-            result = none_or_error(abele_model_add_node(model, node, attrs, count, &err), &err);
-        for (size_t i = 0; i < read; i++) PyMem_Free((void *)attrs[i].strings);
-    } else {
-        PyErr_NoMemory();
-    }
-    PyMem_Free(tensors);
-    PyMem_Free(attrs);
-    return result;
-}
-
 static PyObject *model_add_node(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_model *model;
-    abele_node node = {0};
-    PyObject *inputs, *outputs, *attrs;
-    if (!PyArg_ParseTuple(args, "O&sszOOO!", to_model, &model, &node.op, &node.domain, &node.name,
-                          &inputs, &outputs, &PyList_Type, &attrs))
-        return NULL;
-    node.inputs = to_strings(inputs, &node.input_count);
-    node.outputs = node.inputs ? to_strings(outputs, &node.output_count) : NULL;
-    PyObject *result = node.outputs ? add_node_with(model, &node, attrs) : NULL;
-    PyMem_Free((void *)node.inputs);
-    PyMem_Free((void *)node.outputs);
+    PyObject *object, *result = NULL;
+    if (!PyArg_ParseTuple(args, "O&O", to_model, &model, &object)) return NULL;
+    whole_node n = {0};
+    abele_error err;
+    if (to_node(object, &n))
+        result =
+            none_or_error(abele_model_add_node(model, &n.node, n.attrs, n.attr_count, &err), &err);
+    free_node(&n);
     return result;
 }
 
@@ -313,6 +268,8 @@ PyMethodDef model_functions[] = {
     {"model_inputs", model_inputs, METH_O, NULL},
     {"model_outputs", model_outputs, METH_O, NULL},
     {"model_nodes", model_nodes, METH_O, NULL},
+    {"model_find_node", model_find_node, METH_VARARGS, NULL},
+    {"model_node_attrs", model_node_attrs, METH_VARARGS, NULL},
     {"model_stored", model_stored, METH_O, NULL},
     {"model_warnings", model_warnings, METH_O, NULL},
     {"model_check_operators", model_check_operators, METH_O, NULL},

@@ -1,5 +1,5 @@
 // abele._core: the C API as plain functions on capsules.
-#include "convert.h"
+#include "models.h"
 
 static PyObject *dtype_name(PyObject *Py_UNUSED(module), PyObject *args) {
     int dtype;
@@ -21,6 +21,7 @@ static PyModuleDef definition = {
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, model_functions) < 0 ||
+                   PyModule_AddFunctions(module, storage_functions) < 0 ||
                    PyModule_AddFunctions(module, session_functions) < 0 ||
                    PyModule_AddFunctions(module, fit_functions) < 0 ||
                    PyModule_AddFunctions(module, operator_functions) < 0 ||

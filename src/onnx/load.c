@@ -1,7 +1,7 @@
 // From bytes to a model.
 #include <sys/stat.h>
 
-#include "onnx/external.h"
+#include "abele/storage.h"
 #include "onnx/model.h"
 #include "onnx/sniff.h"
 #include "onnx/sort.h"
@@ -27,12 +27,13 @@ static abele_status parse_model(ab_pool *pool, const ab_file *file, ab_message *
 }
 
 // Takes over the hold on `store`, in which `file` lives.
-static abele_status read_model(ab_store *store, const ab_file *file, const char *path,
-                               const char *allowed, abele_model **out, abele_error *err) {
+static abele_status read_model(ab_store *store, const ab_file *file, const ab_data_rules *rules,
+                               abele_model **out, abele_error *err) {
     ab_message *root;
-    bool external = false;
+    ab_data_files files;
+    bool inlined;
     abele_status status = parse_model(&store->pool, file, &root, err);
-    if (status == ABELE_OK) status = ab_external_load(store, root, path, allowed, &external, err);
+    if (status == ABELE_OK) status = ab_external_load(store, root, rules, &files, &inlined, err);
     if (status == ABELE_OK) status = ab_decode_tensors(&store->pool, root, err);
     if (status == ABELE_OK) status = ab_sort_nodes(root, err);
     if (status != ABELE_OK) {
@@ -40,12 +41,13 @@ static abele_status read_model(ab_store *store, const ab_file *file, const char 
         return status;
     }
     AB_TRY(ab_model_make(store, root, out, err));
-    if (!external) (*out)->unchanged = *file;
+    (*out)->files = files;
+    if (!inlined) (*out)->unchanged = *file;
     return ABELE_OK;
 }
 
-abele_status abele_model_load_allowing(const char *path, const char *data_folder, abele_model **out,
-                                       abele_error *err) {
+static abele_status load(const ab_data_rules *rules, abele_model **out, abele_error *err) {
+    const char *path = rules->model_path, *data_folder = rules->allowed;
     AB_TRY(ab_check_given(out, "the place for the model", err));
     *out = NULL;
     AB_TRY(ab_check_given(path, "the path of the model", err));
@@ -60,17 +62,13 @@ abele_status abele_model_load_allowing(const char *path, const char *data_folder
         ab_store_release(store);
         return status;
     }
-    status = read_model(store, file, path, data_folder, out, err);
+    status = read_model(store, file, rules, out, err);
     if (status != ABELE_OK) ab_error_context(err, "cannot load '%s'", path);
     return status;
 }
 
-abele_status abele_model_load(const char *path, abele_model **out, abele_error *err) {
-    return abele_model_load_allowing(path, NULL, out, err);
-}
-
-abele_status abele_model_parse(const void *bytes, size_t size, abele_model **out,
-                               abele_error *err) {
+static abele_status parse(const void *bytes, size_t size, bool linked, abele_model **out,
+                          abele_error *err) {
     AB_TRY(ab_check_given(out, "the place for the model", err));
     *out = NULL;
     AB_TRY(ab_check_given(bytes || size == 0, "the serialized model", err));
@@ -80,7 +78,30 @@ abele_status abele_model_parse(const void *bytes, size_t size, abele_model **out
         ab_store_release(store);
         return ab_no_memory(err);
     }
-    abele_status status = read_model(store, &copy, NULL, NULL, out, err);
+    abele_status status = read_model(store, &copy, &(ab_data_rules){.linked = linked}, out, err);
     if (status != ABELE_OK) ab_error_context(err, "cannot read the model");
     return status;
+}
+
+abele_status abele_model_load(const char *path, abele_model **out, abele_error *err) {
+    return load(&(ab_data_rules){.model_path = path}, out, err);
+}
+
+abele_status abele_model_load_allowing(const char *path, const char *data_folder, abele_model **out,
+                                       abele_error *err) {
+    return load(&(ab_data_rules){.model_path = path, .allowed = data_folder}, out, err);
+}
+
+abele_status abele_model_load_linked(const char *path, abele_model **out, abele_error *err) {
+    return load(&(ab_data_rules){.model_path = path, .linked = true}, out, err);
+}
+
+abele_status abele_model_parse(const void *bytes, size_t size, abele_model **out,
+                               abele_error *err) {
+    return parse(bytes, size, false, out, err);
+}
+
+abele_status abele_model_parse_linked(const void *bytes, size_t size, abele_model **out,
+                                      abele_error *err) {
+    return parse(bytes, size, true, out, err);
 }

@@ -29,6 +29,8 @@ typedef struct {
 
 struct ab_message {
     ab_pb_kind kind;
+    uint32_t file;   // of a linked tensor: its number among the model's files, from 1
+    uint64_t offset; // in that file
     size_t count, capacity;
     ab_field *fields;
     const ab_onnx_tensor *tensor; // what a dense or sparse tensor decodes to

@@ -164,6 +164,28 @@ bool abele_model_node(const abele_model *model, size_t index, abele_node *out) {
     return true;
 }
 
+bool abele_model_node_attr(const abele_model *model, size_t node, size_t index, abele_attr *out) {
+    if (node >= model->graph.node_count || index >= model->graph.nodes[node].attr_count)
+        return false;
+    const ab_onnx_attr *attr = &model->graph.nodes[node].attrs[index];
+    *out = (abele_attr){.name = attr->name,
+                        .type = (abele_attr_type)attr->type,
+                        .f = attr->f,
+                        .i = attr->i,
+                        .s = attr->s,
+                        .count = attr->count,
+                        .floats = attr->floats,
+                        .ints = attr->ints,
+                        .strings = attr->strings};
+    return true;
+}
+
+bool abele_model_find_node(const abele_model *model, const char *output, size_t *index) {
+    const ab_symbol *symbol = ab_model_symbol(model, output);
+    if (symbol && symbol->maker) *index = symbol->maker->position;
+    return symbol && symbol->maker;
+}
+
 bool abele_model_stored(const abele_model *model, size_t index, abele_stored *out) {
     if (index >= model->stored_count) return false;
     ab_model_analyse(model);

@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
+#include "onnx/external.h"
 #include "onnx/inline.h"
-#include "onnx/store.h"
 #include "onnx/uses.h"
 
 enum { AB_REASON_BYTES = 192, AB_WARNING_BYTES = 512, AB_MAX_WARNINGS = 4 };
@@ -38,7 +38,8 @@ struct ab_symbol {
 // A node of the main graph or of a subgraph, once functions are inlined.
 struct ab_site {
     ab_onnx_node node;
-    size_t index; // in the model's sites
+    size_t index;    // in the model's sites
+    size_t position; // among the nodes of its graph
     bool nested;
     const ab_message *message;
     const ab_message *origin; // the node of the file's main graph that it comes from
@@ -59,6 +60,7 @@ struct abele_model {
     ab_store *store;
     ab_message *root, *main; // the ModelProto and its graph, which no other model shares
     ab_file unchanged;       // the bytes that were loaded, for as long as saving may repeat them
+    ab_data_files files;
 
     ab_arena arena; // of all that follows
     int opset;

@@ -139,6 +139,7 @@ abele_status ab_rewrite_model(ab_rewrite *rw, abele_model **out, abele_error *er
     ab_store *store = rw->store;
     rw->store = NULL;
     AB_TRY(ab_model_make(store, root, out, err));
+    (*out)->files = rw->model->files;
     for (size_t i = 0; i < (*out)->stored_count; i++) {
         ab_symbol *symbol = (*out)->stored_symbols[i];
         const ab_symbol *source = ab_names_get(&rw->sources, symbol->name);

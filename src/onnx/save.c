@@ -8,7 +8,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "onnx/external.h"
 #include "onnx/model.h"
 #include "onnx/tensor.h"
 #include "onnx/wire.h"
@@ -21,9 +20,7 @@
 
 typedef struct {
     ab_pool pool;
-    ab_fill_fn *fill;
-    void *context;
-    const char *path;
+    ab_saving job;
     ab_writer *writer;     // of the data, and then of the model
     const char *data_path; // of the new data, or NULL
     const char *old_data;  // what an earlier save wrote for the model at `path`, or NULL
@@ -45,13 +42,21 @@ static void put(void *context, const void *bytes, size_t size) {
     ab_writer_put(((saver *)context)->writer, bytes, size);
 }
 
-static void put_deferred(void *context, const ab_field *field) {
-    saver *s = context;
-    void *buffer = ab_pool_note(&s->pool, ab_buffer_alloc(field->value));
+void ab_put_field(const ab_saving *job, ab_pool *pool, const ab_field *field, ab_writer *writer) {
+    if (!field->deferred) {
+        ab_writer_put(writer, field->bytes, field->value);
+        return;
+    }
+    void *buffer = ab_pool_note(pool, ab_buffer_alloc(field->value));
     if (!buffer) return;
-    s->fill(s->context, field, buffer);
-    put(s, buffer, field->value);
+    job->fill(job->context, field, buffer);
+    ab_writer_put(writer, buffer, field->value);
     ab_buffer_free(buffer, field->value);
+}
+
+static void put_field(void *context, const ab_field *field) {
+    saver *s = context;
+    ab_put_field(&s->job, &s->pool, field, s->writer);
 }
 
 static abele_status commit(saver *s, abele_error *err) {
@@ -63,41 +68,25 @@ static abele_status commit(saver *s, abele_error *err) {
 
 // ---- External data ----
 
-static void add_entry(ab_pool *pool, ab_message *tensor, const char *key, const char *value) {
-    ab_message *entry = ab_pb_add_new(pool, tensor, AB_TENSOR_EXTERNAL, AB_PB_ENTRY);
-    ab_pb_add_text(pool, entry, AB_ENTRY_KEY, key);
-    ab_pb_add_text(pool, entry, AB_ENTRY_VALUE, value);
-}
-
 static const ab_message *move_out(void *context, const ab_message *tensor) {
     static const char padding[AB_ALIGNMENT];
     saver *s = context;
-    const ab_field *raw = ab_pb_last(tensor, AB_TENSOR_RAW);
-    ab_field data = {.bytes = tensor->tensor->data, .value = ab_bytes(&tensor->tensor->type)};
-    if (raw && raw->value) data = *raw;
+    if (tensor->file) return tensor;
+    ab_field data = ab_tensor_bytes(tensor);
     if (data.value < MIN_EXTERNAL_BYTES) return tensor;
     uint64_t offset = ab_align(ab_writer_position(s->writer));
     put(s, padding, offset - ab_writer_position(s->writer));
-    if (data.deferred)
-        put_deferred(s, &data);
-    else
-        put(s, data.bytes, data.value);
-    ab_message *copy = ab_pb_copy(&s->pool, tensor);
-    ab_tensor_clear(copy);
-    add_entry(&s->pool, copy, "location", ab_path_name(s->data_path));
-    add_entry(&s->pool, copy, "offset", ab_arena_printf(&s->pool.arena, "%" PRIu64, offset));
-    add_entry(&s->pool, copy, "length", ab_arena_printf(&s->pool.arena, "%" PRIu64, data.value));
-    ab_pb_add_int(&s->pool, copy, AB_TENSOR_LOCATION, 1);
-    return copy;
+    put_field(s, &data);
+    return ab_external_reference(&s->pool, tensor, ab_path_name(s->data_path), offset, data.value);
 }
 
 static abele_status write_data(saver *s, const ab_message **root, abele_error *err) {
     struct stat info;
-    if (stat(s->path, &info) == 0 && !S_ISREG(info.st_mode))
+    if (stat(s->job.path, &info) == 0 && !S_ISREG(info.st_mode))
         return ab_fail(err, ABELE_IO, "cannot write '%s': a model with external data needs a file",
-                       s->path);
+                       s->job.path);
     for (unsigned i = 1; !s->data_path || lstat(s->data_path, &info) == 0; i++) {
-        s->data_path = ab_arena_printf(&s->pool.arena, "%s" DATA_INFIX "%u.data", s->path, i);
+        s->data_path = ab_arena_printf(&s->pool.arena, "%s" DATA_INFIX "%u.data", s->job.path, i);
         if (!s->data_path) return ab_no_memory(err);
     }
     AB_TRY(ab_writer_open(s->data_path, &s->writer, err));
@@ -105,7 +94,8 @@ static abele_status write_data(saver *s, const ab_message **root, abele_error *e
     AB_TRY(ab_pool_check(&s->pool, err));
     if (ab_pb_size(*root) > PROTOBUF_LIMIT)
         return ab_fail(err, ABELE_UNSUPPORTED,
-                       "cannot write '%s': the model is above 2 GB without its tensors", s->path);
+                       "cannot write '%s': the model is above 2 GB without its tensors",
+                       s->job.path);
     if (ab_writer_position(s->writer) > 0) return commit(s, err);
     ab_writer_abort(s->writer);
     s->writer = NULL;
@@ -115,13 +105,14 @@ static abele_status write_data(saver *s, const ab_message **root, abele_error *e
 static abele_status note_old_data(void *context, ab_message *message, abele_error *err) {
     saver *s = context;
     if (message->kind != AB_PB_TENSOR || s->old_data) return ABELE_OK;
-    const char *location = ab_external_entry(message, "location"), *name = ab_path_name(s->path);
+    const char *location = ab_external_entry(message, "location"),
+               *name = ab_path_name(s->job.path);
     size_t length = strlen(name);
     int matched = 0;
     if (strncmp(location, name, length) != 0) return ABELE_OK;
     sscanf(location + length, DATA_INFIX "%*[0-9].data%n", &matched);
     if (matched == 0 || location[length + (size_t)matched]) return ABELE_OK;
-    s->old_data = ab_arena_printf(&s->pool.arena, "%s%s", s->path, location + length);
+    s->old_data = ab_arena_printf(&s->pool.arena, "%s%s", s->job.path, location + length);
     return s->old_data ? ABELE_OK : ab_no_memory(err);
 }
 
@@ -129,9 +120,9 @@ static abele_status note_old_data(void *context, ab_message *message, abele_erro
 static abele_status find_old_data(saver *s, abele_error *err) {
     struct stat info;
     ab_file file;
-    if (stat(s->path, &info) != 0 || !S_ISREG(info.st_mode)) return ABELE_OK;
+    if (stat(s->job.path, &info) != 0 || !S_ISREG(info.st_mode)) return ABELE_OK;
     ab_message *root;
-    abele_status status = ab_file_open(s->path, &file, NULL);
+    abele_status status = ab_file_open(s->job.path, &file, NULL);
     if (status == ABELE_OK)
         status = ab_pb_parse(&s->pool, AB_PB_MODEL, file.data, file.size, &root, NULL);
     if (status == ABELE_OK) status = ab_pb_walk(root, note_old_data, s, NULL);
@@ -141,39 +132,44 @@ static abele_status find_old_data(saver *s, abele_error *err) {
 
 // ---- The model ----
 
-// `bytes`, when it has any, is what `root` was parsed from.
-static abele_status write_files(saver *s, const ab_message *root, ab_file bytes, abele_error *err) {
+static bool is_linked(const saver *s, const char *path) {
+    for (size_t i = 0; i < s->job.files.count; i++)
+        if (strcmp(ab_path_name(s->job.files.at[i].location), ab_path_name(path)) == 0) return true;
+    return false;
+}
+
+static abele_status write_files(saver *s, abele_error *err) {
     uint64_t limit;
     AB_TRY(size_limit(&limit, err));
     AB_TRY(find_old_data(s, err));
+    if (s->old_data && is_linked(s, s->old_data)) s->old_data = NULL;
+    AB_TRY(ab_save_linked(&s->job, &s->pool, err));
+    const ab_message *root = s->job.root;
     bool split = ab_pb_size(root) > limit;
     if (split) AB_TRY(write_data(s, &root, err));
-    AB_TRY(ab_writer_open(s->path, &s->writer, err));
-    if (bytes.size && !split)
-        put(s, bytes.data, bytes.size);
+    AB_TRY(ab_writer_open(s->job.path, &s->writer, err));
+    if (s->job.unchanged.size && !split)
+        put(s, s->job.unchanged.data, s->job.unchanged.size);
     else
-        ab_pb_encode(root, &(ab_pb_sink){put, put_deferred, s});
+        ab_pb_encode(root, &(ab_pb_sink){put, put_field, s});
     return commit(s, err);
 }
 
-static abele_status save(saver *s, const ab_message *root, ab_file bytes, abele_error *err) {
-    AB_TRY(ab_check_given(s->path, "the path to save to", err));
-    abele_status status = write_files(s, root, bytes, err);
-    ab_writer_abort(s->writer);
-    const char *unused = status == ABELE_OK ? s->old_data : s->data_path;
+abele_status ab_save_tree(const ab_saving *job, abele_error *err) {
+    AB_TRY(ab_check_given(job->path, "the path to save to", err));
+    saver s = {.job = *job};
+    abele_status status = write_files(&s, err);
+    ab_writer_abort(s.writer);
+    const char *unused = status == ABELE_OK ? s.old_data : s.data_path;
     // The new data may have taken the name of old data that was missing.
-    bool reused = status == ABELE_OK && unused && s->data_path && strcmp(unused, s->data_path) == 0;
+    bool reused = status == ABELE_OK && unused && s.data_path && strcmp(unused, s.data_path) == 0;
     if (unused && !reused) unlink(unused);
-    ab_arena_free(&s->pool.arena);
+    ab_arena_free(&s.pool.arena);
     return status;
-}
-
-abele_status ab_save_tree(const ab_message *root, ab_fill_fn *fill, void *context, const char *path,
-                          abele_error *err) {
-    return save(&(saver){.fill = fill, .context = context, .path = path}, root, (ab_file){0}, err);
 }
 
 abele_status abele_model_save(const abele_model *model, const char *path, abele_error *err) {
     AB_TRY(ab_check_given(model, "the model", err));
-    return save(&(saver){.path = path}, model->root, model->unchanged, err);
+    return ab_save_tree(&(ab_saving){model->root, model->files, model->unchanged, .path = path},
+                        err);
 }

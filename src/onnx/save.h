@@ -2,13 +2,27 @@
 #ifndef AB_ONNX_SAVE_H
 #define AB_ONNX_SAVE_H
 
-#include "onnx/message.h"
+#include "onnx/external.h"
 
 // Writes the `field->value` bytes of a deferred field to `to`.
 typedef void ab_fill_fn(void *context, const ab_field *field, void *to);
 
-// `fill` may be NULL for a tree with no deferred fields.
-abele_status ab_save_tree(const ab_message *root, ab_fill_fn *fill, void *context, const char *path,
-                          abele_error *err);
+typedef struct {
+    const ab_message *root;
+    ab_data_files files; // of its linked tensors
+    ab_file unchanged;   // if it has any bytes, they stand for `root`
+    ab_fill_fn *fill;    // may be NULL for a tree with no deferred fields
+    void *context;
+    const char *path;
+} ab_saving;
+
+abele_status ab_save_tree(const ab_saving *job, abele_error *err);
+
+// Puts the bytes of a field, which may be deferred. A lack of memory is noted in the pool.
+void ab_put_field(const ab_saving *job, ab_pool *pool, const ab_field *field, ab_writer *writer);
+
+// Writes the files of linked tensors that have deferred data, or that the model would not find from
+// job->path. Then turns those tensors into references in job->root.
+abele_status ab_save_linked(ab_saving *job, ab_pool *pool, abele_error *err);
 
 #endif

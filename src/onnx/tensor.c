@@ -61,7 +61,11 @@ static abele_status decode_dense(ab_arena *arena, const ab_message *message, ab_
     }
     size_t count;
     AB_TRY(read_typed_field(arena, message, out->type.dtype, &out->data, &count, err));
-    if (count == (size_t)ab_elements(&out->type)) return ABELE_OK;
+    size_t elements = (size_t)ab_elements(&out->type);
+    if (count == elements) return ABELE_OK;
+    // PopART wrote two halves to an entry.
+    if (out->type.dtype == ABELE_FLOAT16 && count == (elements + 1) / 2)
+        return read_typed_field(arena, message, ABELE_INT32, &out->data, &count, err);
     return ab_fail(err, ABELE_INVALID, "%s takes %" PRId64 " values, but it has %zu",
                    ab_type_text(&out->type).text, ab_elements(&out->type), count);
 }
@@ -144,6 +148,34 @@ ab_message *ab_tensor_new(ab_pool *pool, const char *name, const ab_type *type, 
     *tensor = (ab_onnx_tensor){ab_pb_text(message, AB_TENSOR_NAME), *type, data};
     message->tensor = tensor;
     return message;
+}
+
+void ab_tensor_list(ab_pool *pool, ab_message *message) {
+    if (!message || pool->failed) return;
+    const ab_onnx_tensor *tensor = message->tensor;
+    abele_dtype dtype = tensor->type.dtype;
+    ab_field *field = (ab_field *)ab_pb_last(message, AB_TENSOR_RAW);
+    if (field->value == 0) return;
+    if (dtype == ABELE_FLOAT32) field->number = AB_TENSOR_FLOATS;
+    if (dtype != ABELE_INT32 && dtype != ABELE_INT64) return;
+    int64_t count = ab_elements(&tensor->type);
+    uint8_t one[AB_MAX_VARINT_BYTES];
+    size_t size = 0;
+    for (int64_t i = 0; i < count; i++)
+        size += ab_pb_varint((uint64_t)ab_load_int(tensor->data, dtype, i), one);
+    uint8_t *list = AB_POOL_NEW(pool, uint8_t, size), *at = list;
+    for (int64_t i = 0; list && i < count; i++)
+        at += ab_pb_varint((uint64_t)ab_load_int(tensor->data, dtype, i), at);
+    *field = (ab_field){dtype == ABELE_INT32 ? AB_TENSOR_INT32S : AB_TENSOR_INT64S, AB_WIRE_BYTES,
+                        .value = size, .bytes = (const char *)list};
+}
+
+ab_field ab_tensor_bytes(const ab_message *message) {
+    for (const ab_field *field = message->fields; field < message->fields + message->count; field++)
+        if (field->deferred) return *field;
+    const ab_field *raw = ab_pb_last(message, AB_TENSOR_RAW);
+    if (raw && raw->value) return *raw;
+    return (ab_field){.bytes = message->tensor->data, .value = ab_bytes(&message->tensor->type)};
 }
 
 void ab_tensor_clear(ab_message *message) {

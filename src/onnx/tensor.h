@@ -14,6 +14,14 @@ abele_status ab_decode_tensors(ab_pool *pool, ab_message *root, abele_error *err
 // A decoded TensorProto over `data`, which is not copied.
 ab_message *ab_tensor_new(ab_pool *pool, const char *name, const ab_type *type, const void *data);
 
+// Moves the raw data of a new float32, int32 or int64 tensor to the list of its type, where
+// programs that read a model's fields directly expect it.
+void ab_tensor_list(ab_pool *pool, ab_message *message);
+
+// The raw data of a decoded TensorProto, which may be deferred. It has no bytes when the data is
+// a list of an element type that Abele lacks.
+ab_field ab_tensor_bytes(const ab_message *message);
+
 // Removes the data of a TensorProto, in whichever form it is.
 void ab_tensor_clear(ab_message *message);
 

@@ -157,9 +157,9 @@ static abele_status save(trained_saver *s, bool for_inference, const char *path,
         if (model->stored[i].role != ABELE_CONSTANT) write_back(&s->rw, model->stored_symbols[i]);
     for (size_t i = 0; for_inference && i < model->site_count; i++)
         put_in_inference_mode(s, model->sites[i]);
-    const ab_message *root;
-    AB_TRY(ab_rewrite_tree(&s->rw, &root, err));
-    return ab_save_tree(root, fill, s, path, err);
+    ab_saving job = {.files = model->files, .fill = fill, .context = s, .path = path};
+    AB_TRY(ab_rewrite_tree(&s->rw, &job.root, err));
+    return ab_save_tree(&job, err);
 }
 
 abele_status ab_model_save_trained(const abele_model *model, ab_fetch_fn *fetch, void *context,

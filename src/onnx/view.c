@@ -161,6 +161,7 @@ static abele_status read_site(const scope *s, const ab_message *message, const a
     AB_TRY(ab_constant_read(&model->arena, node, &constant, s->err));
     if (constant && site->out[0]) AB_TRY(hold(s, site->out[0], constant));
     site->index = model->site_count;
+    site->position = s->graph->node_count;
     APPEND(s, ab_site *, model->sites, model->site_count, site);
     APPEND(s, ab_onnx_node, s->graph->nodes, s->graph->node_count, *node);
     return ABELE_OK;

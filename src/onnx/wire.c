@@ -54,7 +54,7 @@ static const uint8_t schema[AB_PB_KIND_COUNT][AB_PB_FIELD_LIMIT] = {
     [AB_PB_ENTRY] = {[AB_ENTRY_KEY] = AB_PB_STRING, [AB_ENTRY_VALUE] = AB_PB_STRING},
 };
 
-enum { MAX_VARINT_BYTES = 10, MAX_FIELD_NUMBER = (1 << 29) - 1 };
+enum { MAX_FIELD_NUMBER = (1 << 29) - 1 };
 
 static size_t fixed_bytes(unsigned wire) { return wire == AB_WIRE_FIXED64 ? 8 : 4; }
 
@@ -73,7 +73,7 @@ static bool read_number(cursor *in, unsigned wire, uint64_t *out) {
         in->at += size <= left ? size : left;
         return size <= left;
     }
-    for (int i = 0; i < MAX_VARINT_BYTES && in->at < in->end; i++) {
+    for (int i = 0; i < AB_MAX_VARINT_BYTES && in->at < in->end; i++) {
         uint8_t byte = (uint8_t)*in->at++;
         *out |= (uint64_t)(byte & 0x7f) << 7 * i;
         if (byte < 0x80) return true;
@@ -204,17 +204,20 @@ abele_status ab_pb_numbers(ab_arena *arena, const ab_message *message, uint32_t 
 
 // ---- Encoding ----
 
+size_t ab_pb_varint(uint64_t value, uint8_t *to) {
+    size_t size = 0;
+    for (; value >= 0x80; value >>= 7) to[size++] = (uint8_t)(value | 0x80);
+    to[size++] = (uint8_t)value;
+    return size;
+}
+
 // Writes what precedes the bytes of a field, or the whole of a number. Returns its size.
 static size_t encode_head(const ab_field *field, uint64_t value, uint8_t *to) {
-    uint64_t varints[] = {(uint64_t)field->number << 3 | field->wire, value};
-    bool fixed = field->wire == AB_WIRE_FIXED32 || field->wire == AB_WIRE_FIXED64;
-    size_t size = 0;
-    for (int i = 0; i < (fixed ? 1 : 2); i++) {
-        for (; varints[i] >= 0x80; varints[i] >>= 7) to[size++] = (uint8_t)(varints[i] | 0x80);
-        to[size++] = (uint8_t)varints[i];
-    }
-    if (fixed) memcpy(to + size, &value, fixed_bytes(field->wire));
-    return fixed ? size + fixed_bytes(field->wire) : size;
+    size_t size = ab_pb_varint((uint64_t)field->number << 3 | field->wire, to);
+    if (field->wire != AB_WIRE_FIXED32 && field->wire != AB_WIRE_FIXED64)
+        return size + ab_pb_varint(value, to + size);
+    memcpy(to + size, &value, fixed_bytes(field->wire));
+    return size + fixed_bytes(field->wire);
 }
 
 static uint64_t value_of(const ab_field *field) {
@@ -225,7 +228,7 @@ uint64_t ab_pb_size(const ab_message *message) {
     uint64_t size = 0;
     for (size_t i = 0; i < message->count; i++) {
         const ab_field *field = &message->fields[i];
-        uint8_t head[2 * MAX_VARINT_BYTES];
+        uint8_t head[2 * AB_MAX_VARINT_BYTES];
         uint64_t value = value_of(field);
         size += encode_head(field, value, head) + (field->wire == AB_WIRE_BYTES ? value : 0);
     }
@@ -235,7 +238,7 @@ uint64_t ab_pb_size(const ab_message *message) {
 void ab_pb_encode(const ab_message *message, const ab_pb_sink *sink) {
     for (size_t i = 0; i < message->count; i++) {
         const ab_field *field = &message->fields[i];
-        uint8_t head[2 * MAX_VARINT_BYTES];
+        uint8_t head[2 * AB_MAX_VARINT_BYTES];
         sink->put(sink->context, head, encode_head(field, value_of(field), head));
         if (field->message)
             ab_pb_encode(field->message, sink);
@@ -247,16 +250,20 @@ void ab_pb_encode(const ab_message *message, const ab_pb_sink *sink) {
 }
 
 static void put_in_memory(void *context, const void *bytes, size_t size) {
-    char **at = context;
+    void **at = (void **)context;
     memcpy(*at, bytes, size);
-    *at += size;
+    *at = (char *)*at + size;
+}
+
+void ab_pb_write(const ab_message *message, void *to) {
+    ab_pb_encode(message, &(ab_pb_sink){.put = put_in_memory, .context = (void *)&to});
 }
 
 abele_status ab_pb_clone(ab_pool *pool, const ab_message *message, ab_message **out,
                          abele_error *err) {
     size_t size = ab_pb_size(message);
-    char *bytes = AB_NEW(&pool->arena, char, size), *at = bytes;
+    char *bytes = AB_NEW(&pool->arena, char, size);
     if (!bytes) return ab_no_memory(err);
-    ab_pb_encode(message, &(ab_pb_sink){.put = put_in_memory, .context = (void *)&at});
+    ab_pb_write(message, bytes);
     return ab_pb_parse(pool, message->kind, bytes, size, out, err);
 }

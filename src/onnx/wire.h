@@ -7,6 +7,8 @@
 // Messages in messages, as in the protobuf libraries. A subgraph takes three levels.
 #define AB_MAX_NESTING 100
 
+#define AB_MAX_VARINT_BYTES 10
+
 // Strings are copied, and all other bytes stay where they are.
 abele_status ab_pb_parse(ab_pool *pool, ab_pb_kind kind, const void *bytes, size_t size,
                          ab_message **out, abele_error *err);
@@ -26,6 +28,10 @@ typedef struct {
 
 uint64_t ab_pb_size(const ab_message *message);
 void ab_pb_encode(const ab_message *message, const ab_pb_sink *sink);
+void ab_pb_write(const ab_message *message, void *to); // ab_pb_size bytes
+
+// Writes a varint, of at most AB_MAX_VARINT_BYTES, and returns its size.
+size_t ab_pb_varint(uint64_t value, uint8_t *to);
 
 // A copy that shares nothing with `message`. Its tensors are not decoded yet.
 abele_status ab_pb_clone(ab_pool *pool, const ab_message *message, ab_message **out,

@@ -1,0 +1,56 @@
+// A model's initializers, and the files in which they are stored.
+//
+// abele_model_load reads external data in, and saving makes it part of the model. A linked tensor
+// stays in its file instead: a saved model refers to that file, which is written anew and renamed
+// when the tensor has a new value.
+#ifndef ABELE_STORAGE_H
+#define ABELE_STORAGE_H
+
+#include "abele/model.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// As abele_model_load and abele_model_parse, with external tensors linked. A location may name any
+// file, so the model must be trusted. A relative one is tried beside the model, and then in the
+// working directory.
+ABELE_API abele_status abele_model_load_linked(const char *path, abele_model **out,
+                                               abele_error *err);
+ABELE_API abele_status abele_model_parse_linked(const void *bytes, size_t size, abele_model **out,
+                                                abele_error *err);
+
+// Sets `*size` to the size of the ModelProto, and writes it to `to` if `capacity` is enough. It may
+// pass 2 GB, and then only Abele can read it.
+ABELE_API abele_status abele_model_serialize(const abele_model *model, void *to, size_t capacity,
+                                             size_t *size, abele_error *err);
+
+// An initializer of the main graph, of any type. Its data may be unaligned, and is NULL for an
+// element type that Abele lacks. False once `index` is past the end.
+ABELE_API bool abele_model_initializer(const abele_model *model, size_t index, abele_tensor *out);
+ABELE_API bool abele_model_find_initializer(const abele_model *model, const char *name,
+                                            abele_tensor *out);
+
+// The inputs as the graph lists them, which may include initializers. Returns how many there are,
+// and gives the first `capacity` names.
+ABELE_API size_t abele_model_listed_inputs(const abele_model *model, const char **names,
+                                           size_t capacity);
+
+// Sets aside the guess at what is trained. Constant nodes become constants, and so do initializers
+// unless `as_weights`: then each floating-point one is a weight or a batch norm's statistic.
+ABELE_API void abele_model_mark_initializers(abele_model *model, bool as_weights);
+
+// Writes these initializers back to back to the file `location`, and links them. The file is
+// replaced, but for the tensors that the model already has there.
+ABELE_API abele_status abele_model_link(abele_model *model, const char *const *names, size_t count,
+                                        const char *location, abele_error *err);
+
+// Copies the file of linked tensors `from` to the new file `to`, and links them to that one.
+ABELE_API abele_status abele_model_move_data(abele_model *model, const char *from, const char *to,
+                                             abele_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
