@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "autodiff/autodiff.h"
+#include "ir/attention.h"
 #include "ir/build.h"
 
 #define RULE(name)                                                                                 \
@@ -300,6 +302,27 @@ RULE(norm_grad) {
                   ab_mul(g, ab_centred(g, X, &n->out[1], SUMMING_SWEEP), s.inverse_deviation));
 }
 
+RULE(attention_grad) {
+    ab_value *in[AB_ATTENTION_DY + 1];
+    for (int k = 0; k <= AB_ATTENTION_DY; k++) in[k] = k < n->in_count ? n->in[k] : *dy;
+    return &ab_emit(g, AB_OP_ATTENTION_GRADIENTS, in, AB_LEN(in), n->attr)->out[i];
+}
+
+// Second gradients are rare, and go through the simpler primitives.
+RULE(attention_gradients_grad) {
+    ab_tape tape = ab_start_tape(g);
+    ab_value *in[AB_ATTENTION_DY + 1], *results[AB_MAX_RESULTS], *seeds[AB_MAX_RESULTS], *dx;
+    for (int k = 0; k <= AB_ATTENTION_DY; k++)
+        in[k] = k == i ? ab_unary(g, AB_OP_COPY, n->in[k]) : n->in[k];
+    for (int k = 0; k < n->out_count; k++) seeds[k] = dy[k];
+    ab_node on_copy = *n;
+    on_copy.in = in;
+    ab_write_out_attention(g, &on_copy, results);
+    ab_backpropagate(g, tape, (ab_gradients){results, seeds, (size_t)n->out_count},
+                     (ab_gradients){&in[i], &dx, 1});
+    return dx;
+}
+
 // A step function has the gradient zero, which is not the same as none: weight decay still acts.
 RULE(zero_grad) { return ab_full(g, &(*dy)->type, 0); }
 
@@ -360,4 +383,6 @@ ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
     [AB_OP_LOG_SOFTMAX] = log_softmax_grad,
     [AB_OP_CROSS_ENTROPY] = cross_entropy_grad,
     [AB_OP_NORM] = norm_grad,
+    [AB_OP_ATTENTION] = attention_grad,
+    [AB_OP_ATTENTION_GRADIENTS] = attention_gradients_grad,
 };

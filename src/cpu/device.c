@@ -23,6 +23,8 @@ typedef struct {
 } cpu_device;
 
 static bool is_tuned(const ab_node *n) {
+    for (int i = 0; ab_ops[n->op].layout == AB_HEADS && i < n->in_count; i++)
+        if (ab_elements(&n->in[i]->type) == 0) return false;
     return n->op != AB_OP_NORM && n->out->type.dtype == ABELE_FLOAT32;
 }
 
@@ -56,6 +58,8 @@ static ab_planner *planner_of(const ab_node *n) {
     case AB_OP_SOFTMAX:
     case AB_OP_LOG_SOFTMAX:
     case AB_OP_CROSS_ENTROPY: return ab_plan_softmax;
+    case AB_OP_ATTENTION:
+    case AB_OP_ATTENTION_GRADIENTS: return ab_plan_attention;
     default: return ab_plan_sweep;
     }
 }

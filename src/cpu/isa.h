@@ -3,7 +3,7 @@
 #ifndef AB_CPU_ISA_H
 #define AB_CPU_ISA_H
 
-#include "ir/op.h"
+#include "ir/attention.h"
 
 #define AB_MAX_LANES 16
 #define AB_LINE_FLOATS 16 // in a cache line
@@ -90,6 +90,32 @@ typedef struct {
 
 typedef void ab_window_fn(const ab_window_run *run);
 
+// ---- Attention ----
+
+// One query. Its weights, and their gradients, have room for whole vectors.
+typedef struct {
+    float *weights;
+    const float *bias, *gate; // either may be NULL
+    int64_t count;            // the keys that may have a weight
+    int64_t padded;           // results are zero from `count` up to here
+    float scale;
+    ab_zeroed_rows zeroed;
+} ab_score_row;
+
+typedef struct {
+    // How many keys remain without the last ones that the bias leaves no weight.
+    int64_t (*reach)(const float *bias, int64_t count);
+
+    // Turns the products with the keys into weights.
+    void (*weigh)(const ab_score_row *row);
+
+    // Makes x zero where `kept` is.
+    void (*drop)(float *x, const float *kept, int64_t count);
+
+    // Turns the weights' gradients into the products'. `of_scores` may be NULL.
+    void (*differentiate)(const ab_score_row *row, float *slopes, float *of_scores);
+} ab_attention_loops;
+
 typedef struct {
     const char *name;
     int lanes, tile_cols;
@@ -112,6 +138,8 @@ typedef struct {
     // Gives the row's maximum. `y` gets the softmax for AB_OP_SOFTMAX, and its logarithm for
     // AB_OP_LOG_SOFTMAX. But for AB_OP_SOFTMAX, it returns the log of the sum of exp(x - maximum).
     float (*softmax)(ab_op op, const float *x, float *y, int64_t count, float *maximum);
+
+    const ab_attention_loops *attention;
 } ab_isa;
 
 // The instruction sets of this build that this machine has, best first, and then NULL.

@@ -68,6 +68,6 @@ static inline const ab_node *ab_head(const ab_node *n) { return n->body ? n->bod
 
 ab_planner ab_plan_sweep, ab_plan_join, ab_plan_check, ab_plan_axis, ab_plan_scatter;
 ab_planner ab_plan_control, ab_plan_custom;
-ab_planner ab_plan_matmul, ab_plan_conv, ab_plan_window, ab_plan_softmax;
+ab_planner ab_plan_matmul, ab_plan_conv, ab_plan_window, ab_plan_softmax, ab_plan_attention;
 
 #endif

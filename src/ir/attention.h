@@ -17,6 +17,7 @@ typedef struct {
     double scale;
     ab_value *bias; // NULL, or floating-point; it broadcasts to the scores
     ab_value *gate; // NULL, or bool; likewise
+    ab_value *kept; // likewise; dropout makes a weight zero where it is false
     bool causal;    // query i sees the keys up to i + past
     int64_t past;
     ab_zeroed_rows zeroed;
@@ -29,16 +30,46 @@ ab_value *ab_attention(ab_graph *g, ab_value *q, ab_value *k, ab_value *v, const
 // ---- The same in steps, for callers that show or change what lies between. These hold the whole
 // matrix of scores, and give float32 for half-precision. ----
 
+// Raises unless the three fit together.
+ab_type ab_scores_type(ab_graph *g, const ab_type *q, const ab_type *k, const ab_type *v);
+
 // q . k * scale
 ab_value *ab_attention_products(ab_graph *g, ab_value *q, ab_value *k, double scale);
 
 // Applies the gate, the bias and `causal` to the products.
 ab_value *ab_attention_scores(ab_graph *g, ab_value *products, const ab_scoring *how);
 
+// Their softmax, before dropout.
 ab_value *ab_attention_weights(ab_graph *g, ab_value *scores, ab_zeroed_rows zeroed);
 
 // Keys or values, with each head repeated for the heads of queries that it serves.
 ab_value *ab_share_heads(ab_graph *g, ab_value *x, int64_t heads);
+
+// ---- The primitives ----
+
+// Their operands. The first four also number the gradients, of which the last is the scores'.
+enum {
+    AB_ATTENTION_Q,
+    AB_ATTENTION_K,
+    AB_ATTENTION_V,
+    AB_ATTENTION_BIAS,
+    AB_ATTENTION_GATE,
+    AB_ATTENTION_KEPT,
+    AB_ATTENTION_DY,
+};
+
+// Whether an operand broadcasts to the scores.
+static inline bool ab_is_attention_mask(int operand) {
+    return operand >= AB_ATTENTION_BIAS && operand < AB_ATTENTION_DY;
+}
+
+ab_scoring ab_scoring_of(const ab_node *n);
+
+// The shape rule of both.
+void ab_check_attention(ab_graph *g, const ab_node *n, ab_type *out);
+
+// Does the work of either in simpler primitives.
+void ab_write_out_attention(ab_graph *g, const ab_node *n, ab_value **results);
 
 // ---- Heads ----
 

@@ -1,4 +1,5 @@
 // The table of primitives and their shape rules.
+#include "ir/attention.h"
 #include "ir/build.h"
 #include "ir/control.h"
 
@@ -430,6 +431,8 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
     [AB_OP_LOG_SOFTMAX] = {"log_softmax", 1, 1, 0, softmax_shape, AB_ROW_MAJOR},
     [AB_OP_CROSS_ENTROPY] = {"cross_entropy", 2, 3, 0, cross_entropy_shape, AB_ROW_MAJOR},
     [AB_OP_NORM] = {"norm", 3, 3, 0, norm_shape, AB_ANY_STRIDES},
+    [AB_OP_ATTENTION] = {"attention", 6, 1, 0, ab_check_attention, AB_HEADS},
+    [AB_OP_ATTENTION_GRADIENTS] = {"attention_gradients", 7, 4, 0, ab_check_attention, AB_HEADS},
 
     [AB_OP_IF] = {"if", -1, -1, AB_CONTROLS | AB_MAY_FAIL, ab_check_control, AB_ROW_MAJOR},
     [AB_OP_SCAN] = {"scan", -1, -1, AB_CONTROLS | AB_MAY_FAIL, ab_check_control, AB_ROW_MAJOR},

@@ -4,6 +4,7 @@
 // A value of shape [d, ...] is held "merged", as [size * d, ...]. Most nodes leave the first axis
 // alone and work on that form unchanged. Others work on the "split" form, [size, d, ...], and the
 // rest run in a loop over the samples.
+#include "ir/attention.h"
 #include "ir/build.h"
 #include "ir/control.h"
 #include "passes/passes.h"
@@ -132,12 +133,28 @@ static ab_value *conv_split(const batcher *b, const ab_node *n) {
     return ab_move_axis(g, ab_reshape(g, AB_EMIT(g, AB_OP_CONV, &attr, x, w), &shape), 1, 0);
 }
 
+// The samples join attention's own batch. A mask that is the same for all of that stays small.
+static ab_value *attention_split(const batcher *b, const ab_node *n) {
+    ab_value *in[AB_ATTENTION_DY + 1];
+    for (int i = 0; i < n->in_count; i++) {
+        ab_type shape = n->in[i]->type;
+        while (shape.rank < 4) shape = ab_insert_dim(b->g, &shape, 0, 1);
+        in[i] = aligned(b, n->in[i], 4);
+        if (ab_is_attention_mask(i) && !is_batched(b, n->in[i]) && shape.dim[0] == 1) continue;
+        shape.dim[0] = n->in[0]->type.dim[0];
+        shape = ab_insert_dim(b->g, &shape, 0, b->size);
+        in[i] = samples_into(b->g, ab_broadcast(b->g, in[i], &shape), 0);
+    }
+    return ab_emit_like(b->g, n, in)->out;
+}
+
 // Returns the node's first result, which the others follow.
 static ab_value *emit_split(const batcher *b, const ab_node *n) {
     ab_graph *g = b->g;
     if (n->op == AB_OP_RESHAPE) return ab_resolve(n->in[0]);
     if (n->op == AB_OP_GATHER) return gather_split(b, n);
     if (n->op == AB_OP_CONV) return conv_split(b, n);
+    if (ab_ops[n->op].layout == AB_HEADS) return attention_split(b, n);
     if (n->op == AB_OP_NORM && n->attr->index)
         ab_raise(g, ABELE_UNSUPPORTED,
                  "this %s runs only at the batch of 1 that the model was exported with",
@@ -194,12 +211,12 @@ static void batch_node(batcher *b, ab_node *n, const bool *batched_inputs) {
     if (!merged && n->op == AB_OP_ASSUME)
         ab_raise(g, ABELE_UNSUPPORTED, "a shape is random, so the model takes only batches of 1");
     ab_value **stacks = !merged && needs_loop(n) ? emit_looped(b, n) : NULL;
-    ab_value *results = merged ? emit_merged(b, n, any) : stacks ? *stacks : emit_split(b, n);
+    ab_value *results = merged ? emit_merged(b, n, any) : stacks ? NULL : emit_split(b, n);
     for (int k = 0; k < n->out_count; k++) {
         ab_value *y = &n->out[k];
         b->batched[y->id] = any && !ab_is_batch_statistic(n, k);
         ab_type shape = b->batched[y->id] ? merged_type(b, &y->type) : y->type;
-        y->replacement = ab_reshape(g, &results[k], &shape);
+        y->replacement = ab_reshape(g, stacks ? stacks[k] : &results[k], &shape);
     }
 }
 

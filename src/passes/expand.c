@@ -1,5 +1,6 @@
 // Layers stay whole through autodiff, which gives them short and stable gradients. Those that the
 // device has no kernel for are then written out here, and stand-ins for gradients are dropped.
+#include "ir/attention.h"
 #include "ir/build.h"
 #include "passes/passes.h"
 
@@ -46,17 +47,42 @@ static void expand_softmax(ab_graph *g, ab_node *n) {
     for (int k = 0; k < 3; k++) n->out[k].replacement = ab_squeeze(g, results[k], AB_AXIS(last));
 }
 
+static void expand_attention(ab_graph *g, ab_node *n) {
+    ab_value *results[AB_MAX_RESULTS];
+    ab_write_out_attention(g, n, results);
+    for (int k = 0; k < n->out_count; k++) n->out[k].replacement = results[k];
+}
+
+static void drop_stand_in(ab_graph *g, ab_node *n) {
+    (void)g;
+    n->out->replacement = n->in[0];
+}
+
+static void (*const expansions[AB_OP_COUNT])(ab_graph *g, ab_node *n) = {
+    [AB_OP_SURROGATE] = drop_stand_in,
+    [AB_OP_SOFTMAX] = expand_softmax,
+    [AB_OP_LOG_SOFTMAX] = expand_softmax,
+    [AB_OP_CROSS_ENTROPY] = expand_softmax,
+    [AB_OP_NORM] = expand_norm,
+    [AB_OP_ATTENTION] = expand_attention,
+    [AB_OP_ATTENTION_GRADIENTS] = expand_attention,
+};
+
+typedef struct {
+    ab_is_tuned_fn *is_tuned;
+    bool again; // attention has left a softmax, which may need expanding in turn
+} expander;
+
 static bool visit(ab_graph *g, ab_node *n, void *context) {
-    ab_is_tuned_fn *const *is_tuned = (ab_is_tuned_fn *const *)context;
-    if (n->op == AB_OP_SURROGATE) {
-        n->out->replacement = n->in[0];
-        return false;
-    }
-    bool softmax =
-        n->op == AB_OP_SOFTMAX || n->op == AB_OP_LOG_SOFTMAX || n->op == AB_OP_CROSS_ENTROPY;
-    if ((!softmax && n->op != AB_OP_NORM) || (*is_tuned)(n)) return true;
-    (softmax ? expand_softmax : expand_norm)(g, n);
+    expander *e = context;
+    if (!expansions[n->op] || (n->op != AB_OP_SURROGATE && e->is_tuned(n))) return true;
+    e->again |= expansions[n->op] == expand_attention;
+    expansions[n->op](g, n);
     return false;
 }
 
-void ab_expand(ab_graph *g, ab_is_tuned_fn *is_tuned) { ab_rewrite(g, visit, (void *)&is_tuned); }
+void ab_expand(ab_graph *g, ab_is_tuned_fn *is_tuned) {
+    expander e = {is_tuned, false};
+    ab_rewrite(g, visit, &e);
+    if (e.again) ab_rewrite(g, visit, &e);
+}

@@ -1,6 +1,7 @@
 // Layout. Shapes in the IR are logical, and this pass decides how each value lies in memory. A
 // convolution's result is channels-last, pointwise work keeps the order of its operands, and views
 // are strides. So a whole network runs channels-last with one copy, of its input.
+#include "ir/attention.h"
 #include "ir/build.h"
 #include "ir/view.h"
 #include "passes/passes.h"
@@ -76,6 +77,13 @@ static bool follow_operands(const ab_node *n, int *order) {
     return leader != NULL;
 }
 
+static bool place_heads(ab_node *n) {
+    static const int positions_first[] = {0, 2, 1, 3};
+    for (int k = 0; k < n->out_count; k++)
+        place(&n->out[k], k == AB_ATTENTION_BIAS ? NULL : positions_first);
+    return true;
+}
+
 static bool visit(ab_graph *g, ab_node *n, void *context) {
     layout *l = context;
     if (ab_has(n, AB_VIEW)) return lay_out_view(g, l, n);
@@ -89,6 +97,7 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
     if ((n->op == AB_OP_OUTPUT || n->op == AB_OP_ASSIGN) &&
         ab_has(n->in[0]->storage->node, AB_SOURCE))
         n->in[0] = place(ab_unary(g, AB_OP_COPY, n->in[0]), NULL);
+    if (rule == AB_HEADS) return place_heads(n);
     if (rule == AB_IMAGES) ab_fixed_order(n, -1, order);
     bool ordered =
         rule == AB_IMAGES || (rule == AB_ANY_STRIDES && l->free_order && follow_operands(n, order));

@@ -49,5 +49,6 @@ void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned) {
     ab_prune(g);
     if (passes & AB_PASS_FUSE) ab_fuse(g, passes & AB_PASS_EPILOGUE ? is_tuned : NULL);
     if (passes & AB_PASS_SCHEDULE) ab_schedule_updates(g);
+    ab_mark_unread(g);
     ab_verify(g);
 }

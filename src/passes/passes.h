@@ -58,6 +58,9 @@ void ab_fuse(ab_graph *g, ab_is_tuned_fn *is_tuned);
 // Moves each update of state to the first point where it can be written in place.
 void ab_schedule_updates(ab_graph *g);
 
+// Sets `unread` on the results that a kernel can leave out.
+void ab_mark_unread(ab_graph *g);
+
 // Rewrites a forward graph for one sample into one for `size` samples that never mix, but in the
 // statistics of batch norms. batched[i] says whether input i has a sample each. A value that varies
 // by sample is replaced by one whose first axis is `size` times as long.

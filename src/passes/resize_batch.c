@@ -57,6 +57,8 @@ static bool carries(const ab_node *n, int i) {
     case AB_OP_SOFTMAX:
     case AB_OP_LOG_SOFTMAX:
     case AB_OP_CROSS_ENTROPY: return n->in[0]->type.rank > 1;
+    case AB_OP_ATTENTION:
+    case AB_OP_ATTENTION_GRADIENTS: return spans_first_axis(x, &n->out->type);
     case AB_OP_NORM:
         return spans_first_axis(x, &n->out->type) && (attr->index || !(attr->axes & AB_AXIS(0)));
     default: return false;

@@ -13,4 +13,5 @@ const ab_isa AB_ISA(ab_isa) = {
     .copy = AB_ISA(ab_copy),
     .window = AB_ISA(ab_window_loops),
     .softmax = AB_ISA(ab_softmax_row),
+    .attention = &AB_ISA(ab_attention_rows),
 };

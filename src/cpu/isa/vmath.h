@@ -24,19 +24,31 @@ AB_INLINE ab_vec ab_vclamp(ab_vec x, float low, float high) {
     return ab_vselect(x < low, ab_vsplat(low), ab_vselect(x > high, ab_vsplat(high), x));
 }
 
-// 2^n * exp(r), with |r| <= ln 2 / 2.
-AB_INLINE ab_vec ab_vexp(ab_vec x) {
+// exp(x) = 2^n * exp(r), with |r| <= ln 2 / 2. This returns exp(r), and gives n.
+AB_INLINE ab_vec ab_vexp_parts(ab_vec x, ab_uvec *exponent) {
     static const float series[] = {
         0.00139504764F, 0.00836888235F, 0.041666206F, 0.166665182F, 0.5F, 1, 1};
     const float shifter = 0x1.8p23F; // adding it leaves a rounded integer in the low bits
-    x = ab_vclamp(x, -104, 89);
     ab_vec shifted = ab_vfma(x, ab_vsplat((float)M_LOG2E), ab_vsplat(shifter)),
            n = shifted - shifter;
     ab_vec r = ab_vfma(n, ab_vsplat(-AB_LN2_LOW), ab_vfma(n, ab_vsplat(-AB_LN2_HIGH), x));
-    // 2^n goes in as two factors, since near both ends it is no float.
-    ab_uvec exponents = (ab_uvec)shifted - (ab_uvec)ab_vsplat(shifter) + 2 * 127,
-            half = exponents >> 1;
-    return AB_POLYNOMIAL(r, series) * (ab_vec)(half << 23) * (ab_vec)((exponents - half) << 23);
+    *exponent = (ab_uvec)shifted - (ab_uvec)ab_vsplat(shifter);
+    return AB_POLYNOMIAL(r, series);
+}
+
+// 2^n goes in as two factors, since near both ends it is no float.
+AB_INLINE ab_vec ab_vexp(ab_vec x) {
+    ab_uvec n;
+    ab_vec y = ab_vexp_parts(ab_vclamp(x, -104, 89), &n);
+    ab_uvec exponents = n + 2 * 127, half = exponents >> 1;
+    return y * (ab_vec)(half << 23) * (ab_vec)((exponents - half) << 23);
+}
+
+// The same for x that is not positive, in fewer steps. It is 0 below -87.
+AB_INLINE ab_vec ab_vexp_to_one(ab_vec x) {
+    ab_uvec n;
+    ab_vec y = ab_vexp_parts(x, &n);
+    return ab_vselect(x < -87, ab_vsplat(0), y * (ab_vec)((n + 127) << 23));
 }
 
 // x = 2^n * m, with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh((m - 1) / (m + 1)). Denormals
@@ -118,12 +130,12 @@ AB_INLINE ab_vec ab_vgelu_gate(ab_vec x, ab_gelu_form form, ab_vec *x_density) {
         static const float ratio[] = {0.0159652234F, -0.0483716182F,  -0.00413389794F,
                                       0.103188474F,  -0.00357793248F, 0.11628575F,
                                       0.0951492762F, 0.113359753F,    0.11213498F};
-        ab_vec bell = ab_vexp(square * -0.5F), t = 1 / (ab_vabs(x) * 0.28125F + 1);
+        ab_vec bell = ab_vexp_to_one(square * -0.5F), t = 1 / (ab_vabs(x) * 0.28125F + 1);
         tail = bell * (t * AB_POLYNOMIAL(t, ratio));
         *x_density = x * bell * (float)(M_2_SQRTPI * M_SQRT1_2 / 2);
     } else {
         const float linear = (float)(M_2_SQRTPI * M_SQRT2), cubic = linear * (float)AB_GELU_CUBIC;
-        ab_vec odds = ab_vexp(-ab_vabs(x) * (square * cubic + linear)), share = 1 / (1 + odds);
+        ab_vec odds = ab_vexp_to_one(-ab_vabs(x) * (square * cubic + linear)), share = 1 / (1 + odds);
         tail = odds * share;
         *x_density = x * (square * (3 * cubic) + linear) * (tail * share);
     }

@@ -3,6 +3,7 @@
 
 #include "autodiff/autodiff.h"
 #include "autodiff/rules.h"
+#include "ir/attention.h"
 #include "ir/control.h"
 #include "support/program.h"
 #include "test.h"
@@ -190,6 +191,22 @@ static ab_value *variance_alone(ab_graph *g, ab_trial *t, ab_op op) {
     return ab_norm(g, input(t, F64(3, 4)), NULL, NULL, AB_AXIS(1), 0, false).variance;
 }
 
+// The first query sees no key.
+static ab_value *attention(ab_graph *g, ab_trial *t, ab_op op) {
+    ab_value *in[4] = {input(t, F64(1, 4, 4, 2))}, *dx[4];
+    in[1] = input(t, F64(1, 2, 4, 2));
+    in[2] = input(t, F64(1, 2, 4, 3));
+    ab_scoring how = {.scale = 0.7, .causal = true, .past = -1, .zeroed = AB_ZERO_BLIND_ROWS};
+    how.bias = in[3] = input(t, F64(4, 1, 4));
+    how.gate = ab_trial_input(t, AB_SHAPE(ABELE_BOOL, 4, 4), 0, 2);
+    how.kept = ab_trial_input(t, AB_SHAPE(ABELE_BOOL, 4, 4, 4), 0, 2);
+    ab_value *y = ab_attention(g, in[0], in[1], in[2], &how);
+    if (op == AB_OP_ATTENTION) return y;
+    ab_differentiate(g, ab_mul(g, y, y), in, 4, dx);
+    for (int i = 0; i < 4; i++) dx[i] = ab_flatten(g, dx[i], 0);
+    return ab_concat(g, dx, 4, 1);
+}
+
 static const gradient_case cases[] = {
     {AB_OP_COPY, unary},
     {AB_OP_CAST, cast},
@@ -257,6 +274,8 @@ static const gradient_case cases[] = {
     {AB_OP_NORM, layer_norm},
     {AB_OP_NORM, instance_norm},
     {AB_OP_NORM, variance_alone},
+    {AB_OP_ATTENTION, attention},
+    {AB_OP_ATTENTION_GRADIENTS, attention},
     {AB_OP_IF, branch},
     {AB_OP_SCAN, loop},
     {AB_OP_SCAN, loop_backwards},

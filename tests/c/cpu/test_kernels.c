@@ -37,6 +37,8 @@ static void test_skinny(ab_test *t) { compare_isas(t, ab_random_skinny_matmul, "
 static void test_conv(ab_test *t) { compare_isas(t, ab_random_conv, "conv", 120); }
 static void test_pool(ab_test *t) { compare_isas(t, ab_random_pool, "pool", 50); }
 static void test_softmax(ab_test *t) { compare_isas(t, ab_random_softmax, "softmax", 30); }
+static void test_attention(ab_test *t) { compare_isas(t, ab_random_attention, "attention", 100); }
+static void test_indexing(ab_test *t) { compare_isas(t, ab_random_indexing, "indexing", 40); }
 static void test_sweeps(ab_test *t) { compare_isas(t, ab_random_chain, "chain", 120); }
 
 static void test_some_instruction_set_runs(ab_test *t) {
@@ -45,4 +47,4 @@ static void test_some_instruction_set_runs(ab_test *t) {
 }
 
 AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_skinny, test_conv, test_pool,
-             test_softmax, test_sweeps)
+             test_softmax, test_attention, test_indexing, test_sweeps)

@@ -1,5 +1,10 @@
 #include "support/random_graph.h"
 
+#include <float.h>
+#include <math.h>
+
+#include "ir/attention.h"
+
 static int64_t roll(ab_trial *t, int64_t low, int64_t high) { return ab_roll(&t->dice, low, high); }
 static bool one_in(ab_trial *t, int64_t odds) { return roll(t, 1, odds) == 1; }
 
@@ -136,6 +141,70 @@ void ab_random_softmax(ab_graph *g, ab_trial *t) {
     finish_layer(g, t, y, &x, 1);
 }
 
+// A shape that broadcasts to the scores.
+static ab_type mask_type(ab_trial *t, const ab_type *scores, abele_dtype dtype) {
+    ab_type type = {.dtype = dtype, .rank = (int)roll(t, 1, 4)};
+    for (int i = 0; i < type.rank; i++)
+        type.dim[i] = one_in(t, i == type.rank - 1 ? 8 : 3) ? 1 : scores->dim[4 - type.rank + i];
+    return type;
+}
+
+static ab_value *random_flags(ab_graph *g, ab_trial *t, const ab_type *scores) {
+    ab_value *x = strided_input(g, t, mask_type(t, scores, t->dtype));
+    return ab_binary(g, AB_OP_LT, x, ab_number(g, x, 0.5));
+}
+
+// Each row of the bias hides some keys here and there, and all from some point on, which may be 0.
+static ab_value *hide_keys(ab_graph *g, ab_trial *t, ab_value *bias, double fill) {
+    ab_type rows = bias->type;
+    int64_t keys = rows.dim[rows.rank - 1];
+    rows.dim[rows.rank - 1] = 1;
+    ab_value *length = ab_trial_input(t, rows, -0.1 * (double)keys, 1.1 * (double)keys);
+    ab_value *seen = ab_binary(g, AB_OP_MIN, ab_binary(g, AB_OP_LT, ab_number(g, bias, -0.8), bias),
+                               ab_binary(g, AB_OP_LT, ab_iota(g, t->dtype, keys), length));
+    return ab_where(g, seen, bias, ab_number(g, bias, fill));
+}
+
+void ab_random_attention(ab_graph *g, ab_trial *t) {
+    bool lengthy = one_in(t, 3);
+    int64_t size[4]; // queries, keys, and the two widths
+    for (int i = 0; i < 4; i++)
+        size[i] = one_in(t, 80) ? 0 : size_upto(t, (i < 2) == lengthy ? 70 + 80 * lengthy : 20);
+    int64_t batch = roll(t, 1, 2), heads = roll(t, 1, 2), group = roll(t, 1, lengthy ? 2 : 3);
+    ab_value *in[4] = {strided_input(g, t, AB_SHAPE(t->dtype, batch, heads * group, size[0], size[2]))};
+    for (int i = 1; i < 3; i++)
+        in[i] = strided_input(g, t, AB_SHAPE(t->dtype, batch, heads, size[1], size[1 + i]));
+    ab_type scores = ab_scores_type(g, &in[0]->type, &in[1]->type, &in[2]->type);
+    ab_scoring how = {.scale = 0.6, .causal = one_in(t, 3)};
+    how.zeroed = (ab_zeroed_rows)roll(t, 0, 2);
+    bool may_blind = how.zeroed != AB_ZERO_NO_ROWS;
+    how.past = roll(t, may_blind ? -3 : 0, 5);
+    if (one_in(t, 4)) how.gate = random_flags(g, t, &scores);
+    if (one_in(t, 4)) how.kept = random_flags(g, t, &scores);
+    if (!one_in(t, 3)) how.bias = in[3] = strided_input(g, t, mask_type(t, &scores, t->dtype));
+    if (how.bias && !one_in(t, 3))
+        how.bias = hide_keys(g, t, how.bias, may_blind && one_in(t, 2) ? -INFINITY : -FLT_MAX);
+    int64_t first = one_in(t, 4) ? roll(t, 1, 2) : 0, end = how.bias && one_in(t, 2) ? 4 : 3;
+    finish_layer(g, t, ab_attention(g, in[0], in[1], in[2], &how), in + first, (size_t)(end - first));
+}
+
+void ab_random_indexing(ab_graph *g, ab_trial *t) {
+    ab_type type = {.dtype = t->dtype, .rank = (int)roll(t, 1, 3)};
+    for (int i = 0; i < type.rank; i++) type.dim[i] = size_upto(t, 900 / type.rank / type.rank / type.rank);
+    int axis = (int)roll(t, 0, type.rank - 1);
+    ab_value *in[2] = {strided_input(g, t, type)};
+    // Quarters have ties, which both types see alike.
+    ab_value *coarse = ab_scale(g, ab_unary(g, AB_OP_ROUND, ab_scale(g, in[0], 4)), 0.25);
+    ab_trial_output(t, ab_argsort(g, coarse, axis, one_in(t, 2)));
+    double size = (double)type.dim[axis];
+    type.dim[axis] = size_upto(t, 40);
+    ab_value *indices = ab_trial_input(t, AB_SHAPE(ABELE_INT64, type.dim[axis]), -size, size - 0.01);
+    in[1] = strided_input(g, t, type);
+    ab_scatter_mode mode = (ab_scatter_mode)roll(t, AB_SCATTER_SET, AB_SCATTER_MIN);
+    ab_value *y = ab_scatter(g, in[0], indices, in[1], axis, mode);
+    finish_layer(g, t, ab_gather(g, y, indices, axis), in, 2);
+}
+
 // ---- Chains ----
 
 enum { MAX_STEPS = 50 };
@@ -164,9 +233,11 @@ static ab_value *partner(ab_graph *g, ab_trial *t, chain *c, const ab_value *x) 
 // All of these are smooth and keep values near 1, so that rounding does not grow.
 static ab_value *pointwise_step(ab_graph *g, ab_trial *t, ab_value *x, ab_value *y) {
     static const ab_op bounded[] = {AB_OP_TANH, AB_OP_SIGMOID, AB_OP_ERF,
-                                    AB_OP_SIN,  AB_OP_COS,     AB_OP_NEG};
+                                    AB_OP_SIN,  AB_OP_COS,     AB_OP_NEG, AB_OP_GELU};
     ab_value *above_one = ab_shift(g, ab_binary(g, AB_OP_POW, x, ab_number(g, x, 2)), 1);
-    switch (roll(t, 0, 7)) {
+    switch (roll(t, 0, 9)) {
+    case 8: return ab_binary(g, AB_OP_ATAN2, y, above_one);
+    case 9: return ab_unary(g, AB_OP_EXPM1, ab_neg(g, ab_mul(g, x, x)));
     case 0: return ab_scale(g, ab_add(g, x, y), 0.5);
     case 1: return ab_sub(g, ab_scale(g, y, 0.25), ab_scale(g, x, 0.75));
     case 2: return ab_mul(g, ab_unary(g, AB_OP_TANH, y), x);

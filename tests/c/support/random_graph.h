@@ -9,6 +9,10 @@ void ab_random_matmul(ab_graph *g, ab_trial *t);
 void ab_random_conv(ab_graph *g, ab_trial *t);
 void ab_random_pool(ab_graph *g, ab_trial *t);
 void ab_random_softmax(ab_graph *g, ab_trial *t);
+void ab_random_attention(ab_graph *g, ab_trial *t);
+
+// A sort, and a scatter in any mode that a gather reads, with their gradients.
+void ab_random_indexing(ab_graph *g, ab_trial *t);
 
 // A few rows times a matrix too large for the cache.
 void ab_random_skinny_matmul(ab_graph *g, ab_trial *t);
