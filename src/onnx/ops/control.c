@@ -16,8 +16,14 @@ static void add_all(ab_graph *g, list *l, ab_value *const *values, int count) {
     for (int i = 0; i < count; i++) add(g, l, values[i]);
 }
 
+// PopART lists the outer tensors that a subgraph reads as further inputs. Those are left out.
 static const ab_onnx_graph *subgraph(ab_call *c, const char *name, int inputs, int outputs) {
-    const ab_onnx_graph *graph = ab_required_attr(c, name, ABELE_ATTR_GRAPH)->graph;
+    ab_onnx_graph *graph = AB_ALLOC(c->g, ab_onnx_graph, 1);
+    *graph = *ab_required_attr(c, name, ABELE_ATTR_GRAPH)->graph;
+    while (graph->input_count > (size_t)inputs &&
+           ab_find_name(c->g, c->shared->lowering, c->scope,
+                        graph->inputs[graph->input_count - 1].name))
+        graph->input_count--;
     AB_EXPECT(c->g, graph->input_count == (size_t)inputs && graph->output_count == (size_t)outputs,
               "'%s' has %zu inputs and %zu outputs, but must have %d and %d", name,
               graph->input_count, graph->output_count, inputs, outputs);
