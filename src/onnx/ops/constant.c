@@ -1,7 +1,6 @@
 // Operators that make a tensor from attributes or shapes.
-#include <math.h>
-
 #include "base/element.h"
+#include "ir/decide.h"
 #include "onnx/lower/call.h"
 
 enum { ATTR_SPARSE_TENSOR = 11 };
@@ -53,8 +52,9 @@ static int64_t clamped_axis(int64_t axis, int rank) {
 
 static ab_value *lower_shape(ab_graph *g, ab_call *c) {
     const ab_type *type = &c->in[0]->type;
-    int64_t start = clamped_axis(ab_int_attr(c, "start", 0), type->rank);
-    int64_t end = clamped_axis(ab_int_attr(c, "end", type->rank), type->rank);
+    int64_t start = c->opset < 15 ? 0 : clamped_axis(ab_int_attr(c, "start", 0), type->rank);
+    int64_t end =
+        c->opset < 15 ? type->rank : clamped_axis(ab_int_attr(c, "end", type->rank), type->rank);
     return ab_int_list(g, type->dim + start, ab_max64(end - start, 0));
 }
 
@@ -62,36 +62,36 @@ static ab_value *lower_size(ab_graph *g, ab_call *c) {
     return ab_int_scalar(g, ABELE_INT64, ab_elements(&c->in[0]->type));
 }
 
-// Counts in unsigned arithmetic, since limit - start may overflow.
-static double integer_range_length(int64_t start, int64_t limit, int64_t delta) {
-    if (delta > 0 ? limit <= start : limit >= start) return 0;
-    uint64_t span = (uint64_t)ab_max64(start, limit) - (uint64_t)ab_min64(start, limit);
-    uint64_t length = (span - 1) / (delta > 0 ? (uint64_t)delta : -(uint64_t)delta) + 1;
-    return (double)length;
-}
-
-static int64_t range_length(ab_graph *g, ab_call *c) {
-    static const char *const names[] = {"start", "limit", "delta"};
-    abele_dtype dtype = c->in[0]->type.dtype;
-    int64_t whole[3];
-    double real[3];
-    for (int i = 0; i < 3; i++) {
-        whole[i] = ab_known_int(c, i, names[i]);
-        real[i] = ab_load_real(ab_known_input(c, i, names[i]), dtype, 0);
+// ceil((limit - start) / delta) as float64, or anything up to 0 for an empty range. Integers are
+// counted in unsigned arithmetic, since limit - start may overflow.
+static ab_value *range_steps(ab_graph *g, ab_value *start, ab_value *limit, ab_value *delta) {
+    if (ab_is_float(start->type.dtype)) {
+        ab_value *from = ab_cast(g, start, ABELE_FLOAT64);
+        ab_value *back = ab_sub(g, from, ab_cast(g, limit, ABELE_FLOAT64));
+        back = ab_div(g, back, ab_cast(g, delta, ABELE_FLOAT64));
+        return ab_neg(g, ab_unary(g, AB_OP_FLOOR, back));
     }
-    AB_EXPECT(g, real[2] != 0, "'delta' must not be 0");
-    double length = ab_is_float(dtype) ? ceil((real[1] - real[0]) / real[2])
-                                       : integer_range_length(whole[0], whole[1], whole[2]);
-    AB_EXPECT(g, length < (double)AB_MAX_ELEMENTS,
-              "the range from %g to %g by %g has too many elements", real[0], real[1], real[2]);
-    return length > 0 ? (int64_t)length : 0;
+    ab_value *down = ab_is_negative(g, delta);
+    ab_value *low = ab_where(g, down, limit, start), *high = ab_where(g, down, start, limit);
+    ab_value *step =
+        ab_cast(g, ab_unary(g, AB_OP_ABS, ab_cast(g, delta, ABELE_INT64)), ABELE_UINT64);
+    ab_value *end = ab_shift(g, ab_cast(g, high, ABELE_UINT64), -1);
+    ab_value *more = ab_div(g, ab_sub(g, end, ab_cast(g, low, ABELE_UINT64)), step);
+    ab_value *count = ab_shift(g, ab_cast(g, more, ABELE_FLOAT64), 1);
+    return ab_mask(g, ab_binary(g, AB_OP_LT, low, high), count);
 }
 
+// Only the length is decided, so a range that slides with the data keeps its program.
 static ab_value *lower_range(ab_graph *g, ab_call *c) {
-    ab_dtype_attr(c, "stash_type", ABELE_FLOAT32); // halves are always computed in float32
-    ab_value *steps = ab_iota(g, c->in[0]->type.dtype, range_length(g, c));
-    ab_value *offsets = ab_mul(g, steps, ab_scalar_input(c, 2, "delta"));
-    return ab_add(g, offsets, ab_scalar_input(c, 0, "start"));
+    if (c->opset >= 27) ab_dtype_attr(c, "stash_type", ABELE_FLOAT32); // halves are always widened
+    ab_value *start = ab_scalar_input(c, 0, "start"), *limit = ab_scalar_input(c, 1, "limit");
+    ab_value *delta = ab_scalar_input(c, 2, "delta");
+    ab_value *steps = ab_unary(g, AB_OP_RELU, range_steps(g, start, limit, delta));
+    steps = ab_fill_where(g, ab_equals(g, delta, 0), -1, steps);
+    double length = ab_load_real(ab_decide(g, steps, "the length of the range"), ABELE_FLOAT64, 0);
+    AB_EXPECT(g, length != -1, "'delta' must not be 0");
+    AB_EXPECT(g, length < (double)AB_MAX_ELEMENTS, "the range has too many elements: %g", length);
+    return ab_add(g, ab_mul(g, ab_iota(g, start->type.dtype, (int64_t)length), delta), start);
 }
 
 const ab_operator ab_constant_operators[] = {

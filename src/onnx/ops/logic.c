@@ -1,20 +1,33 @@
 // Comparisons, boolean operators and selection.
+#include "onnx/ops/logic.h"
+
 #include <math.h>
 
-#include "onnx/lower/call.h"
+#include "onnx/ops/arithmetic.h"
+
+ab_value *ab_is_within(ab_graph *g, ab_value *x, double low, double high) {
+    ab_value *above = ab_binary(g, AB_OP_LE, ab_number(g, x, low), x);
+    return ab_both(g, above, ab_binary(g, AB_OP_LE, x, ab_number(g, x, high)));
+}
+
+void ab_guard_range(ab_graph *g, ab_value *x, double low, double high, const char *what) {
+    char *message =
+        ab_arena_printf(&g->arena, "'%s' must be from %.15g to %.15g, but holds", what, low, high);
+    ab_guard(g, ab_is_within(g, x, low, high), x, ABELE_INVALID, ab_need(g, message));
+}
 
 static ab_value *lower_in_order(ab_graph *g, ab_call *c) {
-    return ab_binary(g, (ab_op)c->variant, c->in[0], c->in[1]);
+    return ab_binary(g, (ab_op)c->variant, c->in[0], ab_second_operand(g, c));
 }
 
 static ab_value *lower_swapped(ab_graph *g, ab_call *c) {
-    return ab_binary(g, (ab_op)c->variant, c->in[1], c->in[0]);
+    return ab_binary(g, (ab_op)c->variant, ab_second_operand(g, c), c->in[0]);
 }
 
 static ab_value *lower_not(ab_graph *g, ab_call *c) { return ab_not(g, c->in[0]); }
 
 static ab_value *lower_xor(ab_graph *g, ab_call *c) {
-    return ab_not(g, ab_binary(g, AB_OP_EQ, c->in[0], c->in[1]));
+    return ab_not(g, ab_binary(g, AB_OP_EQ, c->in[0], ab_second_operand(g, c)));
 }
 
 static ab_value *lower_is_nan(ab_graph *g, ab_call *c) {
@@ -26,7 +39,7 @@ static ab_value *lower_is_inf(ab_graph *g, ab_call *c) {
     double low = ab_flag_attr(c, "detect_negative", true) ? -INFINITY : NAN;
     double high = ab_flag_attr(c, "detect_positive", true) ? INFINITY : NAN;
     ab_value *is_low = ab_equals(g, c->in[0], low);
-    return ab_binary(g, AB_OP_MAX, is_low, ab_equals(g, c->in[0], high));
+    return ab_either(g, is_low, ab_equals(g, c->in[0], high));
 }
 
 static ab_value *lower_where(ab_graph *g, ab_call *c) {
@@ -34,17 +47,17 @@ static ab_value *lower_where(ab_graph *g, ab_call *c) {
 }
 
 const ab_operator ab_logic_operators[] = {
-    {"And", 7, 2, 2, 1, AB_BOOLS | AB_ALIKE, lower_in_order, AB_OP_MIN},
-    {"Equal", 7, 2, 2, 1, AB_ANY_TYPE | AB_ALIKE, lower_in_order, AB_OP_EQ},
-    {"Greater", 7, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_swapped, AB_OP_LT},
+    {"And", 1, 2, 2, 1, AB_BOOLS | AB_ALIKE, lower_in_order, AB_OP_MIN},
+    {"Equal", 1, 2, 2, 1, AB_ANY_TYPE | AB_ALIKE, lower_in_order, AB_OP_EQ},
+    {"Greater", 1, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_swapped, AB_OP_LT},
     {"GreaterOrEqual", 12, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_swapped, AB_OP_LE},
     {"IsInf", 10, 1, 1, 1, AB_FLOATS, lower_is_inf, 0},
     {"IsNaN", 9, 1, 1, 1, AB_FLOATS, lower_is_nan, 0},
-    {"Less", 7, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_in_order, AB_OP_LT},
+    {"Less", 1, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_in_order, AB_OP_LT},
     {"LessOrEqual", 12, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_in_order, AB_OP_LE},
     {"Not", 1, 1, 1, 1, AB_BOOLS, lower_not, 0},
-    {"Or", 7, 2, 2, 1, AB_BOOLS | AB_ALIKE, lower_in_order, AB_OP_MAX},
+    {"Or", 1, 2, 2, 1, AB_BOOLS | AB_ALIKE, lower_in_order, AB_OP_MAX},
     {"Where", 9, 3, 3, 1, AB_BOOLS, lower_where, 0},
-    {"Xor", 7, 2, 2, 1, AB_BOOLS | AB_ALIKE, lower_xor, 0},
+    {"Xor", 1, 2, 2, 1, AB_BOOLS | AB_ALIKE, lower_xor, 0},
     {0},
 };

@@ -10,7 +10,7 @@ static ab_value *lower_reshape(ab_graph *g, ab_call *c) {
     const ab_type *from = &c->in[0]->type;
     ab_ints asked = ab_known_ints(c, 1, "shape");
     ab_type to = ab_listed_shape(g, from->dtype, asked);
-    bool zero_copies = !ab_flag_attr(c, "allowzero", false), sound = true;
+    bool zero_copies = c->opset < 14 || !ab_flag_attr(c, "allowzero", false), sound = true;
     int open = -1;
     for (int i = 0; i < to.rank; i++) {
         if (to.dim[i] == 0 && zero_copies) {

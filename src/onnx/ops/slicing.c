@@ -31,7 +31,8 @@ static bool adds_up_to(ab_ints parts, int64_t size) {
 static ab_value *lower_split(ab_graph *g, ab_call *c) {
     ab_value *x = c->in[0];
     int axis = ab_axis_attr(c, 0, x->type.rank);
-    int64_t size = x->type.dim[axis], declared = ab_int_attr(c, "num_outputs", c->out_count);
+    int64_t size = x->type.dim[axis];
+    int64_t declared = c->opset < 18 ? c->out_count : ab_int_attr(c, "num_outputs", c->out_count);
     AB_EXPECT(g, declared == c->out_count, "'num_outputs' is %" PRId64 ", but there are %d outputs",
               declared, c->out_count);
     ab_ints parts = ab_moved_ints(c, 13, 1, "split");
@@ -178,7 +179,8 @@ static ab_value *pad_with_copies(ab_graph *g, ab_value *x, int axis, const box *
 }
 
 static ab_value *lower_pad(ab_graph *g, ab_call *c) {
-    pad_mode mode = (pad_mode)ab_choice_attr(c, "mode", "constant, reflect, edge, wrap");
+    pad_mode mode = (pad_mode)ab_choice_attr(
+        c, "mode", c->opset < 19 ? "constant, reflect, edge" : "constant, reflect, edge, wrap");
     ab_value *fill = pad_value(g, c);
     box kept, placed;
     read_pads(g, c, &kept, &placed);
