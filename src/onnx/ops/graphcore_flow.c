@@ -31,6 +31,28 @@ static ab_value *lower_call(ab_graph *g, ab_call *c) {
     return results[0];
 }
 
+// The initializer of the main graph that has this value, under whatever name a callee knows it.
+static const char *initializer_of(const ab_call *c, const ab_value *x) {
+    const ab_lowering *lowering = c->shared->lowering;
+    const ab_onnx_graph *graph = lowering->scope->graph;
+    for (size_t i = 0; i < graph->tensor_count; i++)
+        if (ab_names_get(&lowering->tensors, graph->tensors[i].name) == x)
+            return graph->tensors[i].name;
+    return NULL;
+}
+
+static ab_value *lower_copy_update(ab_graph *g, ab_call *c) {
+    const ab_value *old = c->in[0];
+    AB_EXPECT(g, ab_same_type(&old->type, &c->in[1]->type), "'%s' is %s, but its new value is %s",
+              c->node->inputs[0], ab_type_text(&old->type).text,
+              ab_type_text(&c->in[1]->type).text);
+    const char *name = initializer_of(c, old);
+    AB_EXPECT(g, name, "'%s' is no initializer, so it cannot be updated", c->node->inputs[0]);
+    ab_value *now = ab_unary(g, AB_OP_DETACH, c->in[1]);
+    ab_update_stored(c, name, now);
+    return now;
+}
+
 static ab_value *lower_abort(ab_graph *g, ab_call *c) {
     ab_value *x = c->in[0] ? c->in[0] : ab_scalar(g, ABELE_BOOL, 1);
     ab_guard(g, ab_equals(g, x, 0), x, ABELE_INVALID, "the run was aborted, as the condition is");
@@ -40,6 +62,7 @@ static ab_value *lower_abort(ab_graph *g, ab_call *c) {
 const ab_operator ab_graphcore_flow_operators[] = {
     {"ai.graphcore.Abort", 0, 0, 1, 0, AB_ANY_TYPE, lower_abort, 0},
     {"ai.graphcore.Call", 0, 0, AB_MANY, AB_MANY, AB_ANY_TYPE, lower_call, 0},
+    {"ai.graphcore.CopyVarUpdate", 0, 2, 2, 1, AB_ANY_TYPE, lower_copy_update, 0},
     {"ai.graphcore.Detach", 0, 1, 1, 1, AB_ANY_TYPE, lower_detach, 0},
     {"ai.graphcore.Nop", 0, 1, 1, 1, AB_ANY_TYPE, lower_nop, 0},
     {"ai.graphcore.TensorRemap", 0, 1, 1, 1, AB_ANY_TYPE, lower_remap, 0},
