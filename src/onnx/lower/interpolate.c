@@ -20,11 +20,6 @@ ab_value *ab_hold_within(ab_graph *g, ab_value *x, double low, double high) {
     return ab_fill_where(g, at_most(g, ab_number(g, x, high), x), high, x);
 }
 
-ab_value *ab_lies_within(ab_graph *g, ab_value *x, double low, double high) {
-    ab_value *above = at_most(g, ab_number(g, x, low), x);
-    return ab_both(g, above, at_most(g, x, ab_number(g, x, high)));
-}
-
 ab_value *ab_round_to(ab_graph *g, ab_value *x, abele_dtype dtype) {
     if (!ab_is_integer(dtype)) return ab_cast(g, x, dtype);
     bool has_sign = !ab_is_unsigned(dtype);
@@ -69,8 +64,13 @@ ab_taps ab_edge_taps(ab_graph *g, ab_value *positions, ab_value *weight, int64_t
 }
 
 ab_taps ab_inner_taps(ab_graph *g, ab_value *positions, ab_value *weight, int64_t size) {
-    ab_value *inside = ab_lies_within(g, positions, 0, (double)(size - 1));
+    ab_value *inside = ab_is_within(g, positions, 0, (double)(size - 1));
     return ab_edge_taps(g, positions, ab_mask(g, inside, weight), size);
+}
+
+ab_taps ab_linear_taps(ab_graph *g, ab_value *coordinates, int64_t size) {
+    ab_value *places = ab_neighbours(g, coordinates, 1);
+    return ab_inner_taps(g, places, ab_linear_weights(g, coordinates), size);
 }
 
 ab_taps ab_single_taps(ab_graph *g, ab_value *indices, abele_dtype dtype) {

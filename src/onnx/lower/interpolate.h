@@ -2,7 +2,7 @@
 #ifndef AB_ONNX_LOWER_INTERPOLATE_H
 #define AB_ONNX_LOWER_INTERPOLATE_H
 
-#include "onnx/lower/call.h"
+#include "onnx/ops/logic.h"
 
 // For each point, the elements of one axis that make its value. Both are [points..., taps].
 typedef struct {
@@ -12,9 +12,6 @@ typedef struct {
 
 // x held to [low, high]. At the bounds it has no gradient.
 ab_value *ab_hold_within(ab_graph *g, ab_value *x, double low, double high);
-
-// bool: low <= x <= high
-ab_value *ab_lies_within(ab_graph *g, ab_value *x, double low, double high);
 
 // Floating-point numbers as `dtype`. For an integer type they are rounded and held to its range.
 ab_value *ab_round_to(ab_graph *g, ab_value *x, abele_dtype dtype);
@@ -33,6 +30,9 @@ ab_taps ab_edge_taps(ab_graph *g, ab_value *positions, ab_value *weight, int64_t
 
 // The same, but one that is outside has the weight 0.
 ab_taps ab_inner_taps(ab_graph *g, ab_value *positions, ab_value *weight, int64_t size);
+
+// Linear interpolation in an axis of `size` that has zeros around it.
+ab_taps ab_linear_taps(ab_graph *g, ab_value *coordinates, int64_t size);
 
 // Each pair of an outer and an inner tap, in the two axes joined into one. Their points broadcast.
 ab_taps ab_pair_taps(ab_graph *g, ab_taps outer, ab_taps inner, int64_t inner_size);

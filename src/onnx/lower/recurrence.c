@@ -129,11 +129,8 @@ static void step(ab_graph *g, const void *context, ab_value *const *given, ab_va
 
 // bool [T, B, 1]
 static ab_value *live_steps(ab_graph *g, ab_value *lengths, int64_t steps) {
-    const char *what = ab_arena_printf(
-        &g->arena, "a sequence's length must be from 0 to %" PRId64 ", but one is", steps);
     lengths = ab_cast(g, lengths, ABELE_INT64);
-    ab_guard(g, ab_lies_within(g, lengths, 0, (double)steps), lengths, ABELE_INVALID,
-             ab_need(g, (void *)what));
+    ab_guard_range(g, lengths, 0, (double)steps, "sequence_lens");
     ab_value *times = ab_along(g, ab_iota(g, ABELE_INT64, steps), 0, 3);
     return ab_binary(g, AB_OP_LT, times, ab_unsqueeze(g, lengths, 1));
 }

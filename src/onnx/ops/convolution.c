@@ -1,6 +1,7 @@
 // Convolutions.
-#include "onnx/lower/interpolate.h"
 #include "onnx/lower/window.h"
+#include "onnx/ops/activation.h"
+#include "onnx/ops/quantize.h"
 
 #define ALL_ATTRIBUTES (AB_HAS_DILATIONS | AB_HAS_AUTO_PAD)
 
@@ -84,8 +85,7 @@ static ab_value *lower_causal_conv(ab_graph *g, ab_call *c) {
     if (ab_elements(&x->type))
         y = ab_convolve(g, past ? ab_widen(g, all) : y, ab_widen(g, filters), &w);
     y = ab_add_channel_bias(g, y, c->in[2], "bias");
-    if (ab_choice_attr(c, "activation", "none, silu, swish"))
-        y = ab_mul(g, y, ab_unary(g, AB_OP_SIGMOID, y));
+    if (ab_choice_attr(c, "activation", "none, silu, swish")) y = ab_swish(g, y, 1);
     return ab_cast(g, y, dtype);
 }
 
@@ -105,43 +105,41 @@ static ab_value *per_filter(ab_graph *g, ab_call *c, int index, const char *what
     return ab_along(g, x, axis, filters->type.rank);
 }
 
-static ab_value *from_zero_point(ab_graph *g, ab_value *x, const char *what, ab_value *zero,
-                                 abele_dtype dtype) {
+static ab_value *levels(ab_graph *g, ab_value *x, const char *what, ab_value *zero,
+                        abele_dtype dtype) {
     expect_bytes(g, x, what);
-    if (!zero) return ab_cast(g, x, dtype);
-    AB_EXPECT(g, zero->type.dtype == x->type.dtype, "'%s' is %s, but its zero point is %s", what,
-              ab_type_text(&x->type).text, ab_type_text(&zero->type).text);
-    return ab_sub(g, ab_cast(g, x, dtype), ab_cast(g, zero, dtype));
+    AB_EXPECT(g, !zero || zero->type.dtype == x->type.dtype, "'%s' is %s, but its zero point is %s",
+              what, ab_type_text(&x->type).text, ab_type_text(&zero->type).text);
+    return ab_levels(g, x, zero, dtype);
 }
 
-// The arguments are the places of the inputs. The sums are taken in a type that holds them exactly.
+// The arguments are the places of the inputs.
 static ab_value *integer_sums(ab_graph *g, ab_call *c, int x_zero, int w, int w_zero) {
     ab_value *x = c->in[0], *filters = c->in[w];
     ab_expect_rank(g, filters, 3, AB_MAX_RANK, "w");
     int64_t terms = ab_dim_product(&filters->type, 1, filters->type.rank);
-    abele_dtype dtype = terms <= (1 << 24) / (255 * 255) ? ABELE_FLOAT32 : ABELE_FLOAT64;
-    x = from_zero_point(g, x, "x", ab_scalar_input(c, x_zero, "x_zero_point"), dtype);
-    ab_value *zero = per_filter(g, c, w_zero, "w_zero_point", filters, 0);
-    filters = from_zero_point(g, filters, "w", zero, dtype);
-    return ab_cast(g, ab_cast(g, convolve(g, c, x, filters), ABELE_INT64), ABELE_INT32);
+    abele_dtype dtype = ab_exact_sum_type(terms);
+    x = levels(g, x, "x", ab_scalar_input(c, x_zero, "x_zero_point"), dtype);
+    filters = levels(g, filters, "w", per_filter(g, c, w_zero, "w_zero_point", filters, 0), dtype);
+    return ab_integer_result(g, convolve(g, c, x, filters), terms);
 }
 
 static ab_value *lower_conv_integer(ab_graph *g, ab_call *c) { return integer_sums(g, c, 2, 1, 3); }
 
 static ab_value *lower_qlinear_conv(ab_graph *g, ab_call *c) {
     enum { X_SCALE = 1, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
-    ab_value *sums = integer_sums(g, c, X_ZERO, W, W_ZERO), *bias = c->in[BIAS];
+    ab_value *sums = ab_levels(g, integer_sums(g, c, X_ZERO, W, W_ZERO), NULL, ABELE_FLOAT64);
+    ab_value *bias = c->in[BIAS];
     AB_EXPECT(g, !bias || bias->type.dtype == ABELE_INT32, "'B' must be int32, but is %s",
               ab_type_text(&bias->type).text);
-    sums = ab_cast(g, ab_add_channel_bias(g, sums, bias, "B"), ABELE_FLOAT64);
+    if (bias) sums = ab_add_channel_bias(g, sums, ab_levels(g, bias, NULL, ABELE_FLOAT64), "B");
     ab_expect_kind(g, c->in[X_SCALE], AB_FLOATS, "x_scale");
     ab_value *factor = ab_scalar_input(c, X_SCALE, "x_scale");
     factor = ab_mul(g, factor, per_filter(g, c, W_SCALE, "w_scale", c->in[W], 1));
     factor = ab_cast(g, ab_div(g, factor, ab_scalar_input(c, Y_SCALE, "y_scale")), ABELE_FLOAT64);
     ab_value *zero = ab_scalar_input(c, Y_ZERO, "y_zero_point");
     expect_bytes(g, zero, "y_zero_point");
-    ab_value *y = ab_unary(g, AB_OP_ROUND, ab_mul(g, sums, factor));
-    return ab_round_to(g, ab_add(g, y, ab_cast(g, zero, ABELE_FLOAT64)), zero->type.dtype);
+    return ab_quantize(g, ab_mul(g, sums, factor), zero);
 }
 
 const ab_operator ab_convolution_operators[] = {

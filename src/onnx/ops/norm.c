@@ -1,5 +1,7 @@
-// Normalisations.
-#include "onnx/lower/call.h"
+// Normalisations that keep no statistics.
+#include <math.h>
+
+#include "onnx/lower/window.h"
 
 static double epsilon_attr(ab_call *c) { return ab_float_attr(c, "epsilon", 1e-5F); }
 
@@ -11,102 +13,93 @@ static abele_dtype stash_type_attr(ab_call *c) {
     return dtype;
 }
 
-// An input with one number for each channel, in the type of `x` and ready to broadcast to it.
-static ab_value *per_channel(ab_graph *g, ab_call *c, int index, const char *what,
-                             const ab_value *x) {
-    ab_expect_kind(g, c->in[index], AB_FLOATS, what);
-    ab_expect_vector(g, c->in[index], x->type.dim[1], what);
-    return ab_along(g, ab_cast(g, c->in[index], x->type.dtype), 1, x->type.rank);
-}
-
-// ---- Batch norm ----
-
-enum { RUNNING_MEAN = 3, RUNNING_VARIANCE = 4 };
-
-static const ab_onnx_stored *stored_input(const ab_call *c, int index) {
-    return ab_names_get(&c->shared->stored, c->node->inputs[index]);
-}
-
-static bool uses_batch_statistics(ab_call *c) {
-    bool as_written = c->opset < 14 ? c->out_count > 1 : ab_flag_attr(c, "training_mode", false);
-    ab_lower_mode mode = c->shared->lowering->mode;
-    if (mode == AB_INFERENCE) return false;
-    const ab_onnx_stored *mean = stored_input(c, RUNNING_MEAN);
-    const ab_onnx_stored *variance = stored_input(c, RUNNING_VARIANCE);
-    if (mode == AB_AS_WRITTEN || !mean || !variance) return as_written;
-    return mean->trained && variance->trained;
-}
-
-// Moves the running statistic in input `index` towards that of the batch.
-static ab_value *update_statistic(ab_graph *g, ab_call *c, int index, ab_value *batch,
-                                  double momentum) {
-    ab_value *old = c->in[index];
-    batch = ab_reshape(g, ab_unary(g, AB_OP_DETACH, batch), &old->type);
-    ab_value *kept = ab_scale(g, ab_cast(g, old, batch->type.dtype), momentum);
-    ab_value *now = ab_cast(g, ab_add(g, kept, ab_scale(g, batch, 1 - momentum)), old->type.dtype);
-    ab_lowering *lowering = c->shared->lowering;
-    const ab_onnx_stored *stored = stored_input(c, index);
-    if (lowering->mode == AB_TRAINING && stored && stored->trained)
-        ab_update_stored(c, stored->name, now);
-    return now;
-}
-
-static ab_value *lower_batch_norm(ab_graph *g, ab_call *c) {
-    if (c->opset < 9 && !ab_flag_attr(c, "spatial", true))
-        ab_raise(g, ABELE_UNSUPPORTED, "attribute 'spatial' is 0, which is not supported");
-    ab_value *x = ab_widen(g, c->in[0]), *y;
-    ab_expect_rank(g, x, 1, AB_MAX_RANK, "X");
-    if (x->type.rank == 1) x = ab_unsqueeze(g, x, 1);
-    ab_value *scale = per_channel(g, c, 1, "scale", x), *bias = per_channel(g, c, 2, "B", x);
-    ab_value *mean = per_channel(g, c, RUNNING_MEAN, "input_mean", x);
-    ab_value *variance = per_channel(g, c, RUNNING_VARIANCE, "input_var", x);
-    double epsilon = epsilon_attr(c), momentum = ab_float_attr(c, "momentum", 0.9F);
-    if (uses_batch_statistics(c)) {
-        ab_axes axes = AB_AXES(0, x->type.rank) & ~AB_AXIS(1);
-        ab_normalized norm = ab_norm(g, x, scale, bias, axes, epsilon, true);
-        y = norm.y;
-        c->out[1] = update_statistic(g, c, RUNNING_MEAN, norm.mean, momentum);
-        c->out[2] = update_statistic(g, c, RUNNING_VARIANCE, norm.variance, momentum);
-    } else {
-        ab_value *gain = ab_mul(g, scale, ab_inverse_deviation(g, variance, epsilon));
-        ab_value *offset = ab_sub(g, bias, ab_mul(g, mean, gain));
-        y = ab_add(g, ab_mul(g, x, gain), offset);
-        c->out[1] = c->in[RUNNING_MEAN];
-        c->out[2] = c->in[RUNNING_VARIANCE];
-    }
-    return ab_cast(g, ab_reshape(g, y, &c->in[0]->type), c->in[0]->type.dtype);
-}
-
-// ---- Norms within a sample ----
+// ---- By channels ----
 
 static ab_value *lower_instance_norm(ab_graph *g, ab_call *c) {
     ab_value *x = c->in[0];
     ab_expect_rank(g, x, 3, AB_MAX_RANK, "input");
-    ab_value *scale = per_channel(g, c, 1, "scale", x), *bias = per_channel(g, c, 2, "B", x);
+    ab_expect_vector(g, c->in[1], x->type.dim[1], "scale");
+    ab_expect_vector(g, c->in[2], x->type.dim[1], "B");
+    ab_value *scale = ab_along(g, c->in[1], 1, x->type.rank);
+    ab_value *bias = ab_along(g, c->in[2], 1, x->type.rank);
     return ab_norm(g, x, scale, bias, AB_AXES(2, x->type.rank), epsilon_attr(c), false).y;
 }
 
-// Scale and bias have one number for each group before opset 21, and for each channel since.
-static ab_value *group_parameter(ab_graph *g, ab_call *c, int index, const char *what,
-                                 const ab_type *grouped) {
-    ab_type shape = {.rank = 3, .dim = {grouped->dim[1], c->opset < 21 ? 1 : grouped->dim[2], 1}};
-    ab_expect_vector(g, c->in[index], ab_elements(&shape), what);
-    return ab_reshape(g, c->in[index], &shape);
-}
-
-static ab_value *lower_group_norm(ab_graph *g, ab_call *c) {
+// Axes 1 and 2 of the result are the groups and their channels, or the other way round.
+static ab_type grouped_shape(ab_graph *g, ab_call *c, bool strided) {
     const ab_type *type = &c->in[0]->type;
     ab_expect_rank(g, c->in[0], 2, AB_MAX_RANK, "X");
-    stash_type_attr(c);
     int64_t groups = ab_required_attr(c, "num_groups", ABELE_ATTR_INT)->i, channels = type->dim[1];
     AB_EXPECT(g, groups > 0 && channels % groups == 0,
               "%" PRId64 " channels cannot form %" PRId64 " groups", channels, groups);
-    int64_t positions = ab_dim_product(type, 2, type->rank);
-    ab_type grouped = {.rank = 4, .dim = {type->dim[0], groups, channels / groups, positions}};
+    ab_type grouped = {.rank = 4, .dim = {type->dim[0], 0, 0, ab_dim_product(type, 2, type->rank)}};
+    grouped.dim[1 + strided] = groups;
+    grouped.dim[2 - strided] = channels / groups;
+    return grouped;
+}
+
+static ab_value *group_parameter(ab_graph *g, ab_value *x, const char *what, const ab_type *grouped,
+                                 bool per_group) {
+    ab_type shape = {.rank = 3, .dim = {grouped->dim[1], per_group ? 1 : grouped->dim[2], 1}};
+    ab_expect_vector(g, x, ab_elements(&shape), what);
+    return ab_reshape(g, x, &shape);
+}
+
+static ab_normalized group_norm(ab_graph *g, ab_call *c, bool strided, bool per_group) {
+    ab_type grouped = grouped_shape(g, c, strided);
     ab_value *x = ab_reshape(g, c->in[0], &grouped);
-    ab_value *scale = group_parameter(g, c, 1, "scale", &grouped);
-    ab_value *bias = group_parameter(g, c, 2, "bias", &grouped);
-    return ab_reshape(g, ab_norm(g, x, scale, bias, AB_AXES(2, 4), epsilon_attr(c), false).y, type);
+    ab_value *scale = group_parameter(g, c->in[1], "scale", &grouped, per_group);
+    ab_value *bias = group_parameter(g, c->in[2], "bias", &grouped, per_group);
+    ab_axes axes = AB_AXIS(2 - strided) | AB_AXIS(3);
+    ab_normalized norm = ab_norm(g, x, scale, bias, axes, epsilon_attr(c), false);
+    norm.y = ab_reshape(g, norm.y, &c->in[0]->type);
+    return norm;
+}
+
+// Scale and bias have one number for each group before opset 21, and for each channel since.
+static ab_value *lower_group_norm(ab_graph *g, ab_call *c) {
+    stash_type_attr(c);
+    return group_norm(g, c, false, c->opset < 21).y;
+}
+
+static ab_value *lower_graphcore_group_norm(ab_graph *g, ab_call *c) {
+    ab_normalized norm = group_norm(g, c, c->shared->lowering->dialect & AB_STRIDED_GROUPS, false);
+    ab_value *inverse = ab_inverse_deviation(g, norm.variance, epsilon_attr(c));
+    c->out[1] = ab_cast(g, ab_as_vector(g, norm.mean), norm.y->type.dtype);
+    c->out[2] = ab_cast(g, ab_as_vector(g, inverse), norm.y->type.dtype);
+    return norm.y;
+}
+
+// The channels are the one spatial axis of a pool.
+static ab_value *lower_lrn(ab_graph *g, ab_call *c) {
+    ab_value *x = c->in[0];
+    ab_expect_rank(g, x, 2, AB_MAX_RANK, "X");
+    int64_t size = ab_count_attr(c, "size", 0), channels = x->type.dim[1];
+    double alpha = ab_float_attr(c, "alpha", 1e-4F), beta = ab_float_attr(c, "beta", 0.75);
+    double bias = ab_float_attr(c, "bias", 1);
+    if (!ab_elements(&x->type)) return x;
+    int64_t before = ab_min64((size - 1) / 2, channels), after = ab_min64(size / 2, channels);
+    ab_slides w = {.count = 1, .axis = {{before + 1 + after, 1, 1, before, after}}};
+    ab_type planes = {.rank = 3, .dim = {x->type.dim[0], channels}};
+    planes.dim[2] = ab_dim_product(&x->type, 2, x->type.rank);
+    ab_value *squares = ab_move_axis(g, ab_reshape(g, ab_mul(g, x, x), &planes), 1, 2);
+    ab_value *sums = ab_move_axis(g, ab_pool_slides(g, AB_OP_SUM_POOL, squares, &w), 2, 1);
+    sums = ab_shift(g, ab_scale(g, ab_reshape(g, sums, &x->type), alpha / (double)size), bias);
+    return ab_mul(g, x, ab_binary(g, AB_OP_POW, sums, ab_number(g, x, -beta)));
+}
+
+// ---- Over axes ----
+
+static ab_value *lower_mean_variance_norm(ab_graph *g, ab_call *c) {
+    static const int64_t all_but_channels[] = {0, 2, 3};
+    ab_value *x = c->in[0];
+    ab_ints listed = ab_ints_attr(c, "axes");
+    if (!listed.given) listed = (ab_ints){true, 3, all_but_channels};
+    ab_axes axes = listed.count ? ab_wrap_axes(g, listed, x->type.rank) : AB_AXES(0, x->type.rank);
+    double epsilon = c->opset >= 29 ? ab_float_attr(c, "epsilon", 1e-9F) : 1e-9F;
+    double share = 1 / sqrt((double)ab_reduced_count(&x->type, axes));
+    x = ab_sub(g, x, ab_mean(g, x, axes));
+    return ab_div(g, x, ab_shift(g, ab_scale(g, ab_l2_norm(g, x, axes), share), epsilon));
 }
 
 static ab_axes trailing_axes(ab_call *c) {
@@ -156,11 +149,14 @@ static ab_value *lower_lp_norm(ab_graph *g, ab_call *c) {
 }
 
 const ab_operator ab_norm_operators[] = {
-    {"BatchNormalization", 7, 5, 5, 5, AB_FLOATS, lower_batch_norm, 0},
     {"GroupNormalization", 18, 3, 3, 1, AB_FLOATS | AB_ALIKE, lower_group_norm, 0},
     {"InstanceNormalization", 6, 3, 3, 1, AB_FLOATS | AB_ALIKE, lower_instance_norm, 0},
+    {"LRN", 1, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_lrn, 0},
     {"LayerNormalization", 17, 2, 3, 3, AB_FLOATS | AB_ALIKE, lower_layer_norm, 0},
     {"LpNormalization", 1, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_lp_norm, 0},
+    {"MeanVarianceNormalization", 9, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_mean_variance_norm, 0},
     {"RMSNormalization", 23, 2, 2, 1, AB_FLOATS, lower_rms_norm, 0},
+    {"ai.graphcore.GroupNormalization", 0, 3, 3, 3, AB_FLOATS | AB_ALIKE,
+     lower_graphcore_group_norm, 0},
     {0},
 };

@@ -3,6 +3,7 @@
 
 #include "onnx/lower/recurrence.h"
 #include "onnx/lower/window.h"
+#include "onnx/ops/activation.h"
 
 enum { X, W, R, BIAS, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES };
 enum { FORWARD, REVERSE, BOTH_WAYS };
@@ -12,49 +13,62 @@ static const int function_counts[] = {[AB_PLAIN_CELL] = 1, [AB_GRU_CELL] = 2, [A
 
 // ---- Activations ----
 
-// Each has so many of the parameters alpha and beta. All but the first two are operators.
-enum { AFFINE, SCALED_TANH };
-static const struct {
-    const char *name;
-    int parameters;
-} functions[] = {
-    {"Affine", 2},   {"ScaledTanh", 2},      {"Relu", 0},        {"Tanh", 0},
-    {"Sigmoid", 0},  {"LeakyRelu", 1},       {"HardSigmoid", 2}, {"Elu", 1},
-    {"Softsign", 0}, {"ThresholdedRelu", 1}, {"Softplus", 0},
-};
+typedef enum {
+    RELU,
+    TANH,
+    SIGMOID,
+    AFFINE,
+    LEAKY_RELU,
+    THRESHOLDED_RELU,
+    SCALED_TANH,
+    HARD_SIGMOID,
+    ELU,
+    SOFTSIGN,
+    SOFTPLUS,
+} curve;
 
-// A function, as the node that it would be on its own.
 typedef struct {
-    const ab_call *layer;
-    size_t function, attr_count;
-    ab_onnx_attr attrs[2];
+    const char *name;
+    curve curve;
+    int count;
+    double parameters[2]; // alpha and beta
 } activation;
+
+static const activation standard_activations[] = {
+    {"Relu", RELU, 0, {0}},
+    {"Tanh", TANH, 0, {0}},
+    {"Sigmoid", SIGMOID, 0, {0}},
+    {"Affine", AFFINE, 2, {1, 0}},
+    {"LeakyRelu", LEAKY_RELU, 1, {0.01F}},
+    {"ThresholdedRelu", THRESHOLDED_RELU, 1, {1}},
+    {"ScaledTanh", SCALED_TANH, 2, {1, 1}},
+    {"HardSigmoid", HARD_SIGMOID, 2, {0.2F, 0.5}},
+    {"Elu", ELU, 1, {1}},
+    {"Softsign", SOFTSIGN, 0, {0}},
+    {"Softplus", SOFTPLUS, 0, {0}},
+};
 
 static ab_value *activate(ab_graph *g, const void *context, int which, ab_value *x) {
     const activation *a = (const activation *)context + which;
-    ab_onnx_node node = *a->layer->node;
-    node.attrs = a->attrs;
-    node.attr_count = a->attr_count;
-    bool was_read[2];
-    ab_call c = *a->layer;
-    c.node = &node;
-    c.was_read = was_read;
-    c.in = &x;
-    c.in_count = 1;
-    if (a->function == AFFINE)
-        return ab_shift(g, ab_scale(g, x, ab_float_attr(&c, "alpha", 1)),
-                        ab_float_attr(&c, "beta", 0));
-    if (a->function == SCALED_TANH)
-        return ab_scale(g, ab_unary(g, AB_OP_TANH, ab_scale(g, x, ab_float_attr(&c, "beta", 1))),
-                        ab_float_attr(&c, "alpha", 1));
-    c.row = ab_built_in_operator(functions[a->function].name);
-    c.variant = c.row->variant;
-    return c.row->lower(g, &c);
+    double alpha = a->parameters[0], beta = a->parameters[1];
+    switch (a->curve) {
+    case RELU: return ab_unary(g, AB_OP_RELU, x);
+    case TANH: return ab_unary(g, AB_OP_TANH, x);
+    case SIGMOID: return ab_unary(g, AB_OP_SIGMOID, x);
+    case AFFINE: return ab_shift(g, ab_scale(g, x, alpha), beta);
+    case LEAKY_RELU: return ab_leaky(g, x, ab_number(g, x, alpha));
+    case THRESHOLDED_RELU: return ab_thresholded(g, x, alpha);
+    case SCALED_TANH: return ab_scale(g, ab_unary(g, AB_OP_TANH, ab_scale(g, x, beta)), alpha);
+    case HARD_SIGMOID: return ab_hard_sigmoid(g, x, alpha, beta);
+    case ELU: return ab_elu(g, x, alpha, 1);
+    case SOFTSIGN: return ab_softsign(g, x);
+    default: return ab_softplus(g, x);
+    }
 }
 
-static size_t find_function(ab_graph *g, const char *name) {
-    for (size_t i = 0; i < AB_LEN(functions); i++)
-        if (strcasecmp(functions[i].name, name) == 0) return i;
+static activation find_activation(ab_graph *g, const char *name) {
+    for (size_t i = 0; i < AB_LEN(standard_activations); i++)
+        if (strcasecmp(standard_activations[i].name, name) == 0) return standard_activations[i];
     ab_raise(g, ABELE_INVALID, "'activations' holds '%s', which is no activation of the standard",
              name);
 }
@@ -62,7 +76,6 @@ static size_t find_function(ab_graph *g, const char *name) {
 // The functions of all directions, or NULL for the defaults. Those that have a parameter take the
 // next of its list, while there is one.
 static const activation *read_activations(ab_graph *g, ab_call *c, int directions) {
-    static const char *const parameters[] = {"alpha", "beta"};
     const ab_onnx_attr *lists[] = {ab_find_attr(c, "activation_alpha", ABELE_ATTR_FLOATS),
                                    ab_find_attr(c, "activation_beta", ABELE_ATTR_FLOATS)};
     const ab_onnx_attr *names = ab_find_attr(c, "activations", ABELE_ATTR_STRINGS);
@@ -73,12 +86,10 @@ static const activation *read_activations(ab_graph *g, ab_call *c, int direction
               "'activations' has %zu elements, but must have %zu", names->count, count);
     activation *all = AB_ALLOC(g, activation, count);
     for (size_t i = 0; i < count; i++) {
-        activation *a = &all[i];
-        *a = (activation){.layer = c, .function = find_function(g, names->strings[i])};
-        for (int k = 0; k < 2 && k < functions[a->function].parameters; k++)
-            if (lists[k] && taken[k] < lists[k]->count)
-                a->attrs[a->attr_count++] = (ab_onnx_attr){parameters[k], ABELE_ATTR_FLOAT,
-                                                           .f = lists[k]->floats[taken[k]++]};
+        all[i] = find_activation(g, names->strings[i]);
+        for (int k = 0; k < 2; k++)
+            if (k < all[i].count && lists[k] && taken[k] < lists[k]->count)
+                all[i].parameters[k] = lists[k]->floats[taken[k]++];
     }
     return all;
 }

@@ -143,7 +143,7 @@ static ab_value *extrapolate(ab_graph *g, const resizing *r, ab_value *y) {
     for (int i = 0; i < y->type.rank; i++) {
         const resized_axis *a = &r->axis[i];
         if (!changes(r, a)) continue;
-        ab_value *inside = ab_lies_within(g, coordinates(g, r, a), 0, (double)(a->from - 1));
+        ab_value *inside = ab_is_within(g, coordinates(g, r, a), 0, (double)(a->from - 1));
         ab_value *filler = ab_scalar(g, ABELE_FLOAT64, r->extrapolation);
         inside = ab_along(g, inside, i, y->type.rank);
         y = ab_where(g, inside, y, ab_round_to(g, filler, y->type.dtype));
