@@ -22,6 +22,9 @@ static const struct {
                "      --epochs 5 --output trained.onnx"},
     [BENCH] = {"bench", "MODEL [--train]", "Time inference or a training step on generated inputs.",
                "bench model.onnx --train --batch-size 64"},
+    [CHECK] = {"check", "MODEL [--data in.npz]",
+               "Compare gradients with finite differences, and optimised results with plain ones.",
+               "check model.onnx --data train.npz --batch-size 2"},
 };
 
 typedef enum { SWITCH, TEXT, CHOICE, COUNT, SEED, RATE, FREEZE, UNFREEZE, UNTIE } value_kind;
@@ -42,7 +45,11 @@ typedef struct {
 
 static const flag flags[] = {
     {"--json", NULL, SWITCH, AT(json), OF(INSPECT), false, "print JSON"},
-    {"--train", NULL, SWITCH, AT(time_training), OF(BENCH), false, "time a training step"},
+    {"--train", NULL, SWITCH, AT(training), OF(BENCH), false, "time a training step"},
+    {"--train", NULL, SWITCH, AT(training), OF(CHECK), false,
+     "batch norm and dropout as in a training step"},
+    {"--data", "FILE", TEXT, AT(data), OF(CHECK), false,
+     "a .npz file with the inputs (default: generated ones)"},
     {"--data", "FILE", TEXT, AT(data), OF(RUN) | OF(TRAIN), true,
      "a .npz file; arrays match inputs by name"},
     {"--validate", "FILE", TEXT, AT(validate), OF(TRAIN), false, "data to score after each epoch"},
@@ -60,9 +67,13 @@ static const flag flags[] = {
      "(default: 32, or the model's fixed batch if that is above 1)"},
     {"--batch-size", "N", COUNT, AT(batch_size), OF(BENCH), false,
      "(default: 1, and 32 with --train)"},
+    {"--batch-size", "N", COUNT, AT(batch_size), OF(CHECK), false,
+     "the first samples of the data (default: all, or 2 generated ones)"},
+    {"--seed", "N", SEED, AT(seed), OF(CHECK), false,
+     "of generated inputs, directions and dropout (default: 0)"},
     {"--seed", "N", SEED, AT(seed), OF(TRAIN), false,
      "of shuffling, dropout and a new head (default: 0)"},
-    {"--freeze", "PATTERN", FREEZE, 0, EDITORS, false,
+    {"--freeze", "PATTERN", FREEZE, 0, EDITORS | OF(CHECK), false,
      "keep the matching weights as they are; * and ? are wildcards"},
     {"--train", "PATTERN", UNFREEZE, 0, OF(INSPECT) | OF(TRAIN), false,
      "train the matching tensors; a later pattern overrides an earlier one"},
@@ -177,7 +188,7 @@ static abele_status parse_command(const char *word, arguments *args, abele_error
     for (size_t i = INSPECT; i < LEN(commands); i++)
         if (strcmp(word, commands[i].name) == 0) args->command = (command_id)i;
     if (args->command != NO_COMMAND) return ABELE_OK;
-    return refuse(err, "unknown %s '%s'; the commands are inspect, run, train and bench",
+    return refuse(err, "unknown %s '%s'; the commands are inspect, run, train, bench and check",
                   word[0] == '-' ? "flag" : "command", word);
 }
 
@@ -202,7 +213,8 @@ static abele_status parse_word(parser *p, const char *word, abele_error *err) {
 static abele_status check_complete(const parser *p, abele_error *err) {
     const arguments *args = p->args;
     if (args->command == NO_COMMAND)
-        return refuse(err, "a command is needed: inspect, run, train or bench; see 'abele --help'");
+        return refuse(
+            err, "a command is needed: inspect, run, train, bench or check; see 'abele --help'");
     const char *name = commands[args->command].name;
     if (!args->model)
         return refuse(err, "a model is needed: abele %s %s", name, commands[args->command].usage);

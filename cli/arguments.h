@@ -4,7 +4,7 @@
 
 #include "abele/abele.h"
 
-typedef enum { NO_COMMAND, INSPECT, RUN, TRAIN, BENCH } command_id;
+typedef enum { NO_COMMAND, INSPECT, RUN, TRAIN, BENCH, CHECK } command_id;
 
 // A --freeze, --train or --untie.
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
 // What was not given is zero, unless a default is stated.
 typedef struct {
     command_id command;
-    bool help, version, json, time_training;
+    bool help, version, json, training;
     const char *model, *data, *validate, *output, *target, *loss, *from;
     int optimizer;        // an abele_optimizer_kind; Adam by default
     int pool;             // an abele_pool

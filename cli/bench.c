@@ -91,7 +91,7 @@ static abele_status measure(abele_session *session, const example_inputs *inputs
 }
 
 abele_status bench_command(const arguments *args, const abele_model *model, abele_error *err) {
-    bool step = args->time_training;
+    bool step = args->training;
     abele_options options = training_options(args);
     // The mean of the outputs has no minimum. A step of size zero costs the same and stays finite.
     options.optimizer.learning_rate = 0;

@@ -1,4 +1,4 @@
-// The four commands, and what they share.
+// The commands, and what they share.
 #ifndef AB_CLI_COMMANDS_H
 #define AB_CLI_COMMANDS_H
 
@@ -6,7 +6,7 @@
 #include "text.h"
 
 typedef abele_status command_fn(const arguments *args, const abele_model *model, abele_error *err);
-command_fn inspect_command, run_command, train_command, bench_command;
+command_fn inspect_command, run_command, train_command, bench_command, check_command;
 
 // Loads the model and applies the flags that change it. The caller frees *out, also after a
 // failure.

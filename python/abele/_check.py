@@ -1,0 +1,50 @@
+"""Checking a model's gradients, and the optimisations of its program."""
+
+import operator
+from dataclasses import dataclass
+
+from . import _core
+from ._arrays import Inputs, to_feeds
+from ._errors import InvalidError
+from ._model import Model
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """What `check` found. It is true if all agrees."""
+
+    agrees: bool
+    node: str  # the first that disagrees, or else the first uncertain one, or ""
+    message: str  # what was found there, with the values
+    finite: bool  # all floating-point outputs are; elements that are not cannot be checked
+    gradients: int  # the weights and inputs that a gradient reaches
+    nodes: int  # the nodes that it passes through. Of those,
+    ruled: int  # these pass it straight through or stop it, and were held to that rule,
+    uncertain: int  # and for these, finite differences were too coarse to tell
+
+    def __bool__(self) -> bool:
+        return self.agrees
+
+
+def check(
+    model: Model,
+    inputs: Inputs | None = None,
+    *,
+    seed: int = 0,
+    batch_size: int | None = None,
+    training: bool = False,
+    threads: int = 0,
+) -> CheckReport:
+    """Compare gradients with finite differences, and the optimised program with the plain one.
+
+    The gradients are those by the trained weights and the floating-point inputs. Without `inputs`,
+    some are generated from `seed`. `batch_size` takes the first samples of the inputs, or sizes the
+    generated ones. With `training`, batch norm and dropout are as in a training step.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"check needs a Model, as abele.load gives, not {model!r:.80}")
+    if batch_size is not None and batch_size < 1:
+        raise InvalidError(f"batch_size is {batch_size}, but must be at least 1")
+    feeds = None if inputs is None else to_feeds(inputs, model.inputs)
+    arguments = feeds, operator.index(seed), batch_size or 0, training, threads
+    return CheckReport(*model._call(_core.check, *arguments))

@@ -1,0 +1,221 @@
+// Judging the balances of check/balance.h.
+//
+// An imbalance that kinks, curvature and rounding cannot account for is a fault if it stays the
+// same when the step changes, and when the data is moved off its ties.
+#include <math.h>
+#include <string.h>
+
+#include "check/balance.h"
+#include "check/check.h"
+#include "ir/control.h"
+
+// The later steps are for custom operators, whose own types may be too coarse for the first.
+static const double steps[] = {1e-6, 1e-4, 1e-8, 1e-5, 1e-3, 4e-3, 1.6e-2, 6.4e-2, 1e-7, 1e-10};
+enum { USUAL_STEPS = 3 };
+
+#define SHIFT 0.01     // moves the data off its ties
+#define TOLERANCE 1e-6 // of a balance in float64, relative to its terms
+#define SHARP 0.01     // a balance tells something if it would show an error of this fraction
+#define STEADY 0.25    // two imbalances are the same if they are within this fraction
+
+typedef struct {
+    bool certain;      // it balanced sharply at some step
+    bool wrong;        // it was off by the same at two steps
+    bool suspect;      // it was off at some step
+    double excess;     // by this, the last time
+    double said, seen; // the derivative then, by the gradient and by finite differences
+} verdict;
+
+typedef struct {
+    ab_trial trial;
+    double shift;
+    abele_check_report *report;
+    bool in_control; // the fault is somewhere in control flow
+} inquiry;
+
+static const ab_balance *balance_of(const ab_scales *scales, size_t site) {
+    return ab_at(scales->program.outputs[site]);
+}
+
+static double size_of(const ab_balance *b) { return sqrt(b->operands.size + b->results.size); }
+static double excess_of(const ab_balance *b) { return b->operands.change - b->results.change; }
+
+// `whole` is the size of the model's own balance, beside which a site's may be negligible.
+static void judge(verdict *v, const ab_site *site, const ab_balance *b, double whole, double step) {
+    const ab_side *in = &b->operands, *out = &b->results;
+    double size = size_of(b), excess = excess_of(b);
+    double tolerance = fmax(TOLERANCE, sqrt(site->epsilon));
+    // The terms have random signs, so their errors add up as the root of their squares does.
+    double doubt = 4 * sqrt(in->bend + out->bend) + 8 * site->epsilon * sqrt(in->mass + out->mass);
+    if (!isfinite(excess + size + doubt)) return;
+    if (fabs(excess) <= tolerance * size + doubt) {
+        double scale = site->is_custom ? size : fmax(size, SHARP * SHARP * whole);
+        bool is_sharp = doubt <= fmax(SHARP, 4 * tolerance) * scale;
+        bool would_show = !v->suspect || doubt < STEADY * fabs(v->excess) * 2 * step;
+        v->certain |= (is_sharp && would_show) || (size == 0 && !site->is_custom) || doubt == 0;
+        return;
+    }
+    excess /= 2 * step;
+    v->wrong |= v->suspect && fabs(excess - v->excess) <= STEADY * fabs(excess);
+    *v = (verdict){.wrong = v->wrong,
+                   .suspect = true,
+                   .excess = excess,
+                   .said = in->change / (2 * step),
+                   .seen = out->change / (2 * step)};
+}
+
+// Runs one step. Returns whether another would tell more.
+static bool try_step(ab_graph *g, inquiry *q, const ab_scales *scales, verdict *verdicts,
+                     size_t index) {
+    ab_subject *s = q->trial.subject;
+    s->step = steps[index];
+    abele_status status = ab_program_run(&scales->program, s->device, &q->trial.memory, g->err);
+    if (index > 0 && ab_is_refusal(status)) return true; // a custom operator may refuse a long step
+    if (status != ABELE_OK) ab_reraise(g, status);
+    double whole = size_of(balance_of(scales, 0));
+    bool more = false;
+    for (size_t i = 1; i < scales->site_count; i++) {
+        verdict *v = &verdicts[i];
+        if (v->certain) continue;
+        if (!v->wrong) judge(v, &scales->sites[i], balance_of(scales, i), whole, s->step);
+        if (v->wrong) return more;
+        more |= !v->certain && (v->suspect || scales->sites[i].is_custom ||
+                                (q->shift > 0 && index + 1 < USUAL_STEPS));
+    }
+    return more;
+}
+
+static void blame(inquiry *q, const ab_site *site) {
+    q->report->agrees = false;
+    q->in_control = site->node && ab_has(site->node, AB_CONTROLS);
+}
+
+// A gradient that is not finite, though all outputs are.
+static void find_lost(inquiry *q, const ab_scales *scales) {
+    const ab_balance *whole = balance_of(scales, 0);
+    q->report->gradients = scales->reached;
+    q->report->finite = whole->results.wild == 0;
+    if (!q->report->finite || whole->operands.lost == 0) return;
+    const ab_site *site = scales->sites;
+    for (size_t i = scales->site_count; i-- > 1;) {
+        const ab_balance *b = balance_of(scales, i);
+        if (b->operands.lost > 0 && b->results.lost == 0) site = &scales->sites[i];
+    }
+    blame(q, site);
+    ab_report(q->report, site->node ? site->node->origin : NULL,
+              "its gradient is NaN or infinite, and so are %.0f elements of the model's, though "
+              "all outputs are finite",
+              whole->operands.lost);
+}
+
+// What one site hands on must be what the next ones get.
+static void find_leak(inquiry *q, const ab_scales *scales) {
+    const ab_balance *whole = balance_of(scales, 0);
+    double leak = excess_of(whole), size = size_of(whole), span = 2 * q->trial.subject->step;
+    for (size_t i = 1; i < scales->site_count; i++) {
+        leak -= excess_of(balance_of(scales, i));
+        size += size_of(balance_of(scales, i));
+    }
+    if (!(fabs(leak) > TOLERANCE * size)) return;
+    blame(q, scales->sites);
+    ab_report(q->report, NULL,
+              "the nodes' gradients do not add up: along a random direction the model's gives "
+              "the derivative %.7g, but finite differences give %.7g",
+              whole->operands.change / span, whole->results.change / span);
+}
+
+// Recurses over the nesting of bodies, which the reader bounds.
+static bool is_ruled(const ab_node *n) {
+    for (int b = 0; ab_has(n, AB_CONTROLS) && b < 2; b++) {
+        const ab_body *body = ab_control_of(n)->bodies[b];
+        for (size_t i = 0; body && i < body->region.count; i++)
+            if (is_ruled(body->region.nodes[i])) return true;
+    }
+    return n->op == AB_OP_SURROGATE || n->op == AB_OP_DETACH || n->op == AB_OP_SIGN ||
+           n->op == AB_OP_FLOOR || n->op == AB_OP_ROUND;
+}
+
+// Counts each node of the model once, however many primitives it has.
+static void count(ab_graph *g, ab_names *seen, const char *origin, size_t *total) {
+    if (!origin) return;
+    ab_bind(g, seen, origin, origin);
+    *total = seen->count;
+}
+
+static void sum_up(ab_graph *g, inquiry *q, const ab_scales *scales, const verdict *verdicts) {
+    abele_check_report *report = q->report;
+    ab_names nodes = {0}, ruled = {0}, uncertain = {0};
+    for (size_t i = 1; i < scales->site_count; i++) {
+        const ab_node *n = scales->sites[i].node;
+        const verdict *v = &verdicts[i];
+        count(g, &nodes, n->origin, &report->nodes);
+        if (is_ruled(n)) count(g, &ruled, n->origin, &report->ruled);
+        if (v->certain || !report->agrees) continue;
+        if (v->wrong) {
+            blame(q, &scales->sites[i]);
+            report->uncertain = 0;
+            ab_report(report, n->origin,
+                      "along a random direction its gradient gives the derivative %.7g, but "
+                      "finite differences give %.7g",
+                      v->said, v->seen);
+            continue;
+        }
+        if (!report->uncertain && n->origin)
+            ab_report(report, n->origin, "finite differences are too coarse there, or not finite");
+        count(g, &uncertain, n->origin, &report->uncertain);
+    }
+}
+
+static void inquire(ab_graph *g, void *context) {
+    inquiry *q = context;
+    ab_scales scales = ab_build_scales(g, &q->trial, q->shift);
+    verdict *verdicts = AB_ALLOC(g, verdict, scales.site_count);
+    bool more = try_step(g, q, &scales, verdicts, 0);
+    find_lost(q, &scales);
+    if (q->report->agrees) find_leak(q, &scales);
+    for (size_t i = 1; more && q->report->agrees && i < AB_LEN(steps); i++)
+        more = try_step(g, q, &scales, verdicts, i);
+    sum_up(g, q, &scales, verdicts);
+}
+
+// Sets the report only if it succeeds.
+static abele_status examine(ab_subject *s, ab_opening opening, double shift,
+                            abele_check_report *report, bool *in_control, abele_error *err) {
+    abele_check_report own = {.agrees = true};
+    inquiry q = {.trial = {.subject = s, .opening = opening}, .shift = shift, .report = &own};
+    AB_TRY(ab_try(&q.trial, inquire, &q, err));
+    *report = own;
+    *in_control = q.in_control;
+    return ABELE_OK;
+}
+
+abele_status ab_check_gradients(ab_subject *s, abele_check_report *report, abele_error *err) {
+    bool in_control;
+    abele_status status = examine(s, AB_OPEN_WHILES, 0, report, &in_control, err);
+    bool tried = status == ABELE_OK;
+    if (tried ? report->agrees && !report->uncertain : status != ABELE_NEEDS_DATA) return status;
+    if (!tried) {
+        report->uncertain = 1;
+        ab_report(report, NULL, "in float64 the data decides a shape or a branch differently");
+        return ABELE_OK;
+    }
+
+    abele_check_report moved;
+    double shift = SHIFT;
+    status = examine(s, AB_OPEN_WHILES, shift, &moved, &in_control, err);
+    if (ab_is_refusal(status)) {
+        shift = 0;
+    } else {
+        AB_TRY(status);
+        moved.finite = report->finite;
+        if (!report->agrees || !moved.agrees || moved.uncertain < report->uncertain)
+            *report = moved;
+    }
+    if (report->agrees || !in_control) return ABELE_OK;
+
+    // If no node within the control flow is at fault, or it is too long to write out, it is named.
+    abele_check_report inner;
+    status = examine(s, AB_OPEN_ALL, shift, &inner, &in_control, err);
+    if (status == ABELE_OK && !inner.agrees) ab_report(report, inner.node, "%s", inner.message);
+    return status == ABELE_NO_MEMORY ? status : ABELE_OK;
+}
