@@ -1,5 +1,6 @@
 """Exporting a PyTorch module, and training it and its ONNX file side by side."""
 
+import dataclasses
 import functools
 import io
 import warnings
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from onnx import numpy_helper
 
 import abele
-from oracles import assert_close
+from oracles import assert_close, run_onnxruntime
 
 
 @functools.cache
@@ -41,33 +42,57 @@ def arrays(tensors):
     return [x.numpy() for x in tensors]
 
 
+POSITION_TABLES = "position_embeddings.weight", "wpe.weight"
+
+
 def layouts(name, tensor):
     """How exporters store a tensor: as it is, transposed, or as the positions that are used."""
     yield lambda x: x
     if tensor.dim() == 2:
         yield np.transpose
-    for rows in range(1, len(tensor)) if name.endswith("position_embeddings.weight") else ():
+    for rows in range(1, len(tensor)) if name.endswith(POSITION_TABLES) else ():
         yield lambda x, rows=rows: x[:rows]
 
 
-def match_tensors(file, module):
-    """For each initializer that comes from a tensor of the module, a function that gives that
-    tensor, or with `grad` its gradient, as the file lays it out."""
-    initializers = onnx.load_from_string(file).graph.initializer
-    by_bytes = {numpy_helper.to_array(stored).tobytes(): stored for stored in initializers}
+def pack_gates(*arrays):
+    """An LSTM's tensors one after the other, with their gates in ONNX's order."""
+    return np.concatenate([np.split(x, 4)[gate] for x in arrays for gate in (0, 3, 1, 2)])
 
-    def view(tensor, layout, shape=-1, grad=False):
-        return layout((tensor.grad if grad else tensor).detach().numpy()).reshape(shape)
 
-    matches = {}
+def sources(module):
+    """Each way in which tensors of the module may make an initializer."""
     for name, tensor in module.state_dict(keep_vars=True).items():
         # ONNX's running variance is biased, and PyTorch's is not.
-        if not tensor.is_floating_point() or name.endswith("running_var"):
-            continue
-        for layout in layouts(name, tensor):
-            if stored := by_bytes.get(view(tensor, layout).tobytes()):
-                matches[stored.name] = functools.partial(view, tensor, layout, stored.dims)
-    return matches
+        if tensor.is_floating_point() and not name.endswith("running_var"):
+            yield from (Source([tensor], layout) for layout in layouts(name, tensor))
+    for lstm in (m for m in module.modules() if isinstance(m, torch.nn.LSTM)):
+        for layer in range(lstm.num_layers):
+            for kinds in ["weight_ih"], ["weight_hh"], ["bias_ih", "bias_hh"]:
+                names = [f"{kind}_l{layer}{way}" for way in ("", "_reverse") for kind in kinds]
+                yield Source([getattr(lstm, name) for name in names], pack_gates)
+
+
+@dataclasses.dataclass
+class Source:
+    tensors: list
+    layout: object
+    shape: object = -1
+
+    def __call__(self, grad=False):
+        """The tensors, or their gradients, as the file lays them out."""
+        parts = [(tensor.grad if grad else tensor).detach().numpy() for tensor in self.tensors]
+        return self.layout(*parts).reshape(self.shape)
+
+
+def match_tensors(file, module):
+    """The source of each initializer that comes from the module."""
+    initializers = onnx.load_from_string(file).graph.initializer
+    by_hash = {hash(numpy_helper.to_array(stored).tobytes()): stored for stored in initializers}
+    return {
+        stored.name: dataclasses.replace(source, shape=tuple(stored.dims))
+        for source in sources(module)
+        if (stored := by_hash.get(hash(source().tobytes())))
+    }
 
 
 class Twins:
@@ -80,7 +105,8 @@ class Twins:
         self.optimizer = getattr(torch.optim, optimizer)(module.parameters(), **settings)
         model = abele.load(file)
         self.weights = [s.name for s in model.stored if s.role == "weight"]
-        assert len(self.weights) == len(list(module.parameters()))
+        trained = {id(x) for name in self.weights for x in self.tensors[name].tensors}
+        assert trained == set(map(id, module.parameters()))
         self.session = abele.Session(model, loss, getattr(abele, optimizer)(**settings))
 
     def step(self, inputs, target, criterion=F.cross_entropy, tolerance=1e-4):
@@ -97,10 +123,15 @@ class Twins:
         for name in self.weights:
             self.session.watch_gradient(name)
         self.step(inputs, target)
-        wanted = {name: self.tensors[name](grad=True) for name in self.weights}
-        floor = 0.01 * max(np.abs(want).max() for want in wanted.values())
-        for name, want in wanted.items():
-            assert_close(self.session.gradient(name), want, tolerance, name, floor)
+        floor = 0.01 * max(x.grad.abs().max().item() for x in self.module.parameters())
+        copies = {}  # exporters write a tied weight twice, and then the two gradients add up
+        for name in self.weights:
+            copies.setdefault(id(self.tensors[name].tensors[0]), []).append(name)
+        for name, *twins in copies.values():
+            source, got = self.tensors[name], self.session.gradient(name)
+            for twin in twins:
+                got = got + source.layout(self.tensors[twin].layout(self.session.gradient(twin)))
+            assert_close(got, source(grad=True), tolerance, name, floor)
 
     def distance(self):
         """How far all the weights are from PyTorch's, as a share of how far those have moved."""
@@ -123,3 +154,10 @@ def assert_same_outputs(session, module, inputs, tolerance=1e-4):
     with torch.no_grad():
         want = module.eval()(*inputs)
     assert_close(session.run(arrays(inputs))["output"], want, tolerance, "the output", floor=0)
+
+
+def assert_like_onnxruntime(file, inputs, tolerance=1e-4):
+    feeds = {f"input{i}": x for i, x in enumerate(arrays(inputs))}
+    (want,) = run_onnxruntime(onnx.load_from_string(file), feeds)
+    got = abele.Session(abele.load(file)).run(feeds)["output"]
+    assert_close(got, want, tolerance, "the output", floor=0)

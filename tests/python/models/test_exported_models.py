@@ -4,13 +4,29 @@ import pytest
 import torch
 
 import abele
-from model_twins import Twins, assert_same_outputs, export
-from model_zoo import NETWORKS
+from model_twins import Twins, assert_like_onnxruntime, assert_same_outputs, export
+from model_zoo import NETWORKS, REAL, Network
+from program_layers import count_layers
 
-CONVOLUTIONAL = ["narrow-resnet18", "mobilenet-v2", "mobilenet-v3"]
+CONVOLUTIONAL = ["narrow-resnet18", "resnet50", "mobilenet-v2", "mobilenet-v3"]
 ENCODERS = ["bert", "distilbert", "roberta", "vit"]
+OTHERS = ["gpt2", "eager-gpt2", "t5", "whisper-encoder", "unet", "lstm"]
 # The newer exporter takes seconds for each model, so most of its runs are in the full suite.
-QUICK = {("bert", "dynamo", 18), ("mobilenet-v3", "dynamo", 21), ("vit", "dynamo", 23)}
+QUICK = {
+    ("bert", "dynamo", 18),
+    ("mobilenet-v3", "dynamo", 21),
+    ("vit", "dynamo", 23),
+    ("gpt2", "dynamo", 18),
+    ("t5", "dynamo", 21),
+    ("whisper-encoder", "dynamo", 18),
+}
+# The layers that each network holds, however they are written.
+LAYERS = {name: {"attention": 2, "gelu": 2, "norm": 5} for name in [*ENCODERS, *OTHERS[:2]]} | {
+    "t5": {"attention": 6},
+    "whisper-encoder": {"attention": 2, "gelu": 4, "norm": 5},
+    "unet": {"attention": 2, "gelu": 1, "norm": 19},
+    "lstm": {},
+}
 
 
 def exports(names, script_opsets):
@@ -32,16 +48,43 @@ def test_convolutional_networks(name, exporter, opset):
 @exports(CONVOLUTIONAL, [17])
 def test_batch_norms_folded_by_the_exporter(name, exporter, opset):
     network = NETWORKS[name]
-    session = abele.Session(abele.load(export(network, exporter, opset, fold=True)))
-    assert_same_outputs(session, network.module(), network.batch(3)[0])
+    file, (inputs, _) = export(network, exporter, opset, fold=True), network.batch(3)
+    assert_same_outputs(abele.Session(abele.load(file)), network.module(), inputs)
+    assert_like_onnxruntime(file, inputs)
+
+
+def check_network(name, exporter, opset):
+    network = NETWORKS[name]
+    file, (inputs, _) = export(network, exporter, opset, fold=True), network.batch(3)
+    assert_like_onnxruntime(file, inputs)
+    twins = Twins(file, network.module(), lr=0)
+    assert_same_outputs(twins.session, network.module(), inputs)
+    assert count_layers(twins.session) == LAYERS[name]
+    twins.assert_same_gradients(*network.batch(5))
 
 
 @exports(ENCODERS, [14, 17, 20])
 def test_encoders(name, exporter, opset):
-    network = NETWORKS[name]
-    twins = Twins(export(network, exporter, opset, fold=True), network.module(), lr=0)
-    assert_same_outputs(twins.session, network.module(), network.batch(3)[0])
-    twins.assert_same_gradients(*network.batch(5))
+    check_network(name, exporter, opset)
+
+
+@exports(OTHERS, [14, 17, 20])
+def test_language_speech_and_diffusion_models(name, exporter, opset):
+    check_network(name, exporter, opset)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("exporter", "opset"), [("script", 17), ("dynamo", 18)])
+@pytest.mark.parametrize("name", REAL)
+def test_real_sizes(name, exporter, opset):
+    network, export_once = Network(*REAL[name], noise=0.005), export.__wrapped__
+    file = export_once(network, exporter, opset, fold=True)
+    assert_like_onnxruntime(file, network.batch(1)[0])
+    dtype = torch.float64 if name in CONVOLUTIONAL else torch.float32
+    if name in CONVOLUTIONAL:
+        file = export_once(network, exporter, opset, dtype=dtype)
+    twins = Twins(file, network.module(dtype), lr=0)
+    twins.assert_same_gradients(*network.batch(2, 0, dtype))
 
 
 @pytest.mark.full
@@ -65,4 +108,4 @@ def test_float16_models_run_and_train(name):
 
 @pytest.mark.parametrize(("name", "opset"), [("bert", 11), ("roberta", 12), ("bert", 13)])
 def test_encoders_in_the_oldest_opsets(name, opset):
-    test_encoders(name, "script", opset)
+    check_network(name, "script", opset)
