@@ -1,0 +1,249 @@
+"""The groups of `Options`: Training, Precision, Jit, Distributed, TensorLocations and _Popart."""
+
+import os
+from typing import Any, Self
+
+import torch
+
+from ._impl import require
+from ._logging import logger
+from ._option_store import OptionStore, check_count, check_type
+from ._option_table import BACKEND_KEYS, announce
+from .enums import MeanReductionStrategy, ReductionType
+from .poptorch_core import Error
+
+
+class _PopartOptions(OptionStore):
+    """Options of PopART's session, by key."""
+
+    _path = "_Popart."
+
+    def __init__(self) -> None:
+        super().__init__(options={})
+
+    def set(self, key: str, value: Any) -> Self:  # type: ignore[override]
+        check_type("the key of a backend option", key, str)
+        self._store(key, value)
+        if key in BACKEND_KEYS and value:
+            announce(f"_Popart.set({key!r})", BACKEND_KEYS[key])
+        return self
+
+    def setPatterns(self, patterns: dict[str, bool], level: int = 2) -> Self:
+        check_type("patterns", patterns, dict)
+        check_type("level", level, int)
+        self._store("patterns", dict(patterns))
+        self._store("patterns_level", level)
+        return self
+
+    def setEngineOptions(self, engine_options: dict[str, str]) -> Self:
+        check_type("engine_options", engine_options, dict)
+        self._store("engineOptions", dict(engine_options))
+        return self
+
+    def _store(self, key: str, value: Any) -> None:
+        self._check_not_frozen()
+        self.options[key] = value
+
+    def _check_keys(self) -> None:
+        """PopTorch checked them on compiling."""
+        unlisted = [key for key in self.options if key not in BACKEND_KEYS]
+        if not unlisted:
+            return
+        import popart
+
+        for key in unlisted:
+            if key.startswith(("patterns", "location_")):
+                continue
+            holder: Any = popart.SessionOptions()
+            *path, last = key.split(".")
+            for name in path:
+                holder = getattr(holder, name, None)
+            if not hasattr(holder, last):
+                raise Error(f"Unknown {type(self.options[key]).__name__} option {key}")
+
+
+class _TrainingOptions(OptionStore):
+    _path = "Training."
+
+    def __init__(self) -> None:
+        super().__init__(
+            gradient_accumulation=1,
+            accumulation_and_replication_reduction_type=ReductionType.Mean,
+            meanAccumulationAndReplicationReductionStrategy=MeanReductionStrategy.Post,
+            automatic_loss_scaling=False,
+            convolution_dithering=False,
+        )
+
+    def gradientAccumulation(self, gradient_accumulation: int) -> Self:
+        check_count("gradient_accumulation", gradient_accumulation)
+        return self._record("gradientAccumulation", gradient_accumulation=gradient_accumulation)
+
+    def accumulationAndReplicationReductionType(self, reduction_type: ReductionType) -> Self:
+        if reduction_type is not ReductionType.Mean and reduction_type is not ReductionType.Sum:
+            raise ValueError(
+                "reduction_type must be set to poptorch.ReductionType.Mean or "
+                f"poptorch.ReductionType.Sum, not {reduction_type!r}"
+            )
+        return self._record(
+            "accumulationAndReplicationReductionType",
+            accumulation_and_replication_reduction_type=reduction_type,
+        )
+
+    def setMeanAccumulationAndReplicationReductionStrategy(
+        self, mean_reduction_strategy: MeanReductionStrategy
+    ) -> Self:
+        return self._record(
+            "setMeanAccumulationAndReplicationReductionStrategy",
+            meanAccumulationAndReplicationReductionStrategy=mean_reduction_strategy,
+        )
+
+    def setAutomaticLossScaling(self, enabled: bool) -> Self:
+        return self._record("setAutomaticLossScaling", automatic_loss_scaling=enabled)
+
+    def setConvolutionDithering(self, enabled: bool) -> Self:
+        return self._record("setConvolutionDithering", convolution_dithering=enabled)
+
+
+def _warn_deprecated(setter: str) -> None:
+    logger.warning("[Deprecated] %s has no effect, and can be left out", setter)
+
+
+class _PrecisionOptions(OptionStore):
+    _path = "Precision."
+
+    def __init__(self, backend: _PopartOptions) -> None:
+        super().__init__(partials_type=torch.float32)
+        self._backend_values = backend.options
+
+    def enableFloatingPointExceptions(self, enabled: bool) -> Self:
+        return self._switch("enableFloatingPointExceptions", "enableFloatingPointChecks", enabled)
+
+    def enableStochasticRounding(self, enabled: bool) -> Self:
+        return self._switch("enableStochasticRounding", "enableStochasticRounding", enabled)
+
+    def setPartialsType(self, dtype: torch.dtype) -> Self:
+        if dtype not in (torch.float32, torch.float16):
+            raise ValueError(f"the partials type must be torch.float or torch.half, not {dtype!r}")
+        return self._record("setPartialsType", partials_type=dtype)
+
+    def halfFloatCasting(self, half_float_casting: object) -> Self:
+        _warn_deprecated("Precision.halfFloatCasting")
+        return self._record("halfFloatCasting")
+
+    def runningStatisticsAlwaysFloat(self, value: bool) -> Self:
+        _warn_deprecated("Precision.runningStatisticsAlwaysFloat")
+        return self._record("runningStatisticsAlwaysFloat")
+
+    def _switch(self, setter: str, key: str, enabled: bool) -> Self:
+        check_type(setter, enabled, bool)
+        self._record(setter)
+        self._backend_values[key] = enabled
+        return self
+
+
+class _JitOptions(OptionStore):
+    _path = "Jit."
+
+    def traceModel(self, trace_model: bool) -> Self:
+        if trace_model:
+            raise ValueError("Jit.traceModel(True) is no longer supported: leave the call out")
+        _warn_deprecated("Jit.traceModel")
+        return self._record("traceModel")
+
+
+class _DistributedOptions(OptionStore):
+    _path = "Distributed."
+
+    def __init__(self) -> None:
+        super().__init__(num_distributed_processes=1, distributed_process_id=0)
+        self.setEnvVarNames("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")
+
+    @property
+    def processId(self) -> int:
+        return int(self.distributed_process_id)
+
+    @property
+    def numProcesses(self) -> int:
+        return int(self.num_distributed_processes)
+
+    def configureProcessId(self, process_id: int, num_processes: int) -> Self:
+        check_type("process_id", process_id, int)
+        check_count("num_processes", num_processes)
+        require(
+            0 <= process_id < num_processes,
+            f"process_id must be from 0 to {num_processes - 1}, but is {process_id}",
+        )
+        return self._record(
+            "configureProcessId",
+            distributed_process_id=process_id,
+            num_distributed_processes=num_processes,
+        )
+
+    def setEnvVarNames(self, var_num_processes: str, var_process_id: str) -> Self:
+        return self.configureProcessId(
+            int(os.environ.get(var_process_id, "0")), int(os.environ.get(var_num_processes, "1"))
+        )
+
+    def disable(self) -> Self:
+        return self.configureProcessId(0, 1)
+
+
+class TensorLocationSettings(OptionStore):
+    """Where a class of tensors is kept, for the setters of `Options.TensorLocations`."""
+
+    def useOnChipStorage(self, use: bool = True) -> Self:
+        return self._put("onChip", use, bool)
+
+    def minElementsForOffChip(self, min_elements: int) -> Self:
+        return self._put("minElementsForOffChip", min_elements, int)
+
+    def useReplicatedTensorSharding(self, use: bool = True) -> Self:
+        return self._put("useReplicatedTensorSharding", use, bool)
+
+    def minElementsForReplicatedTensorSharding(self, min_elements: int) -> Self:
+        return self._put("minElementsForReplicatedTensorSharding", min_elements, int)
+
+    def useIOTilesToLoad(self, use: bool = True) -> Self:
+        return self._put("useIOTilesToLoad", use, bool)
+
+    def useIOTilesToStore(self, use: bool = True) -> Self:
+        return self._put("useIOTilesToStore", use, bool)
+
+    def _put(self, name: str, value: int, kind: type) -> Self:
+        check_type(name, value, kind)
+        self._values[name] = int(value)
+        return self
+
+
+class _TensorLocationOptions(OptionStore):
+    _path = "TensorLocations."
+
+    def setActivationLocation(self, location: TensorLocationSettings) -> Self:
+        return self._place("Activation", location)
+
+    def setWeightLocation(self, location: TensorLocationSettings) -> Self:
+        return self._place("Weight", location)
+
+    def setOptimizerLocation(self, location: TensorLocationSettings) -> Self:
+        return self._place("Optimizer", location)
+
+    def setAccumulatorLocation(self, location: TensorLocationSettings) -> Self:
+        return self._place("Accumulator", location)
+
+    def numIOTiles(self, num_tiles: int) -> Self:
+        check_type("num_tiles", num_tiles, int)
+        require(
+            32 <= num_tiles <= 192 and num_tiles % 2 == 0,
+            f"numIOTiles must be an even number between 32 and 192, but is {num_tiles}",
+        )
+        return self._record("numIOTiles", num_io_tiles=num_tiles)
+
+    def _place(self, tensors: str, location: TensorLocationSettings) -> Self:
+        check_type("location", location, TensorLocationSettings)
+        values = location.toDict()
+        stays = values.get("onChip", 1) and not values.get("useReplicatedTensorSharding")
+        return self._record(
+            f"set{tensors}Location",
+            is_default=bool(stays),
+            **{f"location_{tensors.lower()}": values},
+        )

@@ -1,0 +1,126 @@
+"""Every option, with its class, its default and what it does here.
+
+The setters look themselves up in this table, and docs/poptorch.md is generated from it. Class R
+changes results or visible behaviour, M changes only memory or schedule, and H tunes an IPU or its
+tools and has no effect.
+"""
+
+from typing import Literal, NamedTuple
+
+from ._logging import logger
+
+
+class Option(NamedTuple):
+    kind: Literal["R", "M", "H"]
+    default: str
+    effect: str
+    pending: bool = False  # it saves nothing yet, and setting it says so
+
+
+def _r(default: str, effect: str) -> Option:
+    return Option("R", default, effect)
+
+
+def _m(default: str, effect: str) -> Option:
+    return Option("M", default, effect, True)
+
+
+def _h(default: str = "", effect: str = "No effect.") -> Option:
+    return Option("H", default, effect)
+
+
+_IN_MEMORY = _m("on chip", "Tensors stay in memory.")
+_DEPRECATED = _h("", "Warns that it is deprecated.")
+
+# By the path of the setter from an Options object.
+SETTERS = {
+    "deviceIterations": _r("1", "The updates, or inference batches, of one call."),
+    "replicationFactor": _r("1", "Replicas that share weights and have their own buffers."),
+    "inputReplicaGrouping": _r("1, Consecutive", "The replicas of a group get the same input."),
+    "outputMode": _r("Default", "`Final` in training and `All` in inference, unless set."),
+    "anchorTensor": _r("", "Keeps a tensor of `getTensorNames()` for `getAnchoredTensor`."),
+    "randomSeed": _r("unset", "Seeds the executor, and calls `torch.manual_seed` at once."),
+    "broadcastBuffers": _r("True", "Must be False for replicas to change buffers in place."),
+    "updatableNamedBuffers": _r("unset", "The buffers that `copyNamedBuffersToDevice` uploads."),
+    "connectionType": _r("Always", "With `Never` an executor compiles, but cannot run."),
+    "useOfflineIpuTarget": _r("", "Sets the connection type `Never`."),
+    "allowRecompilation": _r(
+        "False", "Abele's addition. Inputs of a new shape, type or structure are captured too."
+    ),
+    "enableExecutableCaching": Option(
+        "R", "off", "Every executor compiles, and no file is read or written.", True
+    ),
+    "enableSyntheticData": _r("False", "Runs on random normal inputs, and ignores those given."),
+    "logCycleCount": _r("False", "Enables `cycleCount()`."),
+    "showCompilationProgressBar": _r("True", "Shows a bar on standard error while compiling."),
+    "relaxOptimizerAttributesChecks": _r(
+        "False", "Logs unexpected optimizer attributes as debug lines, not as warnings."
+    ),
+    "setExecutionStrategy": _m("Pipelined", "Blocks, stages and phases run in order."),
+    "setAvailableMemoryProportion": _m("0.6", "Kernels choose their own scratch memory."),
+    "useIpuModel": _h("False"),
+    "useIpuId": _h("unset"),
+    "syncPattern": _h("Full"),
+    "autoRoundNumIPUs": _h("False"),
+    "enableStableNorm": _h("False", "No effect: norms are always stable."),
+    "logDir": _h('"."'),
+    "maxRepeatLogs": _h("4"),
+    "modelName": _h("unset"),
+    "enableProfiling": _h("off"),
+    "disableModuleNamescope": _h(),
+    "sourceLocationExcludes": _h(),
+    "appendToLocationExcludes": _h(),
+    "Training.gradientAccumulation": _r("1", "The micro-batches of one update, for each replica."),
+    "Training.accumulationAndReplicationReductionType": _r(
+        "Mean", "Whether an update takes the mean or the sum of their gradients."
+    ),
+    "Training.setMeanAccumulationAndReplicationReductionStrategy": _r(
+        "Post", "Divides at the end, or keeps a running mean."
+    ),
+    "Training.setAutomaticLossScaling": _r("False", "Adapts `loss_scaling` to float16 gradients."),
+    "Training.setConvolutionDithering": _h("False"),
+    "Precision.enableFloatingPointExceptions": _r(
+        "False", "An invalid operation or a division by zero is an error."
+    ),
+    "Precision.enableStochasticRounding": _r("False", "Rounds to float16 at random, without bias."),
+    "Precision.setPartialsType": _h("float", "No effect: sums are taken in float32."),
+    "Precision.halfFloatCasting": _DEPRECATED,
+    "Precision.runningStatisticsAlwaysFloat": _DEPRECATED,
+    "Jit.traceModel": _h("False", "Warns that it is deprecated. True is an error."),
+    "Distributed.configureProcessId": _r(
+        "0 of 1", "`DataLoader` takes its share. Compiling for several processes is an error."
+    ),
+    "Distributed.setEnvVarNames": _r("Open MPI's", "Reads those two numbers from the environment."),
+    "Distributed.disable": _r("", "Process 0 of 1."),
+    "TensorLocations.setActivationLocation": _IN_MEMORY,
+    "TensorLocations.setWeightLocation": _IN_MEMORY,
+    "TensorLocations.setOptimizerLocation": _IN_MEMORY,
+    "TensorLocations.setAccumulatorLocation": _IN_MEMORY,
+    "TensorLocations.numIOTiles": _h("unset"),
+    "_Popart.setPatterns": _h(),
+    "_Popart.setEngineOptions": _h(),
+}
+
+# The keys of `_Popart.set` that mean something. Any other option of popart.SessionOptions is H.
+BACKEND_KEYS = {
+    "saveInitializersToFile": Option(
+        "M", "unset", "No file is written, since a model may have any size without one."
+    ),
+    "autoRecomputation": _m("0", "The compiler alone chooses what is computed again."),
+    "batchSerializationSettings.factor": _m("0", "A micro-batch is processed whole."),
+    "syntheticDataMode": _r("0", "Runs on zeros (1) or random normal inputs (2)."),
+    "groupNormStridedChannelGrouping": _r("False", "GroupNorm groups channels by stride."),
+    "enableEngineCaching": SETTERS["enableExecutableCaching"],
+    "cachePath": _r("unset", "Set by `enableExecutableCaching`."),
+    "enableFloatingPointChecks": _r("False", "As `Precision.enableFloatingPointExceptions`."),
+    "enableStochasticRounding": _r("False", "As `Precision.enableStochasticRounding`."),
+    "instrumentWithHardwareCycleCounter": _r("False", "As `logCycleCount`."),
+}
+
+
+def announce(name: str, option: Option) -> None:
+    """Tells the user what an option that was just set does not do."""
+    if option.pending:
+        logger.warning("%s is accepted, but saves nothing yet. %s", name, option.effect)
+    elif option.kind == "H":
+        logger.debug("%s has no effect on a CPU", name)
