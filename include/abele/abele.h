@@ -10,11 +10,13 @@
 #ifndef ABELE_ABELE_H
 #define ABELE_ABELE_H
 
+#include "abele/builder.h"
 #include "abele/fit.h"
 #include "abele/model.h"
 #include "abele/operator.h"
 #include "abele/session.h"
 #include "abele/storage.h"
+#include "abele/transform.h"
 #include "abele/types.h"
 
 #endif

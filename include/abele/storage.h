@@ -36,6 +36,10 @@ ABELE_API bool abele_model_find_initializer(const abele_model *model, const char
 ABELE_API size_t abele_model_listed_inputs(const abele_model *model, const char **names,
                                            size_t capacity);
 
+// The model's metadata, in the order of the file. False once `index` is past the end.
+ABELE_API bool abele_model_metadata(const abele_model *model, size_t index, const char **key,
+                                    const char **value);
+
 // Sets aside the guess at what is trained. Constant nodes become constants, and so do initializers
 // unless `as_weights`: then each floating-point one is a weight or a batch norm's statistic.
 ABELE_API void abele_model_mark_initializers(abele_model *model, bool as_weights);

@@ -4,7 +4,7 @@
 
 #include "convert.h"
 
-extern PyMethodDef storage_functions[];
+extern PyMethodDef builder_functions[], storage_functions[], transform_functions[];
 
 PyObject *from_port(const abele_port *port);
 

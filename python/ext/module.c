@@ -22,6 +22,8 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, model_functions) < 0 ||
                    PyModule_AddFunctions(module, storage_functions) < 0 ||
+                   PyModule_AddFunctions(module, builder_functions) < 0 ||
+                   PyModule_AddFunctions(module, transform_functions) < 0 ||
                    PyModule_AddFunctions(module, session_functions) < 0 ||
                    PyModule_AddFunctions(module, fit_functions) < 0 ||
                    PyModule_AddFunctions(module, operator_functions) < 0 ||

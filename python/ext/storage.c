@@ -69,6 +69,16 @@ static PyObject *model_listed_inputs(PyObject *Py_UNUSED(module), PyObject *caps
     return list;
 }
 
+static PyObject *model_metadata(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    abele_model *model;
+    if (!to_model(capsule, (void *)&model)) return NULL;
+    PyObject *list = PyList_New(0);
+    const char *key, *value;
+    for (size_t i = 0; list && abele_model_metadata(model, i, &key, &value); i++)
+        append(&list, Py_BuildValue("NN", from_text(key), from_text(value)));
+    return list;
+}
+
 static PyObject *model_mark_initializers(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_model *model;
     int as_weights;
@@ -108,6 +118,7 @@ PyMethodDef storage_functions[] = {
     {"model_initializers", model_initializers, METH_O, NULL},
     {"model_find_initializer", model_find_initializer, METH_VARARGS, NULL},
     {"model_listed_inputs", model_listed_inputs, METH_O, NULL},
+    {"model_metadata", model_metadata, METH_O, NULL},
     {"model_mark_initializers", model_mark_initializers, METH_VARARGS, NULL},
     {"model_link", model_link, METH_VARARGS, NULL},
     {"model_move_data", model_move_data, METH_VARARGS, NULL},

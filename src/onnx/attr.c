@@ -96,7 +96,7 @@ abele_status ab_constant_read(ab_arena *arena, const ab_onnx_node *node, const a
     return *out ? ABELE_OK : ab_no_memory(err);
 }
 
-ab_message *ab_attr_new(ab_pool *pool, const char *name, abele_attr_type type) {
+ab_message *ab_attr_new(ab_pb_pool *pool, const char *name, abele_attr_type type) {
     ab_message *attr = ab_pb_new(pool, AB_PB_ATTR);
     ab_pb_add_text(pool, attr, AB_ATTR_NAME, name);
     ab_pb_add_int(pool, attr, AB_ATTR_TYPE, type);

@@ -17,6 +17,6 @@ abele_status ab_constant_read(ab_arena *arena, const ab_onnx_node *node, const a
                               abele_error *err);
 
 // An AttributeProto that has no value yet.
-ab_message *ab_attr_new(ab_pool *pool, const char *name, abele_attr_type type);
+ab_message *ab_attr_new(ab_pb_pool *pool, const char *name, abele_attr_type type);
 
 #endif

@@ -21,7 +21,7 @@ static void fill(void *context, const ab_field *field, void *to) {
     c->fetch(c->context, (size_t)((const ab_saved *)(const void *)field->bytes - c->tensors), to);
 }
 
-static void defer(ab_pool *pool, ab_message *tensor, uint32_t number, const ab_saved *saved) {
+static void defer(ab_pb_pool *pool, ab_message *tensor, uint32_t number, const ab_saved *saved) {
     ab_tensor_clear(tensor);
     ab_pb_add(pool, tensor,
               (ab_field){number, AB_WIRE_BYTES, true, ab_bytes(&saved->type),
@@ -53,7 +53,7 @@ static abele_status replace(checkpoint *c, const ab_saved *saved, const ab_symbo
         if (same) return ABELE_OK;
         c->differs = true;
     }
-    ab_pool *pool = c->rw.pool;
+    ab_pb_pool *pool = c->rw.pool;
     ab_message *tensor = old->message->kind == AB_PB_TENSOR
                              ? ab_pb_copy(pool, old->message)
                              : ab_tensor_new(pool, saved->name, &saved->type, NULL);

@@ -13,7 +13,7 @@ enum { MODEL_FOLDER, TARGET_FOLDER, ALLOWED_FOLDER, FOLDER_COUNT };
 
 typedef struct {
     ab_store *store;
-    ab_pool scratch;
+    ab_pb_pool scratch;
     const ab_data_rules *rules;
     bool inlined;
     const char *folders[FOLDER_COUNT]; // without links; NULL for one that does not exist
@@ -26,13 +26,13 @@ const char *ab_external_entry(const ab_message *tensor, const char *key) {
     return ab_pb_text(ab_pb_find(tensor, AB_TENSOR_EXTERNAL, AB_ENTRY_KEY, key), AB_ENTRY_VALUE);
 }
 
-static void add_entry(ab_pool *pool, ab_message *tensor, const char *key, const char *value) {
+static void add_entry(ab_pb_pool *pool, ab_message *tensor, const char *key, const char *value) {
     ab_message *entry = ab_pb_add_new(pool, tensor, AB_TENSOR_EXTERNAL, AB_PB_ENTRY);
     ab_pb_add_text(pool, entry, AB_ENTRY_KEY, key);
     ab_pb_add_text(pool, entry, AB_ENTRY_VALUE, value);
 }
 
-const ab_message *ab_external_reference(ab_pool *pool, const ab_message *tensor,
+const ab_message *ab_external_reference(ab_pb_pool *pool, const ab_message *tensor,
                                         const char *location, uint64_t offset, uint64_t length) {
     ab_message *copy = ab_pb_copy(pool, tensor);
     ab_tensor_clear(copy);
@@ -43,7 +43,7 @@ const ab_message *ab_external_reference(ab_pool *pool, const ab_message *tensor,
     return copy;
 }
 
-const char *ab_real_path(ab_pool *pool, const char *path) {
+const char *ab_real_path(ab_pb_pool *pool, const char *path) {
     char real[PATH_MAX];
     if (!path || !realpath(path, real)) return NULL;
     return ab_pool_note(pool, ab_arena_string(&pool->arena, real));
@@ -54,7 +54,7 @@ bool ab_leads_to(const char *path, const ab_data_file *file) {
     return realpath(path, real) && strcmp(real, file->path) == 0;
 }
 
-static const char *real_folder_of(ab_pool *pool, const char *path) {
+static const char *real_folder_of(ab_pb_pool *pool, const char *path) {
     if (!path) return NULL;
     int length = (int)(ab_path_name(path) - path);
     return ab_real_path(pool,

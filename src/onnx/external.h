@@ -36,11 +36,11 @@ abele_status ab_external_load(ab_store *store, ab_message *root, const ab_data_r
 const char *ab_external_entry(const ab_message *tensor, const char *key);
 
 // A copy of a TensorProto that has a place in a file instead of its data.
-const ab_message *ab_external_reference(ab_pool *pool, const ab_message *tensor,
+const ab_message *ab_external_reference(ab_pb_pool *pool, const ab_message *tensor,
                                         const char *location, uint64_t offset, uint64_t length);
 
 // NULL, with errno set, for a path that does not exist.
-const char *ab_real_path(ab_pool *pool, const char *path);
+const char *ab_real_path(ab_pb_pool *pool, const char *path);
 bool ab_leads_to(const char *path, const ab_data_file *file);
 
 #endif

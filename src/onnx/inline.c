@@ -8,7 +8,7 @@
 
 // What the names and the attribute references in a function's body mean in one call.
 typedef struct {
-    ab_pool *pool;
+    ab_pb_pool *pool;
     const ab_names *bound;
     const char *prefix;
     const ab_message *call, *function; // NULL outside a call
@@ -71,12 +71,12 @@ static const ab_message *bind(const binding *b, const ab_message *message) {
     return copy;
 }
 
-const ab_message *ab_rename_graph(ab_pool *pool, const ab_message *graph, const ab_names *bound,
+const ab_message *ab_rename_graph(ab_pb_pool *pool, const ab_message *graph, const ab_names *bound,
                                   const char *prefix) {
     return bind(&(binding){.pool = pool, .bound = bound, .prefix = prefix}, graph);
 }
 
-ab_message *ab_identity_new(ab_pool *pool, const char *input, const char *output) {
+ab_message *ab_identity_new(ab_pb_pool *pool, const char *input, const char *output) {
     ab_message *node = ab_pb_new(pool, AB_PB_NODE);
     ab_pb_add_text(pool, node, AB_NODE_INPUT, input);
     ab_pb_add_text(pool, node, AB_NODE_OUTPUT, output);
@@ -87,7 +87,7 @@ ab_message *ab_identity_new(ab_pool *pool, const char *input, const char *output
 // ---- Inlining ----
 
 typedef struct {
-    ab_pool *pool;
+    ab_pb_pool *pool;
     ab_arena scratch;
     ab_functions *functions;
     int depth;
@@ -205,7 +205,7 @@ static abele_status expand(inliner *in, const ab_message *node, ab_message *grap
     return in->status;
 }
 
-abele_status ab_inline(ab_pool *pool, ab_functions *functions, const ab_message *node,
+abele_status ab_inline(ab_pb_pool *pool, ab_functions *functions, const ab_message *node,
                        ab_message *graph, abele_error *err) {
     inliner in = {.pool = pool, .functions = functions, .err = err};
     abele_status status = expand(&in, node, graph);

@@ -16,7 +16,7 @@ static abele_status check_parts(const ab_message *root, abele_error *err) {
     return ab_fail(err, ABELE_INVALID, "it imports no operator set, and may be truncated");
 }
 
-static abele_status parse_model(ab_pool *pool, const ab_file *file, ab_message **root,
+static abele_status parse_model(ab_pb_pool *pool, const ab_file *file, ab_message **root,
                                 abele_error *err) {
     abele_status status = ab_pb_parse(pool, AB_PB_MODEL, file->data, file->size, root, err);
     if (status == ABELE_OK) status = check_parts(*root, err);

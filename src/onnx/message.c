@@ -47,18 +47,18 @@ const char *ab_pb_domain(const ab_message *message, uint32_t number) {
     return strcmp(domain, "ai.onnx") == 0 ? "" : domain;
 }
 
-void *ab_pool_note(ab_pool *pool, void *allocated) {
+void *ab_pool_note(ab_pb_pool *pool, void *allocated) {
     if (!allocated) pool->failed = true;
     return allocated;
 }
 
-ab_message *ab_pb_new(ab_pool *pool, ab_pb_kind kind) {
+ab_message *ab_pb_new(ab_pb_pool *pool, ab_pb_kind kind) {
     ab_message *message = AB_POOL_NEW(pool, ab_message, 1);
     if (message) message->kind = kind;
     return message;
 }
 
-static bool move_fields(ab_pool *pool, ab_message *message, size_t capacity) {
+static bool move_fields(ab_pb_pool *pool, ab_message *message, size_t capacity) {
     ab_field *fields = AB_POOL_NEW(pool, ab_field, capacity);
     if (!fields) return false;
     if (message->count) memcpy(fields, message->fields, message->count * sizeof *fields);
@@ -67,40 +67,41 @@ static bool move_fields(ab_pool *pool, ab_message *message, size_t capacity) {
     return true;
 }
 
-ab_message *ab_pb_copy(ab_pool *pool, const ab_message *message) {
+ab_message *ab_pb_copy(ab_pb_pool *pool, const ab_message *message) {
     ab_message *copy = message ? AB_POOL_NEW(pool, ab_message, 1) : NULL;
     if (!copy) return NULL;
     *copy = *message;
     return move_fields(pool, copy, copy->count) ? copy : NULL;
 }
 
-void ab_pb_add(ab_pool *pool, ab_message *message, ab_field field) {
+void ab_pb_add(ab_pb_pool *pool, ab_message *message, ab_field field) {
     if (!message) return;
     if (message->count < message->capacity || move_fields(pool, message, 2 * message->count + 4))
         message->fields[message->count++] = field;
 }
 
-void ab_pb_add_int(ab_pool *pool, ab_message *message, uint32_t number, int64_t value) {
+void ab_pb_add_int(ab_pb_pool *pool, ab_message *message, uint32_t number, int64_t value) {
     ab_pb_add(pool, message, (ab_field){number, AB_WIRE_VARINT, .value = (uint64_t)value});
 }
 
 // Out of memory, the field is an empty string, so that the message can still be read.
-static ab_field text_field(ab_pool *pool, uint32_t number, const char *text) {
+static ab_field text_field(ab_pb_pool *pool, uint32_t number, const char *text) {
     const char *copy = ab_pool_note(pool, text ? ab_arena_string(&pool->arena, text) : NULL);
     if (!copy) copy = "";
     return (ab_field){number, AB_WIRE_BYTES, .value = strlen(copy), .bytes = copy};
 }
 
-void ab_pb_add_text(ab_pool *pool, ab_message *message, uint32_t number, const char *text) {
+void ab_pb_add_text(ab_pb_pool *pool, ab_message *message, uint32_t number, const char *text) {
     ab_pb_add(pool, message, text_field(pool, number, text));
 }
 
-void ab_pb_add_child(ab_pool *pool, ab_message *message, uint32_t number, const ab_message *child) {
+void ab_pb_add_child(ab_pb_pool *pool, ab_message *message, uint32_t number,
+                     const ab_message *child) {
     if (child)
         ab_pb_add(pool, message, (ab_field){number, AB_WIRE_BYTES, .message = (ab_message *)child});
 }
 
-ab_message *ab_pb_add_new(ab_pool *pool, ab_message *message, uint32_t number, ab_pb_kind kind) {
+ab_message *ab_pb_add_new(ab_pb_pool *pool, ab_message *message, uint32_t number, ab_pb_kind kind) {
     ab_message *child = ab_pb_new(pool, kind);
     ab_pb_add_child(pool, message, number, child);
     return child;
@@ -120,8 +121,8 @@ void ab_pb_trim(ab_message *message, uint32_t number, size_t keep) {
     message->count = count;
 }
 
-ab_message *ab_pb_with_text(ab_pool *pool, const ab_message *message, uint32_t number, size_t index,
-                            const char *text) {
+ab_message *ab_pb_with_text(ab_pb_pool *pool, const ab_message *message, uint32_t number,
+                            size_t index, const char *text) {
     ab_message *copy = ab_pb_copy(pool, message);
     for (size_t i = 0, seen = 0; copy && i < copy->count; i++)
         if (copy->fields[i].number == number && seen++ == index)
@@ -136,7 +137,7 @@ abele_status ab_pb_walk(ab_message *root, ab_pb_visit_fn *visit, void *context, 
     return visit(context, root, err);
 }
 
-const ab_message *ab_pb_map(ab_pool *pool, const ab_message *root, ab_pb_kind kind,
+const ab_message *ab_pb_map(ab_pb_pool *pool, const ab_message *root, ab_pb_kind kind,
                             ab_pb_map_fn *map, void *context) {
     ab_message *copy = NULL;
     for (size_t i = 0; root && i < root->count; i++) {

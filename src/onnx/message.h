@@ -63,29 +63,30 @@ const char *ab_pb_domain(const ab_message *message, uint32_t number);
 typedef struct {
     ab_arena arena;
     bool failed;
-} ab_pool;
+} ab_pb_pool;
 
 // Returns `allocated`, and notes when it is NULL.
-void *ab_pool_note(ab_pool *pool, void *allocated);
+void *ab_pool_note(ab_pb_pool *pool, void *allocated);
 #define AB_POOL_NEW(pool, type, count)                                                             \
     ((type *)ab_pool_note(pool, AB_NEW(&(pool)->arena, type, count)))
 
 // Reports a failure since the last check.
-static inline abele_status ab_pool_check(ab_pool *pool, abele_error *err) {
+static inline abele_status ab_pool_check(ab_pb_pool *pool, abele_error *err) {
     if (!pool->failed) return ABELE_OK;
     pool->failed = false;
     return ab_no_memory(err);
 }
 
-ab_message *ab_pb_new(ab_pool *pool, ab_pb_kind kind);
-ab_message *ab_pb_copy(ab_pool *pool, const ab_message *message); // shares the children
+ab_message *ab_pb_new(ab_pb_pool *pool, ab_pb_kind kind);
+ab_message *ab_pb_copy(ab_pb_pool *pool, const ab_message *message); // shares the children
 
 // Each appends a field. Text is copied; bytes and children are not.
-void ab_pb_add(ab_pool *pool, ab_message *message, ab_field field);
-void ab_pb_add_int(ab_pool *pool, ab_message *message, uint32_t number, int64_t value);
-void ab_pb_add_text(ab_pool *pool, ab_message *message, uint32_t number, const char *text);
-void ab_pb_add_child(ab_pool *pool, ab_message *message, uint32_t number, const ab_message *child);
-ab_message *ab_pb_add_new(ab_pool *pool, ab_message *message, uint32_t number, ab_pb_kind kind);
+void ab_pb_add(ab_pb_pool *pool, ab_message *message, ab_field field);
+void ab_pb_add_int(ab_pb_pool *pool, ab_message *message, uint32_t number, int64_t value);
+void ab_pb_add_text(ab_pb_pool *pool, ab_message *message, uint32_t number, const char *text);
+void ab_pb_add_child(ab_pb_pool *pool, ab_message *message, uint32_t number,
+                     const ab_message *child);
+ab_message *ab_pb_add_new(ab_pb_pool *pool, ab_message *message, uint32_t number, ab_pb_kind kind);
 
 // Replaces the child in a field that the message has.
 void ab_pb_set_child(ab_message *message, uint32_t number, const ab_message *child);
@@ -94,8 +95,8 @@ void ab_pb_set_child(ab_message *message, uint32_t number, const ab_message *chi
 void ab_pb_trim(ab_message *message, uint32_t number, size_t keep);
 
 // A copy in which the `index`th string of this number is `text`.
-ab_message *ab_pb_with_text(ab_pool *pool, const ab_message *message, uint32_t number, size_t index,
-                            const char *text);
+ab_message *ab_pb_with_text(ab_pb_pool *pool, const ab_message *message, uint32_t number,
+                            size_t index, const char *text);
 
 // ---- Whole trees ----
 
@@ -107,7 +108,7 @@ abele_status ab_pb_walk(ab_message *root, ab_pb_visit_fn *visit, void *context, 
 // it. What does not change is shared, and that may be the root. Sparse tensors are not entered:
 // the onnx package looks for no external data in them.
 typedef const ab_message *ab_pb_map_fn(void *context, const ab_message *message);
-const ab_message *ab_pb_map(ab_pool *pool, const ab_message *root, ab_pb_kind kind,
+const ab_message *ab_pb_map(ab_pb_pool *pool, const ab_message *root, ab_pb_kind kind,
                             ab_pb_map_fn *map, void *context);
 
 #endif

@@ -31,7 +31,7 @@ static abele_status fill(abele_model *model, const ab_message *root, abele_error
     ab_findings *findings = AB_NEW(&model->arena, ab_findings, 1);
     if (!findings || pthread_mutex_init(&findings->lock, NULL) != 0) return ab_no_memory(err);
     model->findings = findings;
-    ab_pool *pool = &model->store->pool;
+    ab_pb_pool *pool = &model->store->pool;
     model->root = ab_pb_copy(pool, root);
     model->main = ab_pb_copy(pool, ab_pb_child(root, AB_MODEL_GRAPH));
     AB_TRY(ab_pool_check(pool, err));
@@ -93,6 +93,11 @@ abele_status ab_model_find(const abele_model *model, const char *name, ab_symbol
 
 bool ab_model_has_tensor(const abele_model *model, const char *name) {
     return ab_model_symbol(model, name) != NULL;
+}
+
+bool ab_model_sees(const abele_model *model, const char *name) {
+    while (model && !ab_model_has_tensor(model, name)) model = model->outer;
+    return model != NULL;
 }
 
 const ab_onnx_attr *ab_site_attr(const ab_site *site, const char *name) {

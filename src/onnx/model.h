@@ -43,7 +43,7 @@ struct ab_site {
     bool nested;
     const ab_message *message;
     const ab_message *origin; // the node of the file's main graph that it comes from
-    ab_symbol **in, **out;    // NULL where one is omitted
+    ab_symbol **in, **out;    // NULL where one is omitted, or is of the outer model
     ab_symbol **captures;     // what its subgraphs read of the main graph, if it is not nested
     size_t capture_count;
 };
@@ -61,6 +61,7 @@ struct abele_model {
     ab_message *root, *main; // the ModelProto and its graph, which no other model shares
     ab_file unchanged;       // the bytes that were loaded, for as long as saving may repeat them
     ab_data_files files;
+    const abele_model *outer; // of a builder's subgraph: the model whose tensors it may read
 
     ab_arena arena; // of all that follows
     int opset;
@@ -92,6 +93,9 @@ static inline abele_status ab_check_given(bool given, const char *what, abele_er
 ab_symbol *ab_model_symbol(const abele_model *model, const char *name);
 abele_status ab_model_find(const abele_model *model, const char *name, ab_symbol **out,
                            abele_error *err);
+
+// Whether it or a model around it has such a tensor. `model` may be NULL.
+bool ab_model_sees(const abele_model *model, const char *name);
 
 // Brings the symbols' facts and the stored tensors' roles up to date. It takes no memory.
 void ab_model_analyse(const abele_model *model);

@@ -52,7 +52,7 @@ void ab_rewrite_copy(ab_rewrite *rw, const ab_symbol *source, const char *name) 
     remember(rw, &rw->sources, name, source);
 }
 
-void ab_import_domain(ab_pool *pool, ab_message *root, const char *domain, int64_t version) {
+void ab_import_domain(ab_pb_pool *pool, ab_message *root, const char *domain, int64_t version) {
     AB_PB_EACH (import, root, AB_MODEL_OPSET)
         if (strcmp(ab_pb_domain(import->message, AB_OPSET_DOMAIN), domain) == 0) return;
     ab_message *import = ab_pb_add_new(pool, root, AB_MODEL_OPSET, AB_PB_OPSET);
@@ -136,6 +136,11 @@ abele_status ab_rewrite_model(ab_rewrite *rw, abele_model **out, abele_error *er
     *out = NULL;
     const ab_message *root;
     AB_TRY(ab_rewrite_tree(rw, &root, err));
+    return ab_rewrite_adopt(rw, root, out, err);
+}
+
+abele_status ab_rewrite_adopt(ab_rewrite *rw, const ab_message *root, abele_model **out,
+                              abele_error *err) {
     ab_store *store = rw->store;
     rw->store = NULL;
     AB_TRY(ab_model_make(store, root, out, err));

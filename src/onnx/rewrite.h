@@ -10,8 +10,8 @@
 typedef struct {
     const abele_model *model;
     ab_store *store;
-    ab_pool *pool;   // the store's, for new messages
-    ab_pool scratch; // lasts as long as the rewrite
+    ab_pb_pool *pool;   // the store's, for new messages
+    ab_pb_pool scratch; // lasts as long as the rewrite
     bool drop_outputs;
 
     ab_message **bodies; // by site: NULL, or a graph of the nodes that replace it
@@ -45,7 +45,11 @@ abele_status ab_rewrite_tree(ab_rewrite *rw, const ab_message **out, abele_error
 // The new model. Its stored tensors keep their marks.
 abele_status ab_rewrite_model(ab_rewrite *rw, abele_model **out, abele_error *err);
 
+// The same for a tree that the caller has made in the rewrite's pool.
+abele_status ab_rewrite_adopt(ab_rewrite *rw, const ab_message *root, abele_model **out,
+                              abele_error *err);
+
 // Adds an import to a ModelProto that has none of this domain.
-void ab_import_domain(ab_pool *pool, ab_message *root, const char *domain, int64_t version);
+void ab_import_domain(ab_pb_pool *pool, ab_message *root, const char *domain, int64_t version);
 
 #endif

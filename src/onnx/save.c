@@ -19,7 +19,7 @@
 #define MIN_EXTERNAL_BYTES 1024
 
 typedef struct {
-    ab_pool pool;
+    ab_pb_pool pool;
     ab_saving job;
     ab_writer *writer;     // of the data, and then of the model
     const char *data_path; // of the new data, or NULL
@@ -42,7 +42,8 @@ static void put(void *context, const void *bytes, size_t size) {
     ab_writer_put(((saver *)context)->writer, bytes, size);
 }
 
-void ab_put_field(const ab_saving *job, ab_pool *pool, const ab_field *field, ab_writer *writer) {
+void ab_put_field(const ab_saving *job, ab_pb_pool *pool, const ab_field *field,
+                  ab_writer *writer) {
     if (!field->deferred) {
         ab_writer_put(writer, field->bytes, field->value);
         return;

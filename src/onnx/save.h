@@ -19,10 +19,10 @@ typedef struct {
 abele_status ab_save_tree(const ab_saving *job, abele_error *err);
 
 // Puts the bytes of a field, which may be deferred. A lack of memory is noted in the pool.
-void ab_put_field(const ab_saving *job, ab_pool *pool, const ab_field *field, ab_writer *writer);
+void ab_put_field(const ab_saving *job, ab_pb_pool *pool, const ab_field *field, ab_writer *writer);
 
 // Writes the files of linked tensors that have deferred data, or that the model would not find from
 // job->path. Then turns those tensors into references in job->root.
-abele_status ab_save_linked(ab_saving *job, ab_pool *pool, abele_error *err);
+abele_status ab_save_linked(ab_saving *job, ab_pb_pool *pool, abele_error *err);
 
 #endif

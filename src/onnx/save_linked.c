@@ -16,7 +16,7 @@ typedef struct {
 
 typedef struct {
     ab_saving *job;
-    ab_pool *pool;
+    ab_pb_pool *pool;
     piece *pieces;
     size_t count, referred;
 } layout;
@@ -110,7 +110,7 @@ static abele_status write_file(layout *l, piece *pieces, size_t count, abele_err
     return ab_pool_check(l->pool, err);
 }
 
-abele_status ab_save_linked(ab_saving *job, ab_pool *pool, abele_error *err) {
+abele_status ab_save_linked(ab_saving *job, ab_pb_pool *pool, abele_error *err) {
     layout l = {.job = job, .pool = pool};
     ab_pb_map(pool, job->root, AB_PB_TENSOR, collect, &l);
     AB_TRY(ab_pool_check(pool, err));

@@ -31,6 +31,17 @@ size_t abele_model_listed_inputs(const abele_model *model, const char **names, s
     return count;
 }
 
+bool abele_model_metadata(const abele_model *model, size_t index, const char **key,
+                          const char **value) {
+    AB_PB_EACH (entry, model->root, AB_MODEL_METADATA) {
+        if (index-- > 0) continue;
+        *key = ab_pb_text(entry->message, AB_ENTRY_KEY);
+        *value = ab_pb_text(entry->message, AB_ENTRY_VALUE);
+        return true;
+    }
+    return false;
+}
+
 void abele_model_mark_initializers(abele_model *model, bool as_weights) {
     for (size_t i = 0; i < model->stored_count; i++) {
         ab_symbol *symbol = model->stored_symbols[i];
@@ -42,7 +53,7 @@ void abele_model_mark_initializers(abele_model *model, bool as_weights) {
 // ---- Bytes ----
 
 typedef struct {
-    ab_pool pool;
+    ab_pb_pool pool;
     ab_data_files files;
     bool relocated;
 } serializer;
@@ -84,7 +95,7 @@ static ab_data_file *copy_files(abele_model *model) {
     return files;
 }
 
-static abele_status name_file(ab_pool *pool, const char *location, ab_data_file *file,
+static abele_status name_file(ab_pb_pool *pool, const char *location, ab_data_file *file,
                               abele_error *err) {
     file->location = ab_pool_note(pool, ab_arena_string(&pool->arena, location));
     file->path = ab_real_path(pool, location);
@@ -95,7 +106,7 @@ static abele_status name_file(ab_pool *pool, const char *location, ab_data_file 
 // Copies of the initializers, by name, that lie back to back from `offset` in file number `file`.
 static abele_status lay_out(abele_model *model, const char *const *names, size_t count, size_t file,
                             uint64_t offset, ab_names *linked, abele_error *err) {
-    ab_pool *pool = &model->store->pool;
+    ab_pb_pool *pool = &model->store->pool;
     for (size_t i = 0; i < count; i++) {
         ab_symbol *symbol;
         AB_TRY(ab_model_find(model, names[i], &symbol, err));

@@ -11,7 +11,7 @@
 typedef struct ab_store {
     atomic_size_t holders;
     struct ab_store *base;
-    ab_pool pool; // only the model that the store was made for adds to it
+    ab_pb_pool pool; // only the model that the store was made for adds to it
     struct ab_store_file *files;
 } ab_store;
 

@@ -132,11 +132,12 @@ static abele_status decode(void *context, ab_message *message, abele_error *err)
     return status;
 }
 
-abele_status ab_decode_tensors(ab_pool *pool, ab_message *root, abele_error *err) {
+abele_status ab_decode_tensors(ab_pb_pool *pool, ab_message *root, abele_error *err) {
     return ab_pb_walk(root, decode, &pool->arena, err);
 }
 
-ab_message *ab_tensor_new(ab_pool *pool, const char *name, const ab_type *type, const void *data) {
+ab_message *ab_tensor_new(ab_pb_pool *pool, const char *name, const ab_type *type,
+                          const void *data) {
     ab_message *message = ab_pb_new(pool, AB_PB_TENSOR);
     ab_onnx_tensor *tensor = AB_POOL_NEW(pool, ab_onnx_tensor, 1);
     if (!message || !tensor) return NULL;
@@ -150,7 +151,7 @@ ab_message *ab_tensor_new(ab_pool *pool, const char *name, const ab_type *type, 
     return message;
 }
 
-void ab_tensor_list(ab_pool *pool, ab_message *message) {
+void ab_tensor_list(ab_pb_pool *pool, ab_message *message) {
     if (!message || pool->failed) return;
     const ab_onnx_tensor *tensor = message->tensor;
     abele_dtype dtype = tensor->type.dtype;
@@ -213,14 +214,15 @@ abele_status ab_port_read(const ab_message *info, abele_port *out, abele_error *
     return ABELE_OK;
 }
 
-static ab_message *held_type(ab_pool *pool, ab_message *type, uint32_t holder) {
+static ab_message *held_type(ab_pb_pool *pool, ab_message *type, uint32_t holder) {
     return ab_pb_add_new(pool, ab_pb_add_new(pool, type, holder, AB_PB_HOLDER), AB_HOLDER_ITEM,
                          AB_PB_TYPE);
 }
 
-ab_message *ab_port_new(ab_pool *pool, const abele_port *port) {
+ab_message *ab_port_new(ab_pb_pool *pool, const abele_port *port) {
     ab_message *info = ab_pb_new(pool, AB_PB_INFO);
     ab_pb_add_text(pool, info, AB_INFO_NAME, port->name);
+    if (port->dtype == ABELE_NO_TYPE && port->rank < 0) return info;
     ab_message *type = ab_pb_add_new(pool, info, AB_INFO_TYPE, AB_PB_TYPE);
     if (port->is_optional) type = held_type(pool, type, AB_TYPE_OPTIONAL);
     if (port->is_sequence) type = held_type(pool, type, AB_TYPE_SEQUENCE);

@@ -9,14 +9,15 @@ abele_status ab_tensor_read_type(ab_arena *arena, const ab_message *message, ab_
                                  abele_error *err);
 
 // Sets `tensor` in each dense and sparse tensor of a new tree that has no external data.
-abele_status ab_decode_tensors(ab_pool *pool, ab_message *root, abele_error *err);
+abele_status ab_decode_tensors(ab_pb_pool *pool, ab_message *root, abele_error *err);
 
 // A decoded TensorProto over `data`, which is not copied.
-ab_message *ab_tensor_new(ab_pool *pool, const char *name, const ab_type *type, const void *data);
+ab_message *ab_tensor_new(ab_pb_pool *pool, const char *name, const ab_type *type,
+                          const void *data);
 
 // Moves the raw data of a new float32, int32 or int64 tensor to the list of its type, where
 // programs that read a model's fields directly expect it.
-void ab_tensor_list(ab_pool *pool, ab_message *message);
+void ab_tensor_list(ab_pb_pool *pool, ab_message *message);
 
 // The raw data of a decoded TensorProto, which may be deferred. It has no bytes when the data is
 // a list of an element type that Abele lacks.
@@ -27,7 +28,7 @@ void ab_tensor_clear(ab_message *message);
 
 // Reads a ValueInfoProto.
 abele_status ab_port_read(const ab_message *info, abele_port *out, abele_error *err);
-ab_message *ab_port_new(ab_pool *pool, const abele_port *port);
+ab_message *ab_port_new(ab_pb_pool *pool, const abele_port *port);
 abele_port ab_port_fixed(const char *name, const ab_type *type);
 
 #endif

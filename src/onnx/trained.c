@@ -22,7 +22,7 @@ static void fill(void *context, const ab_field *field, void *to) {
     s->fetch(s->context, symbol->stored_index, to);
 }
 
-static const ab_message *deferred_tensor(ab_pool *pool, const ab_symbol *symbol) {
+static const ab_message *deferred_tensor(ab_pb_pool *pool, const ab_symbol *symbol) {
     const ab_type *type = &symbol->tensor->type;
     bool dense = symbol->message && symbol->message->kind == AB_PB_TENSOR;
     ab_message *tensor =

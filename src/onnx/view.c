@@ -33,6 +33,7 @@ static ab_symbol *find_here(const scope *s, const char *name) {
 static abele_status resolve(const scope *s, const char *name, ab_symbol **out) {
     *out = NULL;
     for (const scope *in = s; in && !*out; in = in->outer) *out = find_here(in, name);
+    if (!*out && ab_model_sees(s->model->outer, name)) return ABELE_OK;
     if (!*out)
         return ab_fail(s->err, ABELE_INVALID, "no input, initializer or node gives '%s'", name);
     if (s->holder && !(*out)->nested)
@@ -97,7 +98,7 @@ static abele_status read_output(const scope *s, const ab_message *info) {
         return status;
     }
     APPEND(s, abele_port, s->graph->outputs, s->graph->output_count, port);
-    symbol->is_output = true;
+    if (symbol) symbol->is_output = true;
     return ABELE_OK;
 }
 

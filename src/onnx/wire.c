@@ -6,6 +6,7 @@
 static const uint8_t schema[AB_PB_KIND_COUNT][AB_PB_FIELD_LIMIT] = {
     [AB_PB_MODEL] = {[AB_MODEL_GRAPH] = AB_PB_GRAPH,
                      [AB_MODEL_OPSET] = AB_PB_OPSET,
+                     [AB_MODEL_METADATA] = AB_PB_ENTRY,
                      [AB_MODEL_FUNCTION] = AB_PB_FUNCTION},
     [AB_PB_OPSET] = {[AB_OPSET_DOMAIN] = AB_PB_TEXT},
     [AB_PB_GRAPH] = {[AB_GRAPH_NODE] = AB_PB_NODE,
@@ -82,7 +83,7 @@ static bool read_number(cursor *in, unsigned wire, uint64_t *out) {
 }
 
 typedef struct {
-    ab_pool *pool;
+    ab_pb_pool *pool;
     const char *start; // of the outermost message
     abele_error *err;
 } parser;
@@ -156,7 +157,7 @@ static abele_status parse_message(const parser *p, ab_pb_kind kind, cursor in, i
     return ABELE_OK;
 }
 
-abele_status ab_pb_parse(ab_pool *pool, ab_pb_kind kind, const void *bytes, size_t size,
+abele_status ab_pb_parse(ab_pb_pool *pool, ab_pb_kind kind, const void *bytes, size_t size,
                          ab_message **out, abele_error *err) {
     parser p = {pool, bytes, err};
     return parse_message(&p, kind, (cursor){p.start, p.start + size}, 0, out);
@@ -259,7 +260,7 @@ void ab_pb_write(const ab_message *message, void *to) {
     ab_pb_encode(message, &(ab_pb_sink){.put = put_in_memory, .context = (void *)&to});
 }
 
-abele_status ab_pb_clone(ab_pool *pool, const ab_message *message, ab_message **out,
+abele_status ab_pb_clone(ab_pb_pool *pool, const ab_message *message, ab_message **out,
                          abele_error *err) {
     size_t size = ab_pb_size(message);
     char *bytes = AB_NEW(&pool->arena, char, size);

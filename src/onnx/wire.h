@@ -10,7 +10,7 @@
 #define AB_MAX_VARINT_BYTES 10
 
 // Strings are copied, and all other bytes stay where they are.
-abele_status ab_pb_parse(ab_pool *pool, ab_pb_kind kind, const void *bytes, size_t size,
+abele_status ab_pb_parse(ab_pb_pool *pool, ab_pb_kind kind, const void *bytes, size_t size,
                          ab_message **out, abele_error *err);
 
 // A repeated number field, packed or not, whose elements have wire type `wire`. Each element is the
@@ -34,7 +34,7 @@ void ab_pb_write(const ab_message *message, void *to); // ab_pb_size bytes
 size_t ab_pb_varint(uint64_t value, uint8_t *to);
 
 // A copy that shares nothing with `message`. Its tensors are not decoded yet.
-abele_status ab_pb_clone(ab_pool *pool, const ab_message *message, ab_message **out,
+abele_status ab_pb_clone(ab_pb_pool *pool, const ab_message *message, ab_message **out,
                          abele_error *err);
 
 #endif

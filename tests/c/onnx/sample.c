@@ -28,7 +28,7 @@ abele_status ab_sample_node(abele_model *model, const char *text, const abele_at
 static abele_status with_function(const abele_model *empty, abele_model **out, abele_error *err) {
     ab_store *store = ab_store_new(empty->store);
     if (!store) return ab_no_memory(err);
-    ab_pool *pool = &store->pool;
+    ab_pb_pool *pool = &store->pool;
     ab_message *root = ab_pb_copy(pool, empty->root);
     ab_message *function = ab_pb_add_new(pool, root, AB_MODEL_FUNCTION, AB_PB_FUNCTION);
     ab_pb_add_text(pool, function, AB_FUNCTION_NAME, "Twice");

@@ -12,7 +12,7 @@ static void test_numbers_are_packed_or_not(ab_test *t) {
     static const char bytes[] = "\x08\x01\x0a\x0c\xac\x02\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"
                                 "\x08\x02";
     static const int64_t want[] = {1, 300, -1, 2};
-    ab_pool pool = {0};
+    ab_pb_pool pool = {0};
     ab_message *tensor;
     const void *got = NULL;
     size_t count = 0;
@@ -51,7 +51,7 @@ static void test_bad_bytes_are_told(ab_test *t) {
 }
 
 static void test_nesting_is_bounded(ab_test *t) {
-    ab_pool pool = {0};
+    ab_pb_pool pool = {0};
     ab_message *outermost = ab_pb_new(&pool, AB_PB_GRAPH), *graph = outermost, *copy;
     for (int depth = 3; depth < 2 * AB_MAX_NESTING; depth += 3) {
         ab_message *node = ab_pb_add_new(&pool, graph, AB_GRAPH_NODE, AB_PB_NODE);
