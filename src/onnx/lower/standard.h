@@ -22,6 +22,10 @@ static inline ab_onnx_attr ab_with_int(const char *name, int64_t value) {
     return (ab_onnx_attr){.name = name, .type = ABELE_ATTR_INT, .i = value};
 }
 
+static inline ab_onnx_attr ab_with_float(const char *name, float value) {
+    return (ab_onnx_attr){.name = name, .type = ABELE_ATTR_FLOAT, .f = value};
+}
+
 // It is omitted unless the list is given.
 static inline ab_onnx_attr ab_with_ints(const char *name, ab_ints list) {
     return (ab_onnx_attr){.name = list.given ? name : NULL,

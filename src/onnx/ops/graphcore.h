@@ -16,12 +16,4 @@ static inline ab_ints ab_required_ints(ab_call *c, const char *name) {
     return ab_ints_attr(c, name);
 }
 
-// Ends the run unless each int64 of x is in [0, most]. `what` names one of them.
-static inline void ab_guard_range(ab_graph *g, ab_value *x, int64_t most, const char *what) {
-    ab_value *below = ab_binary(g, AB_OP_LE, x, ab_int_scalar(g, ABELE_INT64, most));
-    char *text = ab_arena_printf(&g->arena, "%s must be from 0 to %" PRId64 ", but is", what, most);
-    ab_guard(g, ab_both(g, below, ab_not(g, ab_is_negative(g, x))), x, ABELE_INVALID,
-             ab_need(g, text));
-}
-
 #endif

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "onnx/ops/graphcore.h"
+#include "onnx/ops/logic.h"
 
 // The logarithm of what cannot happen. It is finite, since -inf would make gradients NaN.
 #define IMPOSSIBLE (-1e30)
@@ -26,11 +27,11 @@ static ab_value *shifted(ab_graph *g, ab_value *x, int64_t by, double fill) {
 }
 
 // As a column of int64.
-static ab_value *read_lengths(ab_graph *g, ab_call *c, int index, int64_t most, const char *what) {
+static ab_value *read_lengths(ab_graph *g, ab_call *c, int index, int64_t most) {
     const char *name = c->node->inputs[index];
     ab_expect_vector(g, c->in[index], c->in[LOG_PROBABILITIES]->type.dim[1], name);
     ab_value *lengths = ab_cast(g, ab_index_input(c, index, name), ABELE_INT64);
-    ab_guard_range(g, lengths, most, what);
+    ab_guard_range(g, lengths, 0, (double)most, name);
     return ab_unsqueeze(g, lengths, 1);
 }
 
@@ -42,7 +43,7 @@ static ab_value *state_classes(ab_graph *g, ab_call *c, ab_value *lengths) {
     ab_value *labels = ab_cast(g, c->in[TARGETS], ABELE_INT64);
     ab_value *padding = ab_binary(g, AB_OP_LE, lengths, ab_positions(g, &labels->type, 1));
     labels = ab_fill_where(g, padding, (double)blank, labels);
-    ab_guard_range(g, labels, classes - 1, "a label");
+    ab_guard_range(g, labels, 0, (double)(classes - 1), c->node->inputs[TARGETS]);
     ab_type states = labels->type;
     states.dim[1] = 2 * states.dim[1] + 1;
     ab_value *odd = ab_shift(g, labels, (double)-blank);
@@ -97,8 +98,8 @@ static ab_value *lower_ctc(ab_graph *g, ab_call *c) {
               ab_shape_text(&logp->type).text, ab_shape_text(targets).text);
     ab_find_attr(c, "enableReducedClassesInLabel", ABELE_ATTR_INT); // it tunes an IPU's kernel
     int64_t time = logp->type.dim[0];
-    ab_value *steps = read_lengths(g, c, INPUT_LENGTHS, time, "an input's length");
-    ab_value *lengths = read_lengths(g, c, TARGET_LENGTHS, targets->dim[1], "a target's length");
+    ab_value *steps = read_lengths(g, c, INPUT_LENGTHS, time);
+    ab_value *lengths = read_lengths(g, c, TARGET_LENGTHS, targets->dim[1]);
     ab_value *classes = state_classes(g, c, lengths);
 
     ab_type trellis = ab_insert_dim(g, &classes->type, 0, time);

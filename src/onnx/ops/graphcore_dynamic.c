@@ -2,6 +2,8 @@
 // known only at run time. Their shapes are fixed, so one program serves all places.
 #include "ir/decide.h"
 #include "onnx/ops/graphcore.h"
+#include "onnx/ops/indexing.h"
+#include "onnx/ops/logic.h"
 
 static ab_value *read_offsets(ab_graph *g, ab_call *c, int index, int64_t count) {
     const char *name = c->node->inputs[index];
@@ -33,7 +35,7 @@ static window read_window(ab_graph *g, ab_call *c) {
         AB_EXPECT(g, size >= 0 && size <= whole, "'sizes' is %s, but axis %d has size %" PRId64,
                   ab_list_text(sizes).text, axis, whole);
         ab_value *start = ab_slice_axis(g, offsets, 0, i, 1);
-        ab_guard_range(g, start, whole - size, "the window's offset");
+        ab_guard_range(g, start, 0, (double)(whole - size), c->node->inputs[1]);
         w.places[i] = ab_add(g, start, ab_iota(g, ABELE_INT64, size));
         w.type.dim[axis] = size;
     }
@@ -80,21 +82,21 @@ typedef struct {
 } runs;
 
 static void guard_runs(ab_graph *g, ab_value *starts, ab_value *lengths, int64_t rows) {
-    ab_guard_range(g, starts, rows, "the start of a run of rows");
-    ab_guard_range(g, ab_add(g, starts, lengths), rows, "the end of a run of rows");
+    ab_guard_range(g, starts, 0, (double)rows, "offsets");
+    ab_guard_range(g, ab_add(g, starts, lengths), 0, (double)rows, "offsets + lengths");
 }
 
 // `target` with runs of the rows of `source`. Where runs overlap, the last wins.
 static ab_value *copy_runs(ab_graph *g, ab_value *source, ab_value *target, runs r) {
     int64_t count = r.lengths->type.dim[0];
-    ab_guard_range(g, r.lengths, source->type.dim[0], "the length of a run of rows");
+    ab_guard_range(g, r.lengths, 0, (double)source->type.dim[0], "lengths");
     guard_runs(g, r.from, r.lengths, source->type.dim[0]);
     guard_runs(g, r.to, r.lengths, target->type.dim[0]);
     if (count == 0 || source->type.dim[0] == 0) return target;
     ab_value *rows = ab_iota(g, ABELE_INT64, target->type.dim[0]);
     ab_value *depth = ab_sub(g, ab_unsqueeze(g, rows, 1), r.to);
     ab_value *outside =
-        ab_binary(g, AB_OP_MAX, ab_is_negative(g, depth), ab_binary(g, AB_OP_LE, r.lengths, depth));
+        ab_either(g, ab_is_negative(g, depth), ab_binary(g, AB_OP_LE, r.lengths, depth));
     ab_value *claims = ab_fill_where(g, outside, -1, ab_iota(g, ABELE_INT64, count));
     ab_value *run = ab_as_vector(g, ab_reduce(g, AB_OP_LARGEST, claims, AB_AXIS(1)));
     ab_value *unused = ab_is_negative(g, run);
@@ -128,7 +130,7 @@ static ab_value *unpack(ab_graph *g, ab_call *c, int first, int64_t count, int64
     ab_expect_rank(g, rows, 1, AB_MAX_RANK - 1, c->node->inputs[first]);
     AB_EXPECT(g, longest >= 0 && longest <= INT32_MAX,
               "'maxSequenceLengths' holds %" PRId64 ", which is no length", longest);
-    ab_guard_range(g, lengths, longest, "the length of a sequence");
+    ab_guard_range(g, lengths, 0, (double)longest, c->node->inputs[first + 2]);
     guard_runs(g, starts, lengths, rows->type.dim[0]);
     ab_type padded = ab_insert_dim(g, &rows->type, 0, count);
     padded.dim[1] = longest;
@@ -137,9 +139,7 @@ static ab_value *unpack(ab_graph *g, ab_call *c, int first, int64_t count, int64
     ab_value *real = ab_binary(g, AB_OP_LT, steps, ab_unsqueeze(g, lengths, 1));
     ab_value *places = ab_mask(g, real, ab_add(g, ab_unsqueeze(g, starts, 1), steps));
     while (real->type.rank < padded.rank) real = ab_unsqueeze(g, real, 2);
-    ab_value *taken = ab_mask(g, real, ab_gather(g, rows, places, 0));
-    padded.dim[1] -= taken->type.dim[1];
-    return ab_concat(g, (ab_value *[]){taken, ab_full(g, &padded, 0)}, 2, 1);
+    return ab_fit_axis(g, ab_mask(g, real, ab_gather(g, rows, places, 0)), 1, longest);
 }
 
 // The callback's results for all sequences, which it takes `batch` at a time.
@@ -178,15 +178,14 @@ static ab_value *lower_packed_block(ab_graph *g, ab_call *c) {
     ab_value *results = call_back(g, c, callback, sequences, count);
 
     int64_t stride = results->type.dim[1];
-    ab_type rows = ab_slice_type(&results->type), packed = rows;
-    rows.dim[0] *= count;
+    ab_type packed = ab_slice_type(&results->type);
     packed.dim[0] = ab_required_attr(c, "resultSize", ABELE_ATTR_INT)->i;
     ab_expect_valid(g, &packed);
     runs r = {.from = ab_scale(g, ab_iota(g, ABELE_INT64, count), (double)stride)};
     r.to = read_offsets(g, c, c->in_count - 2, count);
     r.lengths = read_offsets(g, c, c->in_count - 1, count);
-    ab_guard_range(g, r.lengths, stride, "the length of a result");
-    ab_value *source = ab_reshape(g, results, &rows);
+    ab_guard_range(g, r.lengths, 0, (double)stride, c->node->inputs[c->in_count - 1]);
+    ab_value *source = ab_merge_leading(g, results, 2);
     return copy_runs(g, source, ab_full(g, &packed, 0), r);
 }
 

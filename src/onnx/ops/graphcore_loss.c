@@ -28,19 +28,6 @@ static ab_value *lower_l1(ab_graph *g, ab_call *c) {
 
 #define LEAST_HALF 6.104e-5
 
-// What `p` is the softmax of along its last axis, or NULL. The search stops at the copy that marks
-// a tensor whose own gradient is wanted.
-static ab_value *logits_of(ab_graph *g, ab_value *p) {
-    const ab_value *x = p;
-    while (x->node->op == AB_OP_RESHAPE || x->node->op == AB_OP_CAST) {
-        if (!ab_is_float(x->type.dtype)) return NULL;
-        x = x->node->in[0];
-    }
-    bool same_rows = x->node->op == AB_OP_SOFTMAX &&
-                     x->type.dim[x->type.rank - 1] == p->type.dim[p->type.rank - 1];
-    return same_rows ? ab_reshape(g, x->node->in[0], &p->type) : NULL;
-}
-
 static ab_value *at_labels(ab_graph *g, ab_value *p, ab_value *labels, int64_t ignored) {
     int last = labels->type.rank;
     ab_value *checked = ab_check_labels(g, labels, p->type.dim[last], ignored);
@@ -52,13 +39,14 @@ static ab_value *at_least(ab_graph *g, ab_value *x, double least) {
     return ab_binary(g, AB_OP_MAX, x, ab_number(g, x, least));
 }
 
-// The probability is held above a floor for the value, and above another for the gradient.
+// The probability is held above a floor for the value, and above another for the gradient. That of
+// a softmax needs none for the gradient, which is p - onehot.
 static ab_value *surprise(ab_graph *g, ab_value *p, ab_value *labels, int64_t ignored) {
     bool half = p->type.dtype == ABELE_FLOAT16;
     double least = half ? LEAST_HALF : 1e-7;
-    ab_value *logits = logits_of(g, p);
-    if (logits) {
-        ab_value *exact = ab_cross_entropy(g, logits, labels, ignored);
+    ab_value *log_p = ab_log_of_softmax(g, ab_widen(g, p));
+    if (log_p) {
+        ab_value *exact = ab_neg(g, at_labels(g, log_p, labels, ignored));
         ab_value *capped = ab_binary(g, AB_OP_MIN, exact, ab_number(g, exact, -log(least)));
         return ab_surrogate(g, capped, exact);
     }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "onnx/ops/graphcore.h"
+#include "onnx/ops/sorting.h"
 
 // ---- Sorting. It is always stable. ----
 
@@ -36,16 +37,14 @@ static ab_value *lower_median(ab_graph *g, ab_call *c) {
     return ab_reshape(g, ab_take_along(g, rows, middle, 1), &shape);
 }
 
-// NaN lies beyond all bounds.
 static ab_value *lower_bucketize(ab_graph *g, ab_call *c) {
     ab_value *x = c->in[0], *bounds = c->in[1];
     ab_expect_kind(g, bounds, AB_NUMBERS, c->node->inputs[1]);
     ab_expect_rank(g, bounds, 1, 1, c->node->inputs[1]);
     abele_dtype dtype = x->type.dtype == bounds->type.dtype ? x->type.dtype : ABELE_FLOAT64;
-    ab_value *column = ab_cast(g, ab_flatten(g, x, x->type.rank), dtype);
-    ab_op short_of = ab_flag_attr(c, "right", false) ? AB_OP_LT : AB_OP_LE;
-    ab_value *passed = ab_not(g, ab_binary(g, short_of, column, ab_cast(g, bounds, dtype)));
-    return ab_reshape(g, ab_sum(g, ab_cast(g, passed, ABELE_INT32), AB_AXIS(1)), &x->type);
+    ab_value *counts = ab_count_below(g, ab_cast(g, bounds, dtype), ab_cast(g, x, dtype),
+                                      ab_flag_attr(c, "right", false));
+    return ab_cast(g, counts, ABELE_INT32);
 }
 
 // ---- Groups. With more than one, they are the first axis of the data and of the indices. ----

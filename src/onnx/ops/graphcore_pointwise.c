@@ -1,7 +1,8 @@
 // The elementwise operators of the domain ai.graphcore.
 #include <math.h>
 
-#include "onnx/lower/standard.h"
+#include "onnx/ops/activation.h"
+#include "onnx/ops/arithmetic.h"
 #include "onnx/ops/graphcore.h"
 
 static ab_value *lower_unary(ab_graph *g, ab_call *c) {
@@ -16,9 +17,7 @@ static ab_value *lower_gelu(ab_graph *g, ab_call *c) {
     return ab_gelu(g, c->in[0], (ab_gelu_form)c->variant);
 }
 
-static ab_value *lower_swish(ab_graph *g, ab_call *c) {
-    return ab_mul(g, c->in[0], ab_unary(g, AB_OP_SIGMOID, c->in[0]));
-}
+static ab_value *lower_swish(ab_graph *g, ab_call *c) { return ab_swish(g, c->in[0], 1); }
 
 // Integers are scaled as real numbers, and then truncated.
 static ab_value *lower_scale(ab_graph *g, ab_call *c) {
@@ -41,14 +40,8 @@ static ab_value *lower_scaled_add(ab_graph *g, ab_call *c) {
     return ab_cast(g, ab_add(g, first, scaled_term(g, c, 1, "scale1")), a->dtype);
 }
 
-// The sign is the divisor's.
-static ab_value *modulo(ab_call *c, ab_value *x, ab_value *divisor) {
-    return *ab_lower_standard(c, &(ab_standard){"Mod", AB_NEWEST_OPSET, .in = {x, divisor}});
-}
-
 static ab_value *lower_remainder(ab_graph *g, ab_call *c) {
-    (void)g;
-    return modulo(c, c->in[0], c->in[1]);
+    return ab_floor_mod(g, c->in[0], c->in[1]);
 }
 
 static ab_value *lower_increment_mod(ab_graph *g, ab_call *c) {
@@ -63,15 +56,10 @@ static ab_value *lower_increment_mod(ab_graph *g, ab_call *c) {
               "the increment %g and the modulus %g must be whole numbers for %s", increment,
               modulus, abele_dtype_name(c->in[0]->type.dtype));
     ab_value *sum = ab_shift(g, x, increment);
-    return modulo(c, sum, ab_number(g, x, modulus));
+    return ab_floor_mod(g, sum, ab_number(g, x, modulus));
 }
 
-static ab_value *lower_round(ab_graph *g, ab_call *c) {
-    ab_value *x = c->in[0], *even = ab_unary(g, AB_OP_ROUND, x);
-    ab_value *tie = ab_equals(g, ab_unary(g, AB_OP_ABS, ab_sub(g, x, even)), 0.5);
-    ab_value *away = ab_add(g, x, ab_scale(g, ab_unary(g, AB_OP_SIGN, x), 0.5));
-    return ab_surrogate(g, ab_where(g, tie, away, even), even);
-}
+static ab_value *lower_round(ab_graph *g, ab_call *c) { return ab_round_away(g, c->in[0]); }
 
 static ab_value *lower_inverted(ab_graph *g, ab_call *c) {
     ab_value *x = c->in_count == 2 ? ab_binary(g, AB_OP_XOR, c->in[0], c->in[1]) : c->in[0];

@@ -60,8 +60,9 @@ static void put_block(printer *p, int axis, int64_t block) {
     int64_t size = p->tensor->shape[axis], edge = p->style->edge;
     put(p, p->style->open);
     for (int64_t i = 0; i < size; i++) {
-        if (i) put(p, p->style->separator);
-        if (i && axis < p->tensor->rank - 1) new_line(p, axis + 1);
+        bool in_row = axis == p->tensor->rank - 1;
+        if (i && (in_row || strcmp(p->style->separator, " ") != 0)) put(p, p->style->separator);
+        if (i && !in_row) new_line(p, axis + 1);
         if (p->summarised && i == edge && size > 2 * edge) {
             put(p, "...");
             i = size - edge - 1;
