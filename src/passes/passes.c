@@ -41,6 +41,7 @@ void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned) {
     ab_expand(g, is_tuned);
     ab_prune(g);
     if (passes & AB_PASS_SIMPLIFY) ab_simplify(g);
+    if (passes & AB_PASS_SIMPLIFY) ab_join_slices(g);
     ab_prune(g);
     if (passes & AB_PASS_FOLD) ab_fold(g);
     if (passes & AB_PASS_CSE) ab_merge_twins(g);

@@ -38,6 +38,9 @@ void ab_expand(ab_graph *g, ab_is_tuned_fn *is_tuned);
 // Removes work that changes nothing, and replaces work by cheaper work.
 void ab_simplify(ab_graph *g);
 
+// Turns sums of unslices into concatenations. It is a part of "simplify".
+void ab_join_slices(ab_graph *g);
+
 // Turns what depends on constants alone into constants.
 void ab_fold(ab_graph *g);
 

@@ -41,10 +41,27 @@ static void test_attention(ab_test *t) { compare_isas(t, ab_random_attention, "a
 static void test_indexing(ab_test *t) { compare_isas(t, ab_random_indexing, "indexing", 40); }
 static void test_sweeps(ab_test *t) { compare_isas(t, ab_random_chain, "chain", 120); }
 
+static void test_threads_give_the_same_bits_each_run(ab_test *t) {
+    static void (*const builds[])(ab_graph *, ab_trial *) = {ab_random_attention, ab_random_indexing};
+    for (uint64_t seed = 0; seed < ab_test_cases(30); seed++) {
+        ab_trial first = {.build = builds[seed % 2],
+                          .dice.seed = seed,
+                          .dtype = ABELE_FLOAT32,
+                          .threads = 2 + (int)(seed % 5)};
+        ab_trial second = first;
+        bool ran = ab_trial_start(&first) == ABELE_OK && ab_trial_start(&second) == ABELE_OK &&
+                   ab_trial_rerun(&second) == ABELE_OK;
+        AB_CHECK(t, ran && ab_trial_distance(&first, &second) == 0, "seed %" PRIu64 " %s", seed,
+                 first.err.message);
+        ab_trial_free(&first);
+        ab_trial_free(&second);
+    }
+}
+
 static void test_some_instruction_set_runs(ab_test *t) {
     for (size_t i = 0; ab_test_isa(i); i++) printf("instruction set: %s\n", ab_test_isa(i)->name);
     AB_CHECK(t, ab_test_isa(0), "this machine lacks the instruction set in ABELE_TEST_ISA");
 }
 
 AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_skinny, test_conv, test_pool,
-             test_softmax, test_attention, test_indexing, test_sweeps)
+             test_softmax, test_attention, test_indexing, test_sweeps, test_threads_give_the_same_bits_each_run)

@@ -1,6 +1,9 @@
 // A graph for one sample, made to run on many, gives what it gives on each alone.
 #include <math.h>
 
+#include "autodiff/autodiff.h"
+#include "ir/attention.h"
+#include "ir/control.h"
 #include "support/random_graph.h"
 #include "test.h"
 
@@ -9,6 +12,36 @@
 enum { SAMPLES = 3 };
 
 static ab_value *input(ab_trial *t, ab_type type) { return ab_trial_input(t, type, -1, 1); }
+
+// The primitives that run in a loop over the samples, on [4, 4] values.
+static ab_value *looped(ab_graph *g, ab_value *x, ab_value *m, ab_value *indices, ab_value *scalar) {
+    for (ab_scatter_mode mode = AB_SCATTER_SET; mode <= AB_SCATTER_MIN; mode++)
+        x = ab_add(g, x, ab_scatter(g, m, indices, x, (int)mode % 2, mode));
+    x = ab_unary(g, AB_OP_SIN, x);
+    x = ab_add(g, x, ab_cast(g, ab_argsort(g, x, 0, true), ABELE_FLOAT64));
+    x = ab_add(g, x, ab_bitcast(g, ab_bitcast(g, m, ABELE_INT64), ABELE_FLOAT64));
+    ab_value *in[] = {x, m};
+    const ab_body *bodies[2];
+    for (int i = 0; i < 2; i++) {
+        ab_draft draft = ab_begin_body(g);
+        ab_value **y = ab_parameters_like(g, &draft, in, 2);
+        bodies[i] = ab_end_body(g, &draft, (ab_value *[]){ab_neg(g, y[i]), y[1 - i]}, 2);
+    }
+    ab_value *negative = ab_binary(g, AB_OP_LT, scalar, ab_number(g, scalar, 0));
+    ab_value **y = ab_if(g, negative, bodies[0], bodies[1], in, 2);
+    return ab_add(g, y[0], ab_scale(g, y[1], 0.5));
+}
+
+// Attention over a batch of its own, and its gradients.
+static ab_value *attended(ab_graph *g, ab_value *x, ab_value *m, ab_value *scalar) {
+    ab_tape tape = ab_start_tape(g);
+    ab_value *q = ab_reshape(g, x, &F64(2, 2, 2, 2)), *kv = ab_reshape(g, m, &F64(2, 1, 4, 2)), *dq;
+    ab_scoring how = {.scale = 1, .bias = ab_slice_axis(g, m, 0, 0, 2)};
+    how.gate = ab_binary(g, AB_OP_LT, scalar, ab_reshape(g, m, &F64(2, 1, 2, 4)));
+    ab_value *y = ab_attention(g, q, kv, kv, &how);
+    ab_backpropagate(g, tape, (ab_gradients){&y, &q, 1}, (ab_gradients){&q, &dq, 1});
+    return ab_reshape(g, ab_add(g, y, dq), &x->type);
+}
 
 // Every kind of primitive, used across the first axis, on inputs of which any may be shared.
 static ab_value *one_sample(ab_graph *g, ab_trial *t) {
@@ -22,6 +55,7 @@ static ab_value *one_sample(ab_graph *g, ab_trial *t) {
     x = ab_matmul(g, m, ab_matmul(g, ab_add(g, x, scalar), m));
     x = ab_transpose(g, ab_squeeze(g, x, AB_AXIS(0)), (const int[]){1, 0});
     x = ab_add(g, ab_gather(g, x, indices, 0), ab_gather(g, m, indices, 1));
+    x = attended(g, looped(g, x, m, indices, scalar), m, scalar);
     x = ab_sub(g, ab_softmax(g, AB_OP_SOFTMAX, x, 0), ab_reduce(g, AB_OP_LARGEST, x, AB_AXIS(0)));
     x = ab_concat(g, (ab_value *[]){ab_flip(g, x, 0), ab_cumsum(g, m, 0)}, 2, 0);
     x = ab_norm(g, x, ab_slice_axis(g, m, 0, 1, 1), scalar, AB_AXIS(0), 0.1, false).y;

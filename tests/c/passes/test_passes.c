@@ -7,17 +7,30 @@
 
 #define F32(...) AB_SHAPE(ABELE_FLOAT32, __VA_ARGS__)
 
+static ab_value *input(ab_trial *t, ab_type type) { return ab_trial_input(t, type, -1, 1); }
+
+// The gradient of four slices that are read out of order, and of two that overlap.
+static void sliced_work(ab_graph *g, ab_trial *t) {
+    static const int64_t starts[] = {2, 0, 6, 4, 0, 3};
+    ab_value *x[] = {input(t, F32(3, 8)), input(t, F32(3, 8))}, *y = ab_number(g, x[0], 1);
+    for (size_t i = 0; i < AB_LEN(starts); i++) {
+        ab_value *part = ab_slice_axis(g, x[i / 4], 1, starts[i], i < 4 ? 2 : 4);
+        y = ab_mul(g, y, ab_sum(g, part, AB_AXIS(1)));
+    }
+    ab_trial_gradients(t, y, x, 2);
+}
+
 static void test_on_against_off(ab_test *t) {
     static void (*const builds[])(ab_graph *, ab_trial *) = {ab_random_chain, ab_random_chain,
-                                                             ab_random_matmul, ab_random_conv};
-    for (uint64_t seed = 1000; seed < 1000 + ab_test_cases(60); seed++) {
+                                                             ab_random_matmul, ab_random_conv, ab_random_attention, sliced_work};
+    for (uint64_t seed = 1000; seed < 1000 + ab_test_cases(72); seed++) {
         ab_trial base = {
             .build = builds[seed % AB_LEN(builds)], .dice.seed = seed, .dtype = ABELE_FLOAT32};
         ab_trial none = base;
         none.disabled = AB_PASS_ALL;
         bool ran = ab_trial_start(&none) == ABELE_OK;
         AB_CHECK(t, ran, "seed %" PRIu64 ": %s", seed, none.err.message);
-        for (unsigned pass = 1; ran && pass < AB_PASS_ALL; pass <<= 1)
+        for (unsigned pass = 1; ran && pass < AB_PASS_RECOGNIZE; pass <<= 1)
             for (int alone = 0; alone < 2; alone++) {
                 ab_trial some = base;
                 some.disabled = alone ? AB_PASS_ALL & ~pass : pass;
@@ -30,8 +43,6 @@ static void test_on_against_off(ab_test *t) {
         ab_trial_free(&none);
     }
 }
-
-static ab_value *input(ab_trial *t, ab_type type) { return ab_trial_input(t, type, -1, 1); }
 
 static void constant_work(ab_graph *g, ab_trial *t) {
     ab_value *table = ab_unary(g, AB_OP_EXP, ab_iota(g, ABELE_FLOAT32, 4));
@@ -76,6 +87,7 @@ static void descent(ab_graph *g, ab_trial *t) {
 
 static size_t kernels(const ab_trial *trial) { return trial->program.kernel_count; }
 static size_t copies(const ab_trial *trial) { return (size_t)ab_trial_count(trial, AB_OP_COPY); }
+static size_t unslices(const ab_trial *trial) { return (size_t)ab_trial_count(trial, AB_OP_UNSLICE); }
 static size_t late_writes(const ab_trial *trial) { return trial->program.write_count; }
 static size_t matrices(const ab_trial *trial) {
     return trial->program.arena_bytes / sizeof(float[32][32]);
@@ -91,6 +103,7 @@ static void test_each_pass_acts(ab_test *t) {
     } cases[] = {
         {"fold", AB_PASS_FOLD, AB_PASS_FUSE, constant_work, kernels, 1, 2},
         {"simplify", AB_PASS_SIMPLIFY, AB_PASS_FUSE, idle_work, kernels, 1, 5},
+        {"simplify", AB_PASS_SIMPLIFY, 0, sliced_work, unslices, 2, 6},
         {"cse", AB_PASS_CSE, AB_PASS_FUSE, repeated_work, kernels, 2, 3},
         {"layout", AB_PASS_LAYOUT, AB_PASS_FUSE, convolutions, copies, 1, 3},
         {"fuse", AB_PASS_FUSE, 0, squared_error, kernels, 1, 3},

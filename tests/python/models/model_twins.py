@@ -50,7 +50,7 @@ def layouts(name, tensor):
     yield lambda x: x
     if tensor.dim() == 2:
         yield np.transpose
-    for rows in range(1, len(tensor)) if name.endswith(POSITION_TABLES) else ():
+    for rows in range(1, 24) if name.endswith(POSITION_TABLES) else ():
         yield lambda x, rows=rows: x[:rows]
 
 

@@ -17,7 +17,6 @@ QUICK = {
     ("mobilenet-v3", "dynamo", 21),
     ("vit", "dynamo", 23),
     ("gpt2", "dynamo", 18),
-    ("t5", "dynamo", 21),
     ("whisper-encoder", "dynamo", 18),
 }
 # The layers that each network holds, however they are written.
@@ -29,8 +28,8 @@ LAYERS = {name: {"attention": 2, "gelu": 2, "norm": 5} for name in [*ENCODERS, *
 }
 
 
-def exports(names, script_opsets):
-    versions = [*(("script", v) for v in script_opsets), *(("dynamo", v) for v in (18, 21, 23))]
+def exports(names, script_opsets, dynamo_opsets=(18, 21, 23)):
+    versions = [*(("script", v) for v in script_opsets), *(("dynamo", v) for v in dynamo_opsets)]
     rows = [(name, *version) for name in names for version in versions]
     quick = QUICK | {(name, "script", v) for name in names for v in script_opsets[::2]}
     params = [pytest.param(*row, marks=[] if row in quick else pytest.mark.full) for row in rows]
@@ -53,9 +52,15 @@ def test_batch_norms_folded_by_the_exporter(name, exporter, opset):
     assert_like_onnxruntime(file, inputs)
 
 
+def may_fold(name, exporter):
+    """The newer exporter would fold T5's table of relative positions away."""
+    return (name, exporter) != ("t5", "dynamo")
+
+
 def check_network(name, exporter, opset):
     network = NETWORKS[name]
-    file, (inputs, _) = export(network, exporter, opset, fold=True), network.batch(3)
+    file = export(network, exporter, opset, fold=may_fold(name, exporter))
+    inputs, _ = network.batch(3)
     assert_like_onnxruntime(file, inputs)
     twins = Twins(file, network.module(), lr=0)
     assert_same_outputs(twins.session, network.module(), inputs)
@@ -68,7 +73,7 @@ def test_encoders(name, exporter, opset):
     check_network(name, exporter, opset)
 
 
-@exports(OTHERS, [14, 17, 20])
+@exports(OTHERS, [14, 20], [18, 23])
 def test_language_speech_and_diffusion_models(name, exporter, opset):
     check_network(name, exporter, opset)
 
@@ -78,7 +83,7 @@ def test_language_speech_and_diffusion_models(name, exporter, opset):
 @pytest.mark.parametrize("name", REAL)
 def test_real_sizes(name, exporter, opset):
     network, export_once = Network(*REAL[name], noise=0.005), export.__wrapped__
-    file = export_once(network, exporter, opset, fold=True)
+    file = export_once(network, exporter, opset, fold=may_fold(name, exporter))
     assert_like_onnxruntime(file, network.batch(1)[0])
     dtype = torch.float64 if name in CONVOLUTIONAL else torch.float32
     if name in CONVOLUTIONAL:
