@@ -439,5 +439,6 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
     [AB_OP_WHILE] = {"while", -1, -1, AB_CONTROLS | AB_MAY_FAIL, ab_check_control, AB_ROW_MAJOR},
     [AB_OP_CUSTOM] = {"custom", -1, -1, AB_MAY_FAIL, NULL, AB_ROW_MAJOR},
 
+    [AB_OP_OWN_GRADIENT] = {"own_gradient", -1, -1, 0, NULL, AB_ANY_STRIDES},
     [AB_OP_FUSED] = {"fused", -1, -1, 0, NULL, AB_ANY_STRIDES},
 };

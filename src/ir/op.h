@@ -108,6 +108,8 @@ typedef enum {
 
     AB_OP_CUSTOM, // (any; data: ab_custom): the caller's own kernel
 
+    AB_OP_OWN_GRADIENT, // (y..., upstream..., x..., dx...; index: how many y): see ab_with_gradient
+
     // (values that the body reads): pointwise work and reductions over one shape, in one sweep.
     // The body may begin with a primitive that has AB_TAKES_EPILOGUE.
     AB_OP_FUSED,

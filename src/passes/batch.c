@@ -55,7 +55,12 @@ static bool broadcasts_merged(const batcher *b, const ab_node *n, const ab_type 
 }
 
 static bool works_merged(const batcher *b, const ab_node *n) {
-    if (ab_ops[n->op].outputs < 0) return false;
+    for (int k = 0; n->op == AB_OP_OWN_GRADIENT && k < n->out_count; k++)
+        if (!is_batched(b, n->in[k]))
+            ab_raise(b->g, ABELE_UNSUPPORTED,
+                     "all samples share a result with a gradient of its own, so the model takes "
+                     "only batches of 1");
+    if (ab_ops[n->op].outputs < 0) return n->op == AB_OP_OWN_GRADIENT;
     const ab_type *first = &n->in[0]->type;
     bool only_first = true;
     for (int i = 1; i < n->in_count; i++) only_first &= !is_batched(b, n->in[i]);

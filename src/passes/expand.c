@@ -53,19 +53,16 @@ static void expand_attention(ab_graph *g, ab_node *n) {
     for (int k = 0; k < n->out_count; k++) n->out[k].replacement = results[k];
 }
 
-static void drop_stand_in(ab_graph *g, ab_node *n) {
+static void drop_stand_ins(ab_graph *g, ab_node *n) {
     (void)g;
-    n->out->replacement = n->in[0];
+    for (int k = 0; k < n->out_count; k++) n->out[k].replacement = n->in[k];
 }
 
 static void (*const expansions[AB_OP_COUNT])(ab_graph *g, ab_node *n) = {
-    [AB_OP_SURROGATE] = drop_stand_in,
-    [AB_OP_SOFTMAX] = expand_softmax,
-    [AB_OP_LOG_SOFTMAX] = expand_softmax,
-    [AB_OP_CROSS_ENTROPY] = expand_softmax,
-    [AB_OP_NORM] = expand_norm,
-    [AB_OP_ATTENTION] = expand_attention,
-    [AB_OP_ATTENTION_GRADIENTS] = expand_attention,
+    [AB_OP_SURROGATE] = drop_stand_ins,     [AB_OP_OWN_GRADIENT] = drop_stand_ins,
+    [AB_OP_SOFTMAX] = expand_softmax,       [AB_OP_LOG_SOFTMAX] = expand_softmax,
+    [AB_OP_CROSS_ENTROPY] = expand_softmax, [AB_OP_NORM] = expand_norm,
+    [AB_OP_ATTENTION] = expand_attention,   [AB_OP_ATTENTION_GRADIENTS] = expand_attention,
 };
 
 typedef struct {
@@ -75,7 +72,7 @@ typedef struct {
 
 static bool visit(ab_graph *g, ab_node *n, void *context) {
     expander *e = context;
-    if (!expansions[n->op] || (n->op != AB_OP_SURROGATE && e->is_tuned(n))) return true;
+    if (!expansions[n->op] || (expansions[n->op] != drop_stand_ins && e->is_tuned(n))) return true;
     e->again |= expansions[n->op] == expand_attention;
     expansions[n->op](g, n);
     return false;

@@ -146,9 +146,13 @@ void ab_resize_batch(ab_graph *g, int64_t from, int64_t to, const bool *batched)
         kind own = n->op == AB_OP_INPUT && batched[n->attr->index] ? SAMPLES : kind_of(&r, n);
         ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
         for (int k = 0; k < n->in_count; k++) in[k] = ab_resolve(n->in[k]);
-        ab_node *fresh = own == SAMPLES ? emit_resized(&r, n, in) : ab_emit_like(g, n, in);
+        bool passes_on = n->op == AB_OP_OWN_GRADIENT;
+        ab_node *fresh =
+            own == SAMPLES && !passes_on ? emit_resized(&r, n, in) : ab_emit_like(g, n, in);
         for (int k = 0; k < n->out_count; k++) {
-            r.kinds[n->out[k].id] = ab_is_batch_statistic(n, k) ? SHARED : own;
+            r.kinds[n->out[k].id] = passes_on                     ? r.kinds[n->in[k]->id]
+                                    : ab_is_batch_statistic(n, k) ? SHARED
+                                                                  : own;
             n->out[k].replacement = &fresh->out[k];
         }
     }

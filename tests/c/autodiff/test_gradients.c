@@ -338,8 +338,8 @@ static void test_finite_differences(ab_test *t) {
 }
 
 static void test_every_primitive_is_covered(ab_test *t) {
-    // The gradients of a while and of a custom node need a session, and are tested through one.
-    static const ab_op elsewhere[] = {AB_OP_WHILE, AB_OP_CUSTOM};
+    // The gradients of these need a session, and are tested through one.
+    static const ab_op elsewhere[] = {AB_OP_WHILE, AB_OP_CUSTOM, AB_OP_OWN_GRADIENT};
     static const ab_op without_gradient[] = {
         AB_OP_CONST,      AB_OP_INPUT,       AB_OP_STATE,       AB_OP_OUTPUT,  AB_OP_ASSIGN,
         AB_OP_GUARD,      AB_OP_ASSUME,      AB_OP_AND,         AB_OP_OR,      AB_OP_XOR,
