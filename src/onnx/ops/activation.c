@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/element.h"
+#include "onnx/ops/arithmetic.h"
 
 static ab_value *exceeds(ab_graph *g, ab_value *x, double number) {
     return ab_binary(g, AB_OP_LT, ab_number(g, x, number), x);
@@ -164,7 +165,8 @@ static ab_value *over_axis(ab_graph *g, ab_op op, ab_value *x, int axis) {
     if (op != AB_OP_ARGMAX) return ab_softmax(g, op, x, axis);
     if (x->type.dim[axis] == 0) return x;
     ab_value *best = ab_argmax(g, x, axis);
-    return ab_cast(g, ab_binary(g, AB_OP_EQ, best, ab_positions(g, &x->type, axis)), x->type.dtype);
+    ab_value *hot = ab_binary(g, AB_OP_EQ, best, ab_positions(g, &x->type, axis));
+    return ab_with_zero_gradient(g, ab_cast(g, hot, x->type.dtype), x);
 }
 
 // Before opset 13 it spans all the axes from `axis` on.

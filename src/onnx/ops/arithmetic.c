@@ -24,6 +24,13 @@ ab_value *ab_second_operand(ab_graph *g, ab_call *c) {
     return y;
 }
 
+// It adds the sum of none of the elements of x.
+ab_value *ab_with_zero_gradient(ab_graph *g, ab_value *y, ab_value *x) {
+    if (!ab_is_float(y->type.dtype)) return y;
+    ab_value *none = ab_slice_axis(g, x->type.rank ? x : ab_as_vector(g, x), 0, 0, 0);
+    return ab_add(g, y, ab_total(g, ab_cast(g, none, y->type.dtype)));
+}
+
 static ab_value *lower_unary(ab_graph *g, ab_call *c) {
     return ab_unary(g, (ab_op)c->variant, c->in[0]);
 }

@@ -8,6 +8,10 @@
 // Before opset 7 the attributes "broadcast" and "axis" say how it lines up with the first.
 ab_value *ab_second_operand(ab_graph *g, ab_call *c);
 
+// y, from which x gets the gradient zero. That is not the same as none: it can be read, and weight
+// decay still acts.
+ab_value *ab_with_zero_gradient(ab_graph *g, ab_value *y, ab_value *x);
+
 // The nearest integer, with halves taken away from zero.
 ab_value *ab_round_away(ab_graph *g, ab_value *x);
 

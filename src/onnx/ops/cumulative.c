@@ -10,6 +10,7 @@ typedef ab_value *combine_fn(ab_graph *g, ab_value *x, ab_value *y);
 
 // Combines the elements in their order, starting from `identity`.
 static ab_value *running(ab_graph *g, ab_value *x, int axis, combine_fn *combine, double identity) {
+    if (ab_elements(&x->type) == 0) return x;
     ab_value *stack = ab_move_axis(g, x, axis, 0);
     ab_type slice = ab_slice_type(&stack->type);
     int64_t length = stack->type.dim[0];

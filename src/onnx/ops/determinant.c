@@ -3,7 +3,7 @@
 // Pivoting on the largest of all remaining elements makes the gradient of the elimination right
 // for singular matrices too. At a rank of n - 1 only the last pivot is zero, and nothing is divided
 // by it. Below that, two factors of the product are zero, and so is the gradient.
-#include "onnx/lower/call.h"
+#include "onnx/ops/arithmetic.h"
 
 // Up to this size the steps are written out.
 #define SMALL_MATRIX 4
@@ -70,7 +70,7 @@ static ab_value *lower_det(ab_graph *g, ab_call *c) {
     int64_t count = ab_elements(&result), n = x->type.dim[result.rank];
     AB_EXPECT(g, x->type.dim[result.rank + 1] == n, "'X' must hold square matrices, but is %s",
               ab_type_text(&x->type).text);
-    if (count == 0) return ab_full(g, &result, 1);
+    if (count == 0 || n == 0) return ab_with_zero_gradient(g, ab_full(g, &result, 1), x);
     ab_value *state[STATE_COUNT];
     x = ab_reshape(g, x, &(ab_type){.rank = 3, .dim = {count, n, n}});
     state[MATRIX] = ab_cast(g, x, ABELE_FLOAT64);

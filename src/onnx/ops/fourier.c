@@ -1,35 +1,38 @@
 // Discrete Fourier transforms, in O(n log n) for every length. A complex number is a last axis of
-// two. The work is in float64, so that a bin in which everything cancels comes out as zero.
+// two.
 #include <math.h>
 
 #include "onnx/ops/indexing.h"
+#include "onnx/ops/logic.h"
 
 // A transform is one matrix product up to this length, or for a prime up to the second.
-#define DENSE_LENGTH 16
+#define DENSE_LENGTH 64
 #define DENSE_PRIME 127
 
 // ---- Complex numbers ----
 
 static ab_value *times_i(ab_graph *g, ab_value *z) {
-    static const double signs[] = {-1, 1};
-    ab_value *swapped = ab_flip(g, z, z->type.rank - 1);
-    return ab_mul(g, swapped, ab_const(g, &(ab_type){ABELE_FLOAT64, 1, {2}}, signs));
+    ab_value *signs = ab_cast(g, ab_int_list(g, (int64_t[]){-1, 1}, 2), z->type.dtype);
+    return ab_mul(g, ab_flip(g, z, z->type.rank - 1), signs);
 }
 
 static ab_value *complex_product(ab_graph *g, ab_value *z, ab_value *w) {
     int last = w->type.rank - 1;
+    w = ab_cast(g, w, z->type.dtype);
     ab_value *by_real = ab_mul(g, z, ab_slice_axis(g, w, last, 0, 1));
     return ab_add(g, by_real, ab_mul(g, times_i(g, z), ab_slice_axis(g, w, last, 1, 1)));
 }
 
-// exp(sign * 2 pi i * k / n) for int64 k.
+// exp(sign * 2 pi i * k / n) in float64, for int64 k. Parts that are zero are exactly so, which
+// keeps real the bins that must be.
 static ab_value *roots_of_unity(ab_graph *g, ab_value *k, int64_t n, int sign) {
     int last = k->type.rank;
     k = ab_binary(g, AB_OP_REM, ab_unsqueeze(g, k, last), ab_int_scalar(g, ABELE_INT64, n));
     ab_value *angles = ab_scale(g, ab_cast(g, k, ABELE_FLOAT64), sign * 2 * M_PI / (double)n);
     ab_value *parts[2] = {ab_unary(g, AB_OP_COS, angles)};
     parts[1] = ab_unary(g, AB_OP_SIN, angles);
-    return ab_concat(g, parts, 2, last);
+    ab_value *roots = ab_concat(g, parts, 2, last);
+    return ab_fill_where(g, ab_is_within(g, roots, -1e-14, 1e-14), 0, roots);
 }
 
 // Those roots for k = row * column, as [rows, columns, 2].
@@ -46,7 +49,7 @@ static ab_value *by_matrix(ab_graph *g, ab_value *x, int sign) {
     int64_t n = x->type.dim[1];
     ab_value *from[2] = {ab_unsqueeze(g, twiddles(g, n, n, n, sign), 1)};
     from[1] = times_i(g, from[0]);
-    ab_value *matrix = ab_flatten(g, ab_concat(g, from, 2, 1), 2);
+    ab_value *matrix = ab_cast(g, ab_flatten(g, ab_concat(g, from, 2, 1), 2), x->type.dtype);
     return ab_reshape(g, ab_matmul(g, ab_flatten(g, x, 1), matrix), &x->type);
 }
 
@@ -75,7 +78,8 @@ static ab_value *by_convolution(ab_graph *g, ab_value *x, int sign) {
     while (size < 2 * n - 1) size *= 2;
     ab_value *k = ab_iota(g, ABELE_INT64, size);
     ab_value *distance = ab_binary(g, AB_OP_MIN, k, ab_sub(g, ab_number(g, k, (double)size), k));
-    ab_value *filter = transform(g, ab_unsqueeze(g, chirp(g, distance, n, -sign), 0), -1);
+    ab_value *filter = ab_cast(g, chirp(g, distance, n, -sign), x->type.dtype);
+    filter = transform(g, ab_unsqueeze(g, filter, 0), -1);
     ab_value *turns = chirp(g, ab_slice_axis(g, k, 0, 0, n), n, sign);
     ab_value *y = transform(g, ab_fit_axis(g, complex_product(g, x, turns), 1, size), -1);
     y = transform(g, complex_product(g, y, ab_scale(g, filter, 1 / (double)size)), 1);
@@ -97,7 +101,7 @@ static ab_value *transform_axis(ab_graph *g, ab_value *x, int axis, int64_t leng
     if (length > INT32_MAX)
         ab_raise(g, ABELE_UNSUPPORTED, "a transform of length %" PRId64 " is too long", length);
     int last = x->type.rank - 1;
-    x = ab_move_axis(g, ab_cast(g, x, ABELE_FLOAT64), axis, last - 1);
+    x = ab_move_axis(g, x, axis, last - 1);
     x = ab_fit_axis(g, ab_fit_axis(g, x, last - 1, length), last, 2);
     if (ab_elements(&x->type))
         x = ab_reshape(g, transform(g, ab_merge_leading(g, x, last - 1), sign), &x->type);

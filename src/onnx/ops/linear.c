@@ -1,6 +1,7 @@
 // Matrix products.
 #include <math.h>
 
+#include "onnx/ops/arithmetic.h"
 #include "onnx/ops/logic.h"
 
 static ab_value *lower_matmul(ab_graph *g, ab_call *c) { return ab_matmul(g, c->in[0], c->in[1]); }
@@ -93,6 +94,7 @@ static ab_value *lower_grouped_matmul(ab_graph *g, ab_call *c) {
     ab_value *rows = ab_flatten(g, ab_broadcast(g, ab_unsqueeze(g, x, 1), &shape), 2);
     shape.dim[2] = w->type.dim[2];
     ab_value *y = ab_reshape(g, multiply_in_blocks(g, rows, w, ab_as_vector(g, choices)), &shape);
+    if (ab_elements(&choices->type) == 0) y = ab_with_zero_gradient(g, y, x);
     return bias ? ab_add(g, y, ab_gather(g, bias, choices, 0)) : y;
 }
 

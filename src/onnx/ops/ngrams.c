@@ -100,15 +100,13 @@ static ab_value *count_ngrams(ab_graph *g, const vocabulary *v, ab_value *tokens
     return ab_slice_axis(g, ab_reshape(g, counts, &table), 1, 0, v->size);
 }
 
-// The standard's text lists the weights as the pool, but its reference and ONNX Runtime list them
-// as the result. The text is followed only where the weights are too few for that.
+// The weights are listed as the pool is, and are returned in the order of the result.
 static ab_value *read_weights(ab_graph *g, ab_call *c, const vocabulary *v) {
     const ab_onnx_attr *attr = ab_find_attr(c, "weights", ABELE_ATTR_FLOATS);
     if (!attr || !attr->count) return ab_scalar(g, ABELE_FLOAT32, 1);
     AB_EXPECT(g, attr->count == (size_t)v->places.count, "there are %zu 'weights' for %d n-grams",
               attr->count, v->places.count);
     ab_value *weights = ab_const(g, &(ab_type){ABELE_FLOAT32, 1, {v->places.count}}, attr->floats);
-    if (v->size <= v->places.count) return ab_slice_axis(g, weights, 0, 0, v->size);
     ab_value *none = ab_full(g, &(ab_type){ABELE_FLOAT32, 1, {v->size}}, 0);
     return ab_scatter(g, none, ab_int_list(g, v->places.at, v->places.count), weights, 0,
                       AB_SCATTER_SET);

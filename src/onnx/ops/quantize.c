@@ -13,6 +13,10 @@
 #define SEARCH_LIMIT 256
 
 #define LARGEST_PRODUCT ((int64_t)255 * 255)
+#define EXACT_FLOAT32_TERMS ((1 << 24) / LARGEST_PRODUCT)
+
+// A longer sum of products is not cut into pieces for float32.
+#define MOST_PIECES 128
 
 static ab_value *exact_cast(ab_graph *g, ab_value *levels, abele_dtype dtype) {
     return AB_EMIT(g, AB_OP_CAST, (&(ab_attr){.type.dtype = dtype, .index = EXACT_CAST}), levels);
@@ -77,7 +81,7 @@ ab_value *ab_quantize(ab_graph *g, ab_value *ratio, ab_value *zero_point) {
 }
 
 abele_dtype ab_exact_sum_type(int64_t terms) {
-    return terms <= (1 << 24) / LARGEST_PRODUCT ? ABELE_FLOAT32 : ABELE_FLOAT64;
+    return terms <= EXACT_FLOAT32_TERMS ? ABELE_FLOAT32 : ABELE_FLOAT64;
 }
 
 ab_value *ab_integer_result(ab_graph *g, ab_value *sums, int64_t terms) {
@@ -186,32 +190,45 @@ static ab_value *matrix_parameter(ab_graph *g, ab_call *c, int index, const ab_v
     return p;
 }
 
-static ab_value *matrix_levels(ab_graph *g, ab_call *c, int index, int zero, abele_dtype dtype) {
+static ab_value *matrix_levels(ab_graph *g, ab_call *c, int index, int zero) {
     ab_value *x = c->in[index];
     AB_EXPECT(g, x->type.dtype == ABELE_INT8 || x->type.dtype == ABELE_UINT8,
               "'%s' must be int8 or uint8, but is %s", c->node->inputs[index],
               ab_type_text(&x->type).text);
-    if (!c->in[zero]) return ab_levels(g, x, NULL, dtype);
+    ab_expect_rank(g, x, 1, AB_MAX_RANK, c->node->inputs[index]);
+    if (!c->in[zero]) return ab_levels(g, x, NULL, ABELE_FLOAT32);
     expect_zero_point(g, c->in[zero], x->type.dtype, c->node->inputs[zero]);
-    return ab_levels(g, x, matrix_parameter(g, c, zero, x, index == 0), dtype);
+    return ab_levels(g, x, matrix_parameter(g, c, zero, x, index == 0), ABELE_FLOAT32);
 }
 
-static int64_t summed_terms(ab_graph *g, const ab_call *c) {
-    ab_expect_rank(g, c->in[0], 1, AB_MAX_RANK, "A");
-    return c->in[0]->type.dim[c->in[0]->type.rank - 1];
+// The exact product of float32 levels. Only float32 has a fast kernel, so a long sum is made of
+// pieces that are exact in it.
+static ab_value *exact_product(ab_graph *g, ab_value *a, ab_value *b) {
+    int across = a->type.rank - 1, down = b->type.rank > 1 ? b->type.rank - 2 : 0;
+    int64_t terms = a->type.dim[across], pieces = ab_ceil_div(terms, EXACT_FLOAT32_TERMS);
+    if (pieces <= 1 || terms != b->type.dim[down]) return ab_matmul(g, a, b);
+    ab_value *sum = ab_scalar(g, ABELE_FLOAT64, 0);
+    if (pieces > MOST_PIECES) {
+        a = ab_cast(g, a, ABELE_FLOAT64);
+        return ab_matmul(g, a, ab_cast(g, b, ABELE_FLOAT64));
+    }
+    for (int64_t start = 0; start < terms; start += EXACT_FLOAT32_TERMS) {
+        int64_t count = ab_min64(EXACT_FLOAT32_TERMS, terms - start);
+        ab_value *left = ab_slice_axis(g, a, across, start, count);
+        ab_value *piece = ab_matmul(g, left, ab_slice_axis(g, b, down, start, count));
+        sum = ab_add(g, sum, ab_cast(g, piece, ABELE_FLOAT64));
+    }
+    return sum;
 }
 
 static ab_value *lower_matmul_integer(ab_graph *g, ab_call *c) {
-    int64_t terms = summed_terms(g, c);
-    ab_value *a = matrix_levels(g, c, 0, 2, ab_exact_sum_type(terms));
-    return ab_integer_result(g, ab_matmul(g, a, matrix_levels(g, c, 1, 3, a->type.dtype)), terms);
+    ab_value *a = matrix_levels(g, c, 0, 2), *b = matrix_levels(g, c, 1, 3);
+    return ab_integer_result(g, exact_product(g, a, b), a->type.dim[a->type.rank - 1]);
 }
 
 static ab_value *lower_qlinear_matmul(ab_graph *g, ab_call *c) {
     enum { A, A_SCALE, A_ZERO, B, B_SCALE, B_ZERO, Y_SCALE, Y_ZERO };
-    ab_value *a = matrix_levels(g, c, A, A_ZERO, ab_exact_sum_type(summed_terms(g, c)));
-    ab_value *b = matrix_levels(g, c, B, B_ZERO, a->type.dtype);
-    ab_expect_rank(g, b, 1, AB_MAX_RANK, "b");
+    ab_value *a = matrix_levels(g, c, A, A_ZERO), *b = matrix_levels(g, c, B, B_ZERO);
     ab_value *scales[3] = {matrix_parameter(g, c, A_SCALE, a, true)};
     scales[1] = matrix_parameter(g, c, B_SCALE, b, false);
     scales[2] = ab_scalar_input(c, Y_SCALE, "y_scale");
@@ -227,7 +244,8 @@ static ab_value *lower_qlinear_matmul(ab_graph *g, ab_call *c) {
     // Vectors count as matrices until the gain, which may differ by row or column, is applied.
     bool row = a->type.rank == 1, column = b->type.rank == 1;
     if (row) a = ab_unsqueeze(g, a, 0);
-    ab_value *sums = ab_cast(g, ab_matmul(g, a, column ? ab_unsqueeze(g, b, 1) : b), ABELE_FLOAT64);
+    ab_value *sums =
+        ab_cast(g, exact_product(g, a, column ? ab_unsqueeze(g, b, 1) : b), ABELE_FLOAT64);
     ab_value *ratio = ab_mul(g, sums, ab_cast(g, gain, ABELE_FLOAT64));
     int rank = ratio->type.rank;
     ratio = ab_squeeze(g, ratio, (row ? AB_AXIS(rank - 2) : 0) | (column ? AB_AXIS(rank - 1) : 0));

@@ -7,6 +7,7 @@
 
 #include "base/element.h"
 #include "base/random.h"
+#include "onnx/ops/arithmetic.h"
 #include "onnx/ops/logic.h"
 #include "onnx/ops/sorting.h"
 
@@ -120,7 +121,8 @@ static ab_value *lower_bernoulli(ab_graph *g, ab_call *c) {
     ab_value *p = ab_widen(g, c->in[0]);
     ab_guard_range(g, p, 0, 1, "input");
     ab_value *hits = ab_binary(g, AB_OP_LT, uniform(g, c, &p->type), p);
-    return ab_cast(g, hits, ab_dtype_attr(c, "dtype", c->in[0]->type.dtype));
+    abele_dtype dtype = ab_dtype_attr(c, "dtype", c->in[0]->type.dtype);
+    return ab_with_zero_gradient(g, ab_cast(g, hits, dtype), p);
 }
 
 // Looks up uniform numbers in each row's running sum of weights.

@@ -57,6 +57,7 @@ static ab_value *scatter_at(ab_graph *g, ab_call *c, ab_value *offsets, int coun
     ab_value *y = mode == SCATTER_MEAN
                       ? scatter_mean(g, x, offsets, c->in[2])
                       : ab_scatter(g, x, offsets, c->in[2], 0, (ab_scatter_mode)mode);
+    if (ab_elements(&offsets->type) == 0) y = ab_with_zero_gradient(g, y, c->in[2]);
     return ab_reshape(g, y, &c->in[0]->type);
 }
 
@@ -114,7 +115,7 @@ static ab_value *lower_tensor_scatter(ab_graph *g, ab_call *c) {
     fitting.dim[axis] = length;
     expect_updates(g, update, fitting, fitting.dtype);
     ab_value *starts = write_starts(g, c, size, length);
-    if (length == 0) return cache;
+    if (length == 0) return ab_with_zero_gradient(g, cache, update);
 
     ab_value *distance = ab_sub(g, ab_iota(g, ABELE_INT64, size), starts);
     distance = ab_floor_mod(g, distance, ab_number(g, distance, (double)size));

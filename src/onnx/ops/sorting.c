@@ -2,9 +2,14 @@
 // count is decided, so one program serves all data with that count.
 #include "onnx/ops/sorting.h"
 
+#include <math.h>
+
 #include "base/element.h"
 #include "ir/decide.h"
 #include "onnx/ops/indexing.h"
+
+// With shorter runs, narrowing down a top k saves nothing over sorting the whole axis.
+#define SHORTEST_RUN 4
 
 ab_value *ab_index_output(ab_call *c, ab_value *positions) {
     bool narrow = c->shared->lowering->dialect & AB_INT32_INDICES;
@@ -25,12 +30,41 @@ static int64_t decide_count(ab_graph *g, ab_value *count, const char *what) {
 
 // ---- Sorting and searching ----
 
+// The k largest of each row lie in the k runs with the largest maxima, or in what is left after the
+// last whole run. Returns those positions in ascending order.
+static ab_value *candidates(ab_graph *g, ab_value *x, int64_t k, int64_t run) {
+    int last = x->type.rank - 1;
+    int64_t size = x->type.dim[last], whole = size - size % run;
+    ab_type runs = ab_insert_dim(g, &x->type, last, whole / run), rest = x->type;
+    runs.dim[last + 1] = run;
+    rest.dim[last] = size - whole;
+    ab_value *peaks = ab_reshape(g, ab_slice_axis(g, x, last, 0, whole), &runs);
+    peaks = ab_reduce(g, AB_OP_LARGEST, peaks, AB_AXIS(last + 1));
+    ab_value *best = ab_slice_axis(g, ab_argsort(g, peaks, last, true), last, 0, k);
+    best = ab_take_along(g, best, ab_argsort(g, best, last, false), last);
+    ab_value *parts[2] = {ab_scale(g, best, (double)run)};
+    ab_type listed = x->type;
+    listed.dim[last] = k * run;
+    parts[0] = ab_reshape(g, ab_add(g, parts[0], ab_iota(g, ABELE_INT64, run)), &listed);
+    parts[1] = ab_shift(g, ab_iota(g, ABELE_INT64, size - whole), (double)whole);
+    parts[1] = ab_broadcast(g, parts[1], &rest);
+    return ab_concat(g, parts, 2, last);
+}
+
 ab_value *ab_top_k(ab_graph *g, ab_value *x, int axis, int64_t k, bool largest) {
     AB_EXPECT(g, k >= 0 && k <= x->type.dim[axis],
               "cannot take the top %" PRId64 " along axis %d of shape %s", k, axis,
               ab_shape_text(&x->type).text);
     if (k == 1 && largest) return ab_argmax(g, x, axis);
-    return ab_slice_axis(g, ab_argsort(g, x, axis, largest), axis, 0, k);
+    int last = x->type.rank - 1;
+    int64_t run = k ? (int64_t)sqrt((double)x->type.dim[axis] / (double)k) : 0;
+    if (!largest || run < SHORTEST_RUN || x->type.rank == AB_MAX_RANK)
+        return ab_slice_axis(g, ab_argsort(g, x, axis, largest), axis, 0, k);
+    x = ab_move_axis(g, x, axis, last);
+    ab_value *few = candidates(g, x, k, run);
+    ab_value *order = ab_argsort(g, ab_take_along(g, x, few, last), last, true);
+    return ab_move_axis(g, ab_take_along(g, few, ab_slice_axis(g, order, last, 0, k), last), last,
+                        axis);
 }
 
 // A binary search, which finds one bit of each count at a time.

@@ -1,5 +1,6 @@
-// Circular and hyperbolic functions and their inverses. Each is in a form whose value and gradient
-// neither cancel near zero and the ends of the domain, nor overflow before the result does.
+// Circular and hyperbolic functions and their inverses. Each is in a form that does not cancel near
+// zero or the ends of the domain, in its gradient too, and whose steps do not overflow before it
+// does.
 #include <math.h>
 
 #include "onnx/lower/call.h"

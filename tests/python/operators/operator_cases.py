@@ -90,6 +90,7 @@ def since(opset):
 
 X = (2, 3, 5)
 POSITIVE = np.abs(normal(*X)) + 0.5
+UNIT = np.sin(normal(*X)) * 0.9
 KINKS = floats(-100, -6, -3, -1, -0.5, 0, 0.5, 1, 3, 6, 100)
 TIES = floats([1, 2, 2, 0], [3, 3, 3, 3], [0, -1, -1, 0])
 LABELS = ints([0, 2, 1, 1, 2], [2, 2, 0, 1, 0])
@@ -125,6 +126,10 @@ ACTIVATIONS = [
         ("Round", torch.round, {}),
         ("Sin", torch.sin, {}),
         ("Cos", torch.cos, {}),
+        ("Atan", torch.atan, {}),
+        ("Asinh", torch.asinh, {}),
+        ("Shrink", lambda x: F.softshrink(x, 0.5), {"bias": 0.5}),
+        ("Shrink", lambda x: F.hardshrink(x, 1), {"lambd": 1.0}),
         ("Softmax", lambda x: x.softmax(-1), {"axis": -1}),
         ("LogSoftmax", lambda x: x.log_softmax(-1), {"axis": -1}),
     ]
@@ -141,6 +146,9 @@ ACTIVATIONS = [
     Case("Softmax", [X], lambda x: x.flatten(1).softmax(1).view(X), (11, 12)),
     Case("LogSoftmax", [X], lambda x: x.log_softmax(0), since(13), axis=0),
     Case("LogSoftmax", [X], lambda x: x.flatten().log_softmax(0).view(X), (11, 12), axis=0),
+    Case("Hardmax", [TIES], lambda x: F.one_hot(x.argmax(1), 4).double(), axis=-1),
+    Case("GeGLU", [X, X], lambda a, b: F.gelu(a) * b),
+    Case("SwiGLU", [X, X], lambda a, b: a * (2 * a).sigmoid() * b, alpha=2.0),
 ]
 
 ARITHMETIC = [
@@ -160,6 +168,15 @@ ARITHMETIC = [
     Case("Sum", [X, (5,), (3, 1)], lambda a, b, c: a + b + c),
     Case("Mean", [X, (5,), (3, 1)], lambda a, b, c: (a + b + c) / 3),
     Case("Where", [MASK, X, (5,)], torch.where),
+    Case("Tan", [UNIT], torch.tan),
+    Case("Asin", [UNIT], torch.asin),
+    Case("Acos", [UNIT], torch.acos),
+    Case("Sinh", [X], torch.sinh),
+    Case("Cosh", [X], torch.cosh),
+    Case("Acosh", [POSITIVE + 1], torch.acosh),
+    Case("Atanh", [UNIT], torch.atanh),
+    Case("BitwiseAnd", [LABELS, ints([1], [-2])], torch.bitwise_and),
+    Case("BitwiseNot", [LABELS], torch.bitwise_not),
     Case("Exp", [X], torch.exp),
     Case("Expm1", [X], torch.expm1),
     Case("Log", [POSITIVE], torch.log),
@@ -192,6 +209,21 @@ REDUCTIONS = [
     Case("ArgMin", [TIES], lambda x: x.argmin(0, True)),
     Case("CumSum", [X, Known(1)], lambda x: x.cumsum(1)),
     Case("CumSum", [X, Known(-1)], lambda x: x.sum(2, True) - x.cumsum(2), exclusive=1, reverse=1),
+    Case("CumProd", [TIES, Known(1)], lambda x: x.cumprod(1)),
+    Case("CumProd", [(2, 20), Known(-1)], lambda x: x.flip(1).cumprod(1).flip(1), reverse=1),
+    Case(
+        "CumProd",
+        [TIES, Known(0)],
+        lambda x: F.pad(x, (0, 0, 1, -1), value=1).cumprod(0),
+        exclusive=1,
+    ),
+    Case("LogCumSumExp", [X], lambda x: x.logcumsumexp(0)),
+    Case("LogCumSumExp", [(2, 20)], lambda x: x.logcumsumexp(1), axis=-1),
+    Case("TopK", [X, Known([2])], lambda x: x.topk(2, 1), outputs=2, axis=1),
+    Case("TopK", [X, Known([3])], lambda x: x.topk(3, largest=False), outputs=2, largest=0),
+    Case("TopK", [X], lambda x: x.topk(1), (7, 9), outputs=2, k=1),
+    Case("Det", [(2, 3, 3)], torch.det),
+    Case("Det", [(6, 6)], torch.det),
     Case("GlobalAveragePool", [(2, 3, 4, 5)], lambda x: x.mean((2, 3), True)),
     Case("GlobalMaxPool", [(2, 3, 4, 5)], lambda x: F.adaptive_max_pool2d(x, 1)),
 ]
@@ -243,6 +275,72 @@ REARRANGEMENTS = [
     Case("GatherND", [X, ints([1, -1], [0, 1], [1, 2])], lambda x, i: x[i[:, 0], i[:, 1]]),
     Case("GatherND", [X, ints([2], [0])], lambda x, i: x[[0, 1], i[:, 0]], since(12), batch_dims=1),
     Case("OneHot", [LABELS, Known(4), (2,)], lambda i, values: values[F.one_hot(i, 4)]),
+    Case("Compress", [X, Known([True, False, True])], lambda x: x[..., [0, 2]], axis=-1),
+    Case(
+        "ReverseSequence",
+        [(3, 2, 5), ints(3, 2)],
+        lambda x, _: torch.stack([x[[2, 1, 0], 0], x[[1, 0, 2], 1]], 1),
+    ),
+]
+
+
+def scatter_reducing(reduction, theirs, first):
+    def twin(x, i, updates):
+        return x.scatter_reduce(1, i, updates, theirs)
+
+    operands = [(3, 3), LABELS, (2, 5)]
+    return Case("ScatterElements", operands, twin, since(first), axis=1, reduction=reduction)
+
+
+def write_cache(cache, update, starts):
+    places = (starts[:, None, None] + torch.arange(2)[:, None]) % 3
+    return cache.scatter(1, places.expand(2, 2, 5), update)
+
+
+SCATTERS = [
+    Case("Scatter", [(3, 5), LABELS[:1], (1, 5)], lambda x, i, u: x.scatter(0, i, u), (9, 10)),
+    Case("ScatterElements", [(3, 5), LABELS[:1], (1, 5)], lambda x, i, u: x.scatter(0, i, u)),
+    scatter_reducing("add", "sum", 16),
+    scatter_reducing("mul", "prod", 16),
+    scatter_reducing("max", "amax", 18),
+    scatter_reducing("min", "amin", 18),
+    scatter_reducing("mean", "mean", 29),
+    Case(
+        "ScatterND", [X, ints([1, -1], [0, 1]), (2, 5)], lambda x, i, u: x.index_put(tuple(i.T), u)
+    ),
+    Case(
+        "ScatterND",
+        [X, ints([1], [1]), X],
+        lambda x, i, u: x.index_add(0, i[:, 0], u),
+        since(16),
+        reduction="add",
+    ),
+    Case("TensorScatter", [X, (2, 2, 5), ints(1, 0)], write_cache),
+    Case("TensorScatter", [X, (2, 2, 5), ints(2, 7)], write_cache, mode="circular"),
+]
+
+
+def on_pairs(transform):
+    """A function of complex tensors, as one of ONNX's real or complex signals."""
+
+    def twin(x, *others):
+        x = x[..., 0] if x.shape[-1] == 1 else torch.view_as_complex(x)
+        y = transform(x, *others)
+        return torch.view_as_real(y) if y.is_complex() else y[..., None]
+
+    return twin
+
+
+def stft(x, window):
+    return torch.stft(x, 6, 4, window=window, center=False, return_complex=True).mT
+
+
+SIGNALS = [
+    Case("DFT", [(2, 6, 2)], on_pairs(torch.fft.fft)),
+    Case("DFT", [(2, 6, 2)], on_pairs(torch.fft.ifft), inverse=1),
+    Case("DFT", [(2, 9, 1), Known(20)], on_pairs(lambda x: torch.fft.rfft(x, 20)), onesided=1),
+    Case("DFT", [(2, 6, 2)], on_pairs(torch.fft.irfft), onesided=1, inverse=1),
+    Case("STFT", [(2, 19, 1), Known(4), (6,)], on_pairs(stft)),
 ]
 
 
@@ -278,6 +376,11 @@ PRODUCTS = [
         transA=1,
         alpha=0.5,
         beta=2.0,
+    ),
+    Case(
+        "GroupedMatMul",
+        [(2, 4), (3, 4, 6), LABELS, (3, 6)],
+        lambda x, w, i, bias: torch.einsum("mk,mskn->msn", x, w[i]) + bias[i],
     ),
     einsum("bhqd,bhkd->bhqk", (2, 3, 4, 5), (2, 3, 6, 5)),
     einsum("abc,cde->abde", X, (5, 2, 4)),
@@ -370,7 +473,51 @@ CASES = [
     *ARITHMETIC,
     *REDUCTIONS,
     *REARRANGEMENTS,
+    *SCATTERS,
+    *SIGNALS,
     *PRODUCTS,
     *NORMS_AND_LOSSES,
     *WINDOWS,
+]
+
+BYTES = np.arange(36, dtype=np.uint8).reshape(2, 3, 6) * 7
+BYTE = Known(9, np.uint8)
+PAIRS = {"mode": "TF", "min_gram_length": 2, "max_gram_length": 2, "max_skip_count": 1}
+PAIRS |= {"pool_int64s": [0, 2, 1, 1], "ngram_counts": [0, 0], "ngram_indexes": [1, 0]}
+
+# Sound nodes that have tests of their own in place of a PyTorch function.
+WITHOUT_TWINS = [
+    Case("QuantizeLinear", [X, POSITIVE[0, :, 0] / 50], None, since(13)),
+    Case("QuantizeLinear", [X, POSITIVE[..., :2] / 50], None, since(21), axis=2, block_size=3),
+    Case("DequantizeLinear", [BYTES, (), BYTE], None),
+    Case("DynamicQuantizeLinear", [X], None, outputs=3),
+    Case("MatMulInteger", [BYTES, BYTES[0].T, BYTE], None),
+    Case("QLinearMatMul", [BYTES, (), BYTE, BYTES[0].T, (3,), BYTE, number(900), BYTE], None),
+    Case("BitShift", [BYTES, BYTES[0] % 8], None, direction="LEFT"),
+    Case("BitCast", [BYTES], None, to=3),
+    Case("Pack", [BYTES % 3], None, radix=3, group_size=5),
+    Case("Unpack", [BYTES, Known(8)], None, bits=3, axis=1),
+    Case("DequantizePacked", [BYTES.ravel()], None, format="gguf:q4_0", shape=[2, 32]),
+    Case("TfIdfVectorizer", [LABELS], None, **PAIRS),
+    Case("TopK", [(2, 70), Known([2])], None, outputs=2),
+    Case("DFT", [(131, 1)], None, since(20)),
+    Case(
+        "Adam",
+        [(), Known(2), X, X, X, POSITIVE],
+        None,
+        outputs=3,
+        domain="ai.onnx.preview.training",
+    ),
+]
+
+# The same for those whose results are random or do not depend on the elements of an input.
+MAKERS = [
+    Case("Bernoulli", [np.abs(UNIT)], None),
+    Case("Multinomial", [(2, 3)], None, sample_size=4),
+    Case("RandomNormal", [], None, shape=[2, 3]),
+    Case("RandomUniformLike", [X], None),
+    Case("EyeLike", [(2, 3)], None),
+    Case("Range", [Known(1), Known(9), Known(2)], None),
+    Case("HammingWindow", [Known(8)], None),
+    Case("MelWeightMatrix", [Known(4), Known(16), Known(8000), number(0), number(4000)], None),
 ]

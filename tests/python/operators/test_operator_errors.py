@@ -8,12 +8,14 @@ from hypothesis import strategies as st
 from onnx import helper
 
 import abele
-from operator_cases import CASES, Case, Known, number
+from operator_cases import CASES, MAKERS, PAIRS, WITHOUT_TWINS, Case, Known, number
 from operator_table import versions
 from oracles import NEWEST_OPSET, Graph, ints, normal, sampled
 
 X, IMAGES, FILTERS = (2, 3), (2, 4, 5, 5), (6, 4, 3, 3)
 HUGE = 2**63 - 1
+BYTES = np.uint8([1, 2, 9])
+MEL = [Known(4), Known(16), Known(8000)]
 
 
 def row(op, operands, message, opset=21, **attrs):
@@ -49,7 +51,7 @@ INVALID = [
     row("Reshape", [X, Known([2, 3, 0])], "cannot reshape [2, 3] to [2, 3, 0]"),
     row("Reshape", [(0, 3), Known([0, -1])], "cannot reshape [0, 3] to [0, -1]"),
     row("Reshape", [X, Known([HUGE, HUGE, 6])], "cannot reshape [2, 3]"),
-    row("Reshape", [X, number([6])], "'shape' must be int32 or int64, but is float32[1]"),
+    row("Reshape", [X, number([6])], "but is float32[1]"),
     row("Squeeze", [X], "axis 1 of shape [2, 3] does not have size 1", axes=[1]),
     row("Unsqueeze", [X], "'axes' is missing"),
     row("Transpose", [X], "'perm' is [0], but the input has rank 2", perm=[0]),
@@ -77,6 +79,62 @@ INVALID = [
     row("MatMul", [X, X], "float32[2, 3] and float32[2, 3] cannot be multiplied"),
     row("Gemm", [(2, 2, 3), (3, 2)], "'A' must have rank 2, but is float32[2, 2, 3]"),
     row("Gemm", [X, (3, 1), (4,)], "'C' has shape [4], which does not broadcast to [2, 1]"),
+    row("Add", [X, (3,)], "[2, 3] and [3] differ, and attribute 'broadcast' is not set", 6),
+    row("Add", [X, (3,)], "does not fit [2, 3] from axis 2 on", 6, broadcast=1, axis=2),
+    row("Add", [(3,), X], "shape [2, 3] does not fit [3]", 6, broadcast=1),
+    row("Sum", [X, (3,)], "broadcast only since opset 8", 7),
+    row("Gemm", [X, (3, 4), (4,)], "'broadcast' is not set", 6),
+    row("Gemm", [X, (3, 4)], "'C' is optional only since opset 11", 10),
+    row("SwiGLU", [X, (3,)], "'A' has shape [2, 3] and 'B' has shape [3]", 28),
+    row("BitShift", [BYTES, BYTES], "attribute 'direction' is missing"),
+    row("BitCast", [X], "float32[2, 3] and int64[2, 3] differ in size", 26, to=7),
+    row("Pack", [BYTES], "'X' must be from 0 to 7, but holds 9", 29, bits=3),
+    row("Pack", [BYTES], "either 'bits', or both", 29, bits=4, radix=16),
+    row("Pack", [BYTES], "'radix' is 2 and 'group_size' is 63", 29, radix=2, group_size=63),
+    row("Unpack", [BYTES, Known(9)], "uint8[3] does not hold a 'count' of 9", 29, bits=4),
+    row("DequantizePacked", [BYTES], "must be uint8[18]", 29, format="gguf:q4_0", shape=[32]),
+    row("DequantizePacked", [BYTES], "blocks of 32", 29, format="gguf:q4_0", shape=[32, 2]),
+    row("DequantizePacked", [BYTES], "'format' is 'q4'", 29, format="q4", shape=[32]),
+    row("Det", [X], "must hold square matrices, but is float32[2, 3]"),
+    row("TopK", [X, Known([4])], "cannot take the top 4 along axis 1 of shape [2, 3]"),
+    row("TopK", [X], "'k' must be an input in opset 21"),
+    row("Compress", [X, np.ones(3, bool)], "index 2", axis=0),
+    row("Compress", [X, ints(1)], "'condition' must be bool"),
+    row("ScatterElements", [X, ints([3]), (1, 1)], "index 3", axis=1),
+    row("ScatterElements", [X, ints([1]), X], "must be float32[1, 1], but are float32[2, 3]"),
+    row("ScatterND", [X, ints([1]), (3,)], "must be float32[1, 3], but are float32[3]"),
+    row("ScatterND", [X, ints(0, 0, 0), ()], "indices of shape [3] do not fit"),
+    row("ScatterND", [X, ints(0), (3,)], "'reduction' is 'max'", 16, reduction="max"),
+    row("TensorScatter", [X, (2, 2), ints(0, 2)], "from 0 to 1, but holds 2", 24, axis=1),
+    row("TensorScatter", [X, (2, 4)], "must be float32[2, 3], but are", 24, axis=1),
+    row("TensorScatter", [X, X], "the axis must not be 0", 24),
+    row("ReverseSequence", [X, ints(1, 3, 0)], "'sequence_lens' must be from 0 to 2, but holds 3"),
+    row("ReverseSequence", [X, ints(1, 1)], "are both 0", batch_axis=0),
+    row("GroupedMatMul", [X, (2, 3, 4), ints([0], [-1])], "from 0 to 1, but holds -1", 29),
+    row("GroupedMatMul", [X, (2, 4, 3), ints([0], [1])], "do not fit together", 29),
+    row("DFT", [X], "its last axis must have size 1 or 2"),
+    row("DFT", [(3, 1), Known(0)], "the length of the transform is 0"),
+    row("DFT", [(3, 2), None, Known(-1)], "axis -1 of float32[3, 2] holds the parts"),
+    row("DFT", [(3, 2)], "needs a real input", onesided=1),
+    row("STFT", [(1, 4, 1), Known(1), (5,)], "frames of 5 at steps of 1 do not fit a signal of 4"),
+    row("STFT", [(1, 4, 1), Known(1), (3,), Known(2)], "'window' must have shape [2]"),
+    row("HannWindow", [Known(-1)], "'size' is -1"),
+    row("MelWeightMatrix", [*MEL, number(9), number(8)], "below the lower edge, but is 8"),
+    row("QuantizeLinear", [X, (2,)], "'y_scale' must have shape [3], but is float32[2]"),
+    row("QuantizeLinear", [X, X], "blocks of 2 along axis 1 of [2, 3] need [2, 2]", block_size=2),
+    row("QuantizeLinear", [X, (), Known(0)], "8 or 16 bits, but would be int64"),
+    row(
+        "DequantizeLinear", [BYTES, (), Known(0)], "is int64[], but the quantized values are uint8"
+    ),
+    row("MatMulInteger", [BYTES, ints(1, 2, 3)], "'x1' must be int8 or uint8"),
+    row("Bernoulli", [np.float32([0, 1.5])], "'input' must be from 0 to 1, but holds 1.5"),
+    row("Multinomial", [np.float32([[-np.inf]])], "must be finite, but is -inf"),
+    row("RandomNormal", [], "attribute 'shape' is missing"),
+    row("RandomNormalLike", [ints(1)], "must be floating-point, but would be int64[1]"),
+    row("RandomUniformLike", [X], "'low' is 2 and 'high' is 1", low=2.0),
+    row("TfIdfVectorizer", [ints(1)], "a pool of 4", **PAIRS | {"ngram_counts": [0, 1]}),
+    row("TfIdfVectorizer", [ints(1)], "holds -1", **PAIRS | {"ngram_indexes": [0, -1]}),
+    row("Adam", [(), Known(1), *[X] * 5], "has 7 inputs", domain="ai.onnx.preview.training"),
     row("Einsum", [X], "names 3 axes for an input of shape [2, 3]", equation="ijk"),
     row("Einsum", [X, X], "axis 0 of shape [2, 3] differs", equation="ij,jk"),
     row("Einsum", [X], "has one that no input has", equation="ij->k"),
@@ -103,13 +161,14 @@ INVALID = [
 ]
 
 UNSUPPORTED = [
-    row("Reshape", [X, ints(3, 2)], "'shape' (tensor 'x1') depends on run-time data"),
     row("Reshape", [(1,), Known([1] * 13)], "has rank 13, but at most 12"),
     row("Unsqueeze", [X], "past rank 12", axes=range(11)),
     row("Cast", [X], "element type string", to=onnx.TensorProto.STRING),
     row("Constant", [], "strings are not supported", value_string="a"),
-    row("Conv", [(1,) * 6, (1,) * 6], "has 4 spatial axes"),
-    row("Gemm", [ints([1]), ints([1])], "a factor of 0.5 is not supported for int64", alpha=0.5),
+    row("QuantizeLinear", [X, ()], "element type int4", output_dtype=onnx.TensorProto.INT4),
+    row("DequantizePacked", [BYTES], "format 'gguf:iq1_s'", 29, format="gguf:iq1_s", shape=[256]),
+    row("DFT", [(2, 1), Known(2**40)], f"length {2**40} is too long"),
+    row("TfIdfVectorizer", [ints(1)], "strings are not", mode="TF", pool_strings=["a"]),
 ]
 
 
@@ -139,32 +198,24 @@ def test_a_node_without_a_name_is_known_by_its_output():
         graph.run(y)
 
 
-def test_a_missing_output_is_an_error_only_when_it_is_read():
-    graph = Graph()
-    y, indices = graph.node("MaxPool", graph.input(normal(*IMAGES)), outputs=2, kernel_shape=[2, 2])
-    graph.assert_like_onnxruntime(y)
-    with pytest.raises(abele.UnsupportedError, match=r"output 1 .* of node 'n0' \(MaxPool\)"):
-        graph.run(indices)
-
-
 def test_all_unsupported_operators_are_listed_once():
     graph = Graph(17)
     x = graph.input(normal(3))
-    inner = helper.make_node("Det", [x], ["inner"])
+    inner = helper.make_node("StringSplit", [x], ["inner"])
     branch = helper.make_graph([inner], "b", [], [helper.make_empty_tensor_value_info("inner")])
     y = graph.node("If", True, then_branch=branch, else_branch=branch)
-    y = graph.node("Relu", graph.node("Unique", graph.node("Gelu", y)), domain="com.example")
+    y = graph.node("Relu", graph.node("Unheard", graph.node("Gelu", y)), domain="com.example")
     with pytest.raises(abele.UnsupportedError) as caught:
         graph.run(y)
     assert str(caught.value).endswith(
-        "4 unsupported operators: Det (2 nodes), Gelu before opset 20 (1 node), "
-        "Unique (1 node), com.example.Relu (1 node)"
+        "4 unsupported operators: StringSplit (2 nodes), Gelu before opset 20 (1 node), "
+        "Unheard (1 node), com.example.Relu (1 node)"
     )
 
 
 @pytest.mark.parametrize(
     ("opset", "message"),
-    [(6, "Add before opset 7"), (NEWEST_OPSET + 1, f"newest that is supported is {NEWEST_OPSET}")],
+    [(5, "Add before opset 6"), (NEWEST_OPSET + 1, f"newest that is supported is {NEWEST_OPSET}")],
 )
 def test_an_opset_out_of_range(opset, message):
     graph = Graph(opset)
@@ -180,7 +231,7 @@ ODD_SHAPES = st.lists(st.integers(0, 3), max_size=5) | st.just([1] * 12)
 def damaged(draw, case, opset):
     """The case with one operand or attribute replaced."""
     operands, attrs = list(case.operands), dict(case.attrs)
-    declared = onnx.defs.get_schema(case.op, opset).attributes
+    declared = onnx.defs.get_schema(case.op, opset, attrs.get("domain", "")).attributes
     lists = st.lists(ODD_NUMBERS, min_size=1, max_size=6)
     values = {onnx.AttributeProto.INT: ODD_NUMBERS, onnx.AttributeProto.INTS: lists}
     names = sorted(name for name, attr in declared.items() if attr.type in values)
@@ -196,9 +247,9 @@ def damaged(draw, case, opset):
 
 
 @sampled(1000)
-@given(st.data(), st.sampled_from(CASES))
+@given(st.data(), st.sampled_from(CASES + WITHOUT_TWINS + MAKERS))
 def test_a_damaged_node_runs_as_inferred_or_is_named(data, case):
-    opset = data.draw(st.sampled_from(versions(case.op, *case.opsets)))
+    opset = data.draw(st.sampled_from(versions(case.op, *case.opsets) or [NEWEST_OPSET]))
     graph, names = damaged(data.draw, case, opset).build(opset)
     try:
         results = graph.run(*names)
