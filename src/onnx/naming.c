@@ -4,6 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "onnx/treatment.h"
+
 // torch.export names a tensor that it folds after the operator that made it.
 static const char generated_words[] =
     "val embedding expand view reshape unsqueeze squeeze slice select transpose permute t add sub "
@@ -86,6 +88,10 @@ ab_label ab_parameter_of(const ab_site *site, size_t input) {
     const char *word = input == 2 || ab_site_is(site, "Add") ? "bias" : "weight";
     if (ab_share_of(site, input) == AB_SHARE_STATISTIC)
         word = input == 3 ? "running_mean" : "running_var";
+    if (ab_treatment_of(site, 1) == AB_TAKES_GATES) {
+        static const char *const words[] = {"weight", "weight_ih", "weight_hh", "bias"};
+        word = words[input < AB_LEN(words) ? input : 0];
+    }
     size_t length = strlen(label.text);
     if (length) snprintf(label.text + length, sizeof label.text - length, ".%s", word);
     return label;

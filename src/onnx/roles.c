@@ -47,7 +47,8 @@ static bool is_mask(const ab_onnx_tensor *tensor) {
     return blocks || (zeros && ones && !is_per_channel(&tensor->type));
 }
 
-// Sinusoidal position tables stay within [-1, 1], and begin with sin 0 and cos 0.
+// Sinusoidal position tables stay within [-1, 1], and begin with sin 0 and cos 0. A rotary table
+// has only one of the two, and its next row begins with sin 1 or cos 1.
 static bool is_sinusoid(const ab_onnx_tensor *tensor) {
     const ab_type *type = &tensor->type;
     if (is_per_channel(type)) return false;
@@ -59,7 +60,8 @@ static bool is_sinusoid(const ab_onnx_tensor *tensor) {
         zeros = zeros || (first_row && value == 0);
         ones = ones || (first_row && value == 1);
     }
-    return zeros && ones;
+    double next = element(tensor, type->dim[type->rank - 1]);
+    return (zeros && ones) || fabs(next - (ones ? cos(1) : sin(1))) < 0x1p-8;
 }
 
 // Folding a broadcast leaves one copy for each sample of the example batch.
@@ -90,6 +92,10 @@ static verdict judge_doubtful(const ab_symbol *symbol, ab_name_kind name, bool l
     ab_use use = symbol->facts.use;
     if (name == AB_NAME_PARAMETER) return weight("named as a parameter");
     if (use == AB_USE_OTHER) return constant("a constant of the computation");
+    if (use == AB_USE_STATE) {
+        bool learnt = name == AB_NAME_PLAIN && !symbol->maker && !ab_is_uniform(symbol->tensor);
+        return learnt ? weight("a learnt initial state") : constant("an initial state");
+    }
     if (lone && use >= AB_USE_INPUT_AFFINE && name == AB_NAME_PLAIN && !symbol->maker)
         return weight("a parameter of a model with no layers");
     if (use == AB_USE_INPUT_NORM || (use == AB_USE_INPUT_AFFINE && is_per_channel(type)))
@@ -135,7 +141,7 @@ static verdict judge(const ab_symbol *symbol, bool lone) {
     if (symbol->marks.role == AB_AS_CONSTANT) return constant("added as a constant");
     verdict by_use = judge_use(symbol, lone);
     if (by_use.role == ABELE_WEIGHT) return by_use;
-    if (symbol->facts.statistic_uses) return (verdict){ABELE_STATISTIC, "a running statistic"};
+    if (symbol->facts.to_statistic) return (verdict){ABELE_STATISTIC, "a running statistic"};
     return symbol->marks.role == AB_AS_WEIGHT ? weight("chosen as a weight") : by_use;
 }
 
@@ -154,6 +160,10 @@ static void explain(const ab_symbol *symbol, verdict v) {
 
 static void choose_order(ab_reading reading, int rank, int *order) {
     for (int i = 0; i < AB_MAX_RANK; i++) order[i] = i;
+    if (reading == AB_READ_GATES && rank == 3) {
+        order[1] = 2;
+        order[2] = 1;
+    }
     if (!(reading == AB_READ_FILTER && rank > 2) && !(reading == AB_READ_TRANSPOSED && rank == 2))
         return;
     for (int i = 0; i < rank - 2; i++) order[i] = i + 2;

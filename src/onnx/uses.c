@@ -1,123 +1,32 @@
 #include "onnx/uses.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "onnx/naming.h"
-
-// What an operator does with each input. The last letter stands for the rest.
-enum {
-    VIEW = 'v',       // rearranges it
-    JOIN = 'j',       // concatenates it
-    ARITHMETIC = 'a', // + - * /
-    DATA = 'x',
-    SETTING = 'k',
-    SHAPE = '-', // reads only its shape or type
-    WEIGHT = 'w',
-    BIAS = 'b',
-    NORM = 'n',
-    STATISTIC = 's',
-    TABLE = 't',
-};
-
-// Sorted by name. Operators of other domains, such as com.microsoft, go by their names too.
-static const struct signature {
-    const char *op, *inputs;
-} signatures[] = {
-    {"Add", "a"},
-    {"BatchNormalization", "xnns"},
-    {"BiasGelu", "xb"},
-    {"Cast", "v"},
-    {"CastLike", "v-"},
-    {"Clip", "xk"},
-    {"Concat", "j"},
-    {"Conv", "xw"},
-    {"ConvTranspose", "xw"},
-    {"DeformConv", "xwxwx"},
-    {"DequantizeLinear", "vk"},
-    {"Div", "a"},
-    {"Dropout", "vk"},
-    {"Einsum", "w"},
-    {"EmbedLayerNormalization", "kktttnnk"},
-    {"Expand", "vk"},
-    {"FastGelu", "xb"},
-    {"Flatten", "v"},
-    {"FusedMatMul", "w"},
-    {"GRU", "xwwwkx"},
-    {"Gather", "tk"},
-    {"GatherElements", "vk"},
-    {"GatherND", "tk"},
-    {"Gemm", "wwb"},
-    {"GroupNormalization", "xn"},
-    {"Identity", "v"},
-    {"InstanceNormalization", "xn"},
-    {"LSTM", "xwwwkxxw"},
-    {"LayerNormalization", "xn"},
-    {"MatMul", "w"},
-    {"Mul", "a"},
-    {"NegativeLogLikelihoodLoss", "xk"},
-    {"OneHot", "k"},
-    {"PRelu", "xw"},
-    {"Pad", "vk"},
-    {"Pow", "xk"},
-    {"QuantizeLinear", "vk"},
-    {"RMSNormalization", "xn"},
-    {"RNN", "xwwwkx"},
-    {"Range", "k"},
-    {"Reshape", "vk"},
-    {"Resize", "vk"},
-    {"RotaryEmbedding", "xk"},
-    {"Shape", "-"},
-    {"SimplifiedLayerNormalization", "xn"},
-    {"Size", "-"},
-    {"SkipLayerNormalization", "xxnnb"},
-    {"SkipSimplifiedLayerNormalization", "xxnb"},
-    {"Slice", "vk"},
-    {"SoftmaxCrossEntropyLoss", "xk"},
-    {"Split", "vk"},
-    {"Squeeze", "vk"},
-    {"Sub", "a"},
-    {"Sum", "a"},
-    {"Tile", "vk"},
-    {"Transpose", "v"},
-    {"Unsqueeze", "vk"},
-    {"Upsample", "vk"},
-    {"Where", "kx"},
-};
-
-static int compare_op(const void *op, const void *signature) {
-    return strcmp(op, ((const struct signature *)signature)->op);
-}
+#include "onnx/passing.h"
+#include "onnx/treatment.h"
 
 static ab_symbol *input(const ab_site *site, size_t index) {
     return index < site->node.input_count ? site->in[index] : NULL;
-}
-
-static int treatment(const ab_site *site, size_t index) {
-    const struct signature *found =
-        bsearch(site->node.op, signatures, AB_LEN(signatures), sizeof *found, compare_op);
-    if (!found) return DATA;
-    size_t last = strlen(found->inputs) - 1;
-    char letter = found->inputs[index < last ? index : last];
-    // Picking one fixed row is indexing, not an embedding.
-    const ab_symbol *rows = input(site, 1);
-    return letter == TABLE && rows && rows->tensor && rows->tensor->type.rank == 0 ? VIEW : letter;
 }
 
 ab_share ab_share_of(const ab_site *site, size_t input) {
     if (ab_site_is(site, "Identity") && input == 0 && site->node.output_count == 1 && site->out[0])
         return AB_SHARE_COPY;
     if (ab_site_is(site, "Slice")) return AB_SHARE_SLICE;
-    int letter = treatment(site, input);
-    return letter == SHAPE       ? AB_SHARE_NONE
-           : letter == STATISTIC ? AB_SHARE_STATISTIC
-                                 : AB_SHARE_WHOLE;
+    ab_treatment how = ab_treatment_of(site, input);
+    return how == AB_TAKES_SHAPE       ? AB_SHARE_NONE
+           : how == AB_TAKES_STATISTIC ? AB_SHARE_STATISTIC
+                                       : AB_SHARE_WHOLE;
 }
 
-// The facts of an input, or of a fixed tensor in place of one that is omitted.
+// The facts of an input, of what a subgraph is passed as it, or of a fixed tensor in place of one
+// that is omitted.
 static const ab_facts *input_facts(const ab_site *site, size_t index) {
     static const ab_facts none;
-    return input(site, index) ? &site->in[index]->facts : &none;
+    const ab_symbol *symbol = input(site, index);
+    while (symbol && symbol->facts.passed) symbol = symbol->facts.passed;
+    return symbol ? &symbol->facts : &none;
 }
 
 static bool is_add(const ab_site *site) {
@@ -132,9 +41,10 @@ static ab_flow flow_of(const ab_site *site) {
     ab_flow flow = AB_FLOW_FIXED;
     bool weighted = false;
     for (size_t i = 0; i < site->node.input_count; i++) {
-        int letter = treatment(site, i);
-        if (letter != SHAPE && input_facts(site, i)->flow > flow) flow = input_facts(site, i)->flow;
-        weighted = weighted || letter == WEIGHT || letter == TABLE;
+        ab_treatment how = ab_treatment_of(site, i);
+        if (how != AB_TAKES_SHAPE && input_facts(site, i)->flow > flow)
+            flow = input_facts(site, i)->flow;
+        weighted = weighted || ab_multiplies(how) || how == AB_TAKES_TABLE;
     }
     return weighted && flow == AB_FLOW_INDEXED ? AB_FLOW_FEATURES : flow;
 }
@@ -152,13 +62,17 @@ static ab_stage arithmetic_stage(const ab_site *site) {
 }
 
 static ab_stage stage_of(const ab_site *site) {
-    int first = treatment(site, 0), second = treatment(site, 1);
-    if (first == VIEW || ab_site_is(site, "Reciprocal")) return input_facts(site, 0)->stage;
-    if (first == ARITHMETIC) return arithmetic_stage(site);
+    ab_treatment first = ab_treatment_of(site, 0), second = ab_treatment_of(site, 1);
+    if (ab_site_is(site, "MatMulInteger") || ab_site_is(site, "ConvInteger") ||
+        ab_site_is(site, "DynamicQuantizeLinear"))
+        return AB_STAGE_QUANTIZED;
+    if (first == AB_VIEWS || ab_site_is(site, "Reciprocal")) return input_facts(site, 0)->stage;
+    if (first == AB_COMBINES) return arithmetic_stage(site);
     if (ab_site_is(site, "Sqrt")) return AB_STAGE_DEVIATION;
     // A group norm is exported as an instance norm that is scaled and shifted afterwards.
     if (ab_site_is(site, "InstanceNormalization")) return AB_STAGE_NORMALISED;
-    if (second != WEIGHT || input(site, 2) || ab_site_is(site, "PRelu")) return AB_STAGE_OTHER;
+    if (!ab_multiplies(second) || input(site, 2) || ab_site_is(site, "PRelu"))
+        return AB_STAGE_OTHER;
     bool weighted =
         input_facts(site, 0)->flow == AB_FLOW_FIXED || input_facts(site, 1)->flow == AB_FLOW_FIXED;
     return weighted ? AB_STAGE_PRODUCT : AB_STAGE_OTHER;
@@ -209,12 +123,14 @@ static void merge(ab_facts *into, const ab_facts *from) {
     if (from->reading != AB_READ_ANY && from->reading != into->reading)
         into->reading = into->reading == AB_READ_ANY ? from->reading : AB_READ_ROWS;
     into->to_softmax = into->to_softmax || from->to_softmax;
+    into->to_statistic = into->to_statistic || from->to_statistic;
     into->to_sine = into->to_sine || from->to_sine;
 }
 
 static ab_use arithmetic_use(const ab_site *site, size_t index, const ab_facts *result) {
     const ab_facts *other = input_facts(site, index == 0 ? 1 : 0);
     bool adds = is_add(site), affine = adds || ab_site_is(site, "Mul");
+    if (!adds && other->stage == AB_STAGE_QUANTIZED) return AB_USE_SETTING;
     if (other->stage == AB_STAGE_INPUT) return affine ? AB_USE_INPUT_AFFINE : AB_USE_INPUT_NORM;
     if (adds && other->stage == AB_STAGE_PRODUCT) return AB_USE_BIAS;
     if (affine && other->stage == AB_STAGE_NORMALISED) return AB_USE_AFFINE;
@@ -224,60 +140,78 @@ static ab_use arithmetic_use(const ab_site *site, size_t index, const ab_facts *
 }
 
 static ab_use own_use(const ab_site *site, size_t index, const ab_facts *result) {
-    switch (treatment(site, index)) {
-    case SHAPE:
-    case STATISTIC:
-    case SETTING: return AB_USE_SETTING;
-    case JOIN: return result->flow == AB_FLOW_FEATURES ? AB_USE_SHIFT : AB_USE_OTHER;
-    case ARITHMETIC: return arithmetic_use(site, index, result);
-    case NORM: return AB_USE_NORM;
-    case BIAS: return AB_USE_BIAS;
-    case TABLE: return AB_USE_TABLE;
-    case WEIGHT: {
+    switch (ab_treatment_of(site, index)) {
+    case AB_TAKES_SHAPE:
+    case AB_TAKES_STATISTIC:
+    case AB_TAKES_SETTING: return AB_USE_SETTING;
+    case AB_JOINS: return result->flow == AB_FLOW_FEATURES ? AB_USE_SHIFT : AB_USE_OTHER;
+    case AB_COMBINES: return arithmetic_use(site, index, result);
+    case AB_TAKES_NORM: return AB_USE_NORM;
+    case AB_TAKES_BIAS: return AB_USE_BIAS;
+    case AB_TAKES_TABLE: return result->use == AB_USE_SETTING ? AB_USE_SETTING : AB_USE_TABLE;
+    case AB_TAKES_STATE: return AB_USE_STATE;
+    case AB_TAKES_SCORES: return AB_USE_INDIRECT;
+    case AB_TAKES_FILTER:
+    case AB_TAKES_GATES:
+    case AB_TAKES_WEIGHT: {
         // Rotary embeddings multiply positions by frequencies.
         bool positions = input_facts(site, index == 0 ? 1 : 0)->flow != AB_FLOW_FEATURES;
         return positions && result->to_sine ? AB_USE_OTHER : AB_USE_OPERAND;
     }
-    default: return AB_USE_OTHER;
+    default: return ab_is_foreign(site) ? AB_USE_INDIRECT : AB_USE_OTHER;
     }
 }
 
+static bool keeps_places(const ab_site *site) {
+    return ab_site_is(site, "Identity") || ab_site_is(site, "Cast") ||
+           ab_site_is(site, "CastLike") || ab_site_is(site, "QuantizeLinear") ||
+           ab_site_is(site, "DequantizeLinear");
+}
+
 static ab_reading reading_of(const ab_site *site, size_t index, const ab_facts *result) {
-    int letter = treatment(site, index);
-    if (letter == SHAPE || (letter == VIEW && result->reading == AB_READ_ANY)) return AB_READ_ANY;
-    if (index == 0 && (ab_site_is(site, "Identity") || ab_site_is(site, "Cast")))
+    ab_treatment how = ab_treatment_of(site, index);
+    if (how == AB_TAKES_FILTER) return AB_READ_FILTER;
+    if (how == AB_TAKES_GATES) return AB_READ_GATES;
+    if (how == AB_TAKES_SHAPE || how == AB_TAKES_SETTING) return AB_READ_ANY;
+    if (how == AB_VIEWS && (result->reading == AB_READ_ANY || keeps_places(site)))
         return result->reading;
     if (ab_site_is(site, "Transpose") && result->reading == AB_READ_ROWS) {
         const ab_onnx_attr *perm = ab_site_attr(site, "perm");
         if (!perm || (perm->ints && perm->count == 2 && perm->ints[0] == 1))
             return AB_READ_TRANSPOSED;
     }
-    if (index != 1) return AB_READ_ROWS;
-    if (ab_site_is(site, "Conv") || ab_site_is(site, "ConvTranspose")) return AB_READ_FILTER;
-    const ab_onnx_attr *transposed = ab_site_is(site, "Gemm") ? ab_site_attr(site, "transB") : NULL;
+    const ab_onnx_attr *transposed = index == 1 ? ab_site_attr(site, "transB") : NULL;
     return transposed && transposed->i ? AB_READ_TRANSPOSED : AB_READ_ROWS;
 }
 
 // What one node tells about one of its inputs, given the facts of its outputs.
 static ab_facts judge(const ab_site *site, size_t index, const ab_facts *result) {
-    int letter = treatment(site, index);
+    ab_treatment how = ab_treatment_of(site, index);
     bool fixed = result->flow == AB_FLOW_FIXED;
     ab_facts facts = *result;
-    if (fixed && (letter == DATA || letter == ARITHMETIC)) {
+    if (fixed && (how == AB_TAKES_DATA || how == AB_COMBINES)) {
         if (facts.use > AB_USE_INDIRECT) facts.use = AB_USE_INDIRECT;
-    } else if (letter != VIEW && !(fixed && letter == JOIN)) {
+    } else if (how != AB_VIEWS && !(fixed && how == AB_JOINS)) {
         facts.use = own_use(site, index, result);
         facts.user = site;
     }
     facts.reading = reading_of(site, index, result);
-    bool passes = letter == VIEW || letter == JOIN || is_add(site) || ab_site_is(site, "Where");
+    bool passes = how == AB_VIEWS || how == AB_JOINS || is_add(site) || ab_site_is(site, "Where");
+    bool renames = ab_site_is(site, "Identity") || strcmp(site->node.op, "Detach") == 0;
+    facts.to_statistic = how == AB_TAKES_STATISTIC || (renames && result->to_statistic);
     facts.to_softmax = ab_site_is(site, "Softmax") || (passes && result->to_softmax);
     facts.to_sine =
         ab_site_is(site, "Sin") || ab_site_is(site, "Cos") || (passes && result->to_sine);
     return facts;
 }
 
-static void pass_backwards(const ab_site *site) {
+static void merge_result(ab_symbol *inner, const ab_symbol *outer) {
+    ab_facts facts = outer->facts;
+    facts.to_statistic = false;
+    merge(&inner->facts, &facts);
+}
+
+static void pass_backwards(const abele_model *model, const ab_site *site) {
     ab_facts result = {0};
     for (size_t i = 0; i < site->node.output_count; i++) {
         if (!site->out[i]) continue;
@@ -287,12 +221,15 @@ static void pass_backwards(const ab_site *site) {
     for (size_t i = 0; i < site->node.input_count; i++) {
         if (!site->in[i]) continue;
         ab_facts facts = judge(site, i, &result);
-        merge(&site->in[i]->facts, &facts);
+        for (ab_symbol *symbol = site->in[i]; symbol; symbol = symbol->facts.passed)
+            merge(&symbol->facts, &facts);
     }
+    ab_visit_results(model, site, merge_result);
 }
 
 void ab_find_uses(const abele_model *model) {
     for (size_t i = 0; i < model->symbol_count; i++) start(model->symbols[i]);
+    for (size_t i = 0; i < model->site_count; i++) ab_find_passed(model, model->sites[i]);
     for (size_t i = 0; i < model->site_count; i++) pass_forwards(model->sites[i]);
-    for (size_t i = model->site_count; i-- > 0;) pass_backwards(model->sites[i]);
+    for (size_t i = model->site_count; i-- > 0;) pass_backwards(model, model->sites[i]);
 }

@@ -21,6 +21,7 @@ typedef enum {
     AB_STAGE_PRODUCT,    // a linear layer that has no bias yet
     AB_STAGE_DEVIATION,  // a square root or its inverse
     AB_STAGE_NORMALISED, // a norm, perhaps scaled, that has no bias yet
+    AB_STAGE_QUANTIZED,  // the levels or the scale of a quantizer, or sums of levels
 } ab_stage;
 
 // In the order of how strongly each speaks for a weight.
@@ -28,8 +29,9 @@ typedef enum {
     AB_USE_NONE,
     AB_USE_SETTING,      // an exponent, a bound, a ratio
     AB_USE_OTHER,        // data for an operator that has no weights
+    AB_USE_STATE,        // starts a recurrence or a loop
     AB_USE_INPUT_NORM,   // subtracted from an input, or divides it
-    AB_USE_INDIRECT,     // goes into a weight or into attention scores, or adjusts features
+    AB_USE_INDIRECT,     // goes into a weight, scores or a custom node, or adjusts features
     AB_USE_INPUT_AFFINE, // added to an input, or multiplies it
     AB_USE_SHIFT,        // added or joined to features
     AB_USE_SCALE,        // multiplies features
@@ -41,7 +43,13 @@ typedef enum {
 } ab_use;
 
 // The arrangement in which its uses read a tensor best.
-typedef enum { AB_READ_ANY, AB_READ_ROWS, AB_READ_TRANSPOSED, AB_READ_FILTER } ab_reading;
+typedef enum {
+    AB_READ_ANY,
+    AB_READ_ROWS,
+    AB_READ_TRANSPOSED,
+    AB_READ_FILTER,
+    AB_READ_GATES, // a stack of matrices, each transposed
+} ab_reading;
 
 typedef struct {
     ab_flow flow;
@@ -50,6 +58,8 @@ typedef struct {
     const ab_site *user; // the node of that use
     ab_reading reading;
     bool to_softmax, to_sine; // it gets there through views and arithmetic
+    bool to_statistic;        // a batch norm keeps a statistic in it, perhaps under another name
+    ab_symbol *passed;        // for an input of a subgraph: the tensor that it is, or is a slice of
     size_t reads;             // by any node
 
     // What Identity nodes copy it from, or itself. The root counts the uses of all its copies.

@@ -3,7 +3,7 @@
 //
 // A value of shape [d, ...] is held "merged", as [size * d, ...]. Most nodes leave the first axis
 // alone and work on that form unchanged. Others work on the "split" form, [size, d, ...], and the
-// rest run in a loop over the samples.
+// rest run in a loop over the samples. The body of a scan is batched in the same way.
 #include "ir/attention.h"
 #include "ir/build.h"
 #include "ir/control.h"
@@ -16,6 +16,13 @@ typedef struct {
 } batcher;
 
 static bool is_batched(const batcher *b, const ab_value *x) { return b->batched[x->id]; }
+
+// Given which values and which inputs of the node's region have samples.
+static bool reads_samples(const ab_node *n, const bool *values, const bool *inputs) {
+    bool any = n->op == AB_OP_RANDOM || (n->op == AB_OP_INPUT && inputs[n->attr->index]);
+    for (int i = 0; i < n->in_count; i++) any |= values[n->in[i]->id];
+    return any;
+}
 
 static ab_type merged_type(const batcher *b, const ab_type *type) {
     ab_type merged = ab_insert_dim(b->g, type, 0, b->size);
@@ -40,6 +47,12 @@ static ab_value *aligned(const batcher *b, ab_value *x, int rank) {
 static ab_value *split(const batcher *b, ab_value *x) {
     ab_type shape = ab_insert_dim(b->g, &x->type, 0, b->size);
     return ab_broadcast(b->g, aligned(b, x, x->type.rank), &shape);
+}
+
+// The merged form, also of a value that all samples share.
+static ab_value *merged_form(const batcher *b, ab_value *x) {
+    ab_type shape = merged_type(b, &x->type);
+    return ab_reshape(b->g, split(b, x), &shape);
 }
 
 // Whether broadcasting the operands to `shape` pairs each sample with itself in the merged form.
@@ -198,6 +211,100 @@ static ab_value **emit_looped(const batcher *b, const ab_node *n) {
     return ab_scan(g, &loop, b->size, false);
 }
 
+// ---- Scans ----
+
+static batcher batch_region(ab_graph *g, int64_t size, const bool *batched_inputs);
+
+typedef struct {
+    const batcher *b;
+    const ab_node *n;
+    ab_value **results;
+} scan_job;
+
+static bool is_scanned(const ab_control *control, int operand) {
+    return operand >= control->carried && operand < control->carried + control->scanned;
+}
+
+// Which operands have samples in some trip. A counter has none, so what it picks stays shared.
+static const bool *find_samples(const batcher *b, const ab_node *n) {
+    const ab_control *control = ab_control_of(n);
+    const ab_body *body = control->bodies[0];
+    bool *operands = AB_ALLOC(b->g, bool, (size_t)n->in_count);
+    bool *values = AB_ALLOC(b->g, bool, body->value_count);
+    for (int i = 0; i < n->in_count; i++) operands[i] = is_batched(b, n->in[i]);
+    for (bool changed = true; changed;) {
+        changed = false;
+        for (size_t i = 0; i < body->region.count; i++) {
+            const ab_node *own = body->region.nodes[i];
+            int64_t index = own->attr->index;
+            bool any = reads_samples(own, values, operands);
+            for (int k = 0; k < own->out_count; k++) values[own->out[k].id] = any;
+            if (any && own->op == AB_OP_OUTPUT && index < control->carried && !operands[index])
+                changed = operands[index] = true;
+        }
+    }
+    return operands;
+}
+
+// The body for all samples at once, without the history that ab_scan adds to it.
+static const ab_body *batched_body(const batcher *b, const ab_node *n, const bool *has_samples) {
+    ab_graph *g = b->g;
+    const ab_control *control = ab_control_of(n);
+    ab_value **parameters = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
+    ab_draft draft = ab_begin_body(g);
+    for (int i = 0; i < n->in_count; i++) {
+        ab_type type = is_scanned(control, i) ? ab_slice_type(&n->in[i]->type) : n->in[i]->type;
+        parameters[i] = ab_parameter(g, &draft, &type);
+    }
+    ab_value **results = ab_inline_body(g, control->bodies[0], parameters);
+    batcher inner = batch_region(g, b->size, has_samples);
+    int count = n->out_count - control->carried;
+    for (int k = 0; k < count; k++)
+        results[k] = k >= control->carried || has_samples[k] ? merged_form(&inner, results[k])
+                                                             : ab_resolve(results[k]);
+    return ab_end_body(g, &draft, results, count);
+}
+
+// A stack whose slices are in the merged form.
+static ab_value *merged_slices(const batcher *b, ab_value *x) {
+    ab_type slice = ab_slice_type(&x->type), stack = merged_type(b, &slice);
+    stack = ab_insert_dim(b->g, &stack, 0, x->type.dim[0]);
+    return ab_reshape(b->g, ab_move_axis(b->g, split(b, x), 0, 1), &stack);
+}
+
+static void build_scan(ab_graph *g, void *context) {
+    scan_job *job = context;
+    const batcher *b = job->b;
+    const ab_node *n = job->n;
+    const ab_control *control = ab_control_of(n);
+    const bool *has_samples = find_samples(b, n);
+    ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
+    for (int i = 0; i < n->in_count; i++)
+        in[i] = !has_samples[i]          ? ab_resolve(n->in[i])
+                : is_scanned(control, i) ? merged_slices(b, n->in[i])
+                                         : merged_form(b, n->in[i]);
+    const ab_body *body = batched_body(b, n, has_samples);
+    ab_loop loop = {body, in, n->in_count, control->carried, control->scanned};
+    ab_value **out = ab_scan(g, &loop, control->length, control->reverse);
+    for (int k = 0, history = body->results.count; k < n->out_count; k++) {
+        int carried = k < history ? k : k - history, axis = k >= control->carried;
+        bool shared = carried < control->carried && !has_samples[carried];
+        ab_type shape = ab_insert_dim(g, &n->out[k].type, shared ? 0 : axis, b->size);
+        out[k] = shared ? ab_broadcast(g, out[k], &shape)
+                        : ab_move_axis(g, ab_reshape(g, out[k], &shape), axis, 0);
+    }
+    job->results = out;
+}
+
+// All samples take each trip together, where the body allows it.
+static ab_value **emit_repeated(const batcher *b, const ab_node *n) {
+    scan_job job = {b, n, NULL};
+    if (n->op == AB_OP_SCAN && ab_attempt(b->g, build_scan, &job)) return job.results;
+    return emit_looped(b, n);
+}
+
+// ---- The pass ----
+
 static ab_value *emit_merged(const batcher *b, const ab_node *n, bool batched) {
     ab_value **in = AB_ALLOC(b->g, ab_value *, (size_t)n->in_count);
     for (int i = 0; i < n->in_count; i++) in[i] = ab_resolve(n->in[i]);
@@ -210,12 +317,11 @@ static ab_value *emit_merged(const batcher *b, const ab_node *n, bool batched) {
 
 static void batch_node(batcher *b, ab_node *n, const bool *batched_inputs) {
     ab_graph *g = b->g;
-    bool any = n->op == AB_OP_RANDOM || (n->op == AB_OP_INPUT && batched_inputs[n->attr->index]);
-    for (int i = 0; i < n->in_count; i++) any |= is_batched(b, n->in[i]);
+    bool any = reads_samples(n, b->batched, batched_inputs);
     bool merged = !any || n->op == AB_OP_INPUT || (n->op != AB_OP_RANDOM && works_merged(b, n));
     if (!merged && n->op == AB_OP_ASSUME)
         ab_raise(g, ABELE_UNSUPPORTED, "a shape is random, so the model takes only batches of 1");
-    ab_value **stacks = !merged && needs_loop(n) ? emit_looped(b, n) : NULL;
+    ab_value **stacks = !merged && needs_loop(n) ? emit_repeated(b, n) : NULL;
     ab_value *results = merged ? emit_merged(b, n, any) : stacks ? NULL : emit_split(b, n);
     for (int k = 0; k < n->out_count; k++) {
         ab_value *y = &n->out[k];
@@ -225,16 +331,20 @@ static void batch_node(batcher *b, ab_node *n, const bool *batched_inputs) {
     }
 }
 
-void ab_batch(ab_graph *g, int64_t size, const bool *batched) {
+static batcher batch_region(ab_graph *g, int64_t size, const bool *batched_inputs) {
+    const char *origin = g->origin;
     batcher b = {g, size, AB_ALLOC(g, bool, g->value_count)};
     ab_region old = g->main;
     g->main = (ab_region){0};
     for (size_t i = 0; i < old.count; i++) {
         g->origin = old.nodes[i]->origin;
-        batch_node(&b, old.nodes[i], batched);
+        batch_node(&b, old.nodes[i], batched_inputs);
     }
-    g->origin = NULL;
+    g->origin = origin;
+    return b;
 }
+
+void ab_batch(ab_graph *g, int64_t size, const bool *batched) { batch_region(g, size, batched); }
 
 ab_type ab_batched_shape(ab_graph *g, ab_value *value, int64_t size) {
     const ab_type *before = &value->type, *now = &ab_resolve(value)->type;
