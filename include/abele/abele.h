@@ -12,9 +12,11 @@
 
 #include "abele/builder.h"
 #include "abele/fit.h"
+#include "abele/iterate.h"
 #include "abele/model.h"
 #include "abele/operator.h"
 #include "abele/session.h"
+#include "abele/state.h"
 #include "abele/storage.h"
 #include "abele/transform.h"
 #include "abele/types.h"

@@ -12,7 +12,7 @@
 #define ABELE_SESSION_H
 
 #include "abele/model.h"
-#include "abele/types.h"
+#include "abele/optimizer.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -31,19 +31,13 @@ typedef enum {
     ABELE_LOSS_TENSOR, // the mean of a tensor of the model; there is no target
 } abele_loss;
 
-typedef enum { ABELE_SGD, ABELE_ADAM, ABELE_ADAMW } abele_optimizer_kind;
-
-// The members mean what they do in torch.optim.
-typedef struct {
-    abele_optimizer_kind kind;
-    double learning_rate, weight_decay;
-    double momentum, dampening; // SGD
-    bool nesterov;              // SGD
-    double beta1, beta2, eps;   // Adam and AdamW
-} abele_optimizer;
-
-// PyTorch's defaults for the optimizer.
-ABELE_API abele_optimizer abele_optimizer_defaults(abele_optimizer_kind kind);
+typedef enum {
+    ABELE_STANDARD, // operators are as ONNX has them
+    // In the others, a loss tensor is summed and need not be finite, only watched tensors are
+    // computed, writing an initializer makes it state, and lists of weights may name any.
+    ABELE_POPART,   // operators are as PopART has them, and a loss has one element
+    ABELE_CAPTURED, // each batch norm and dropout says itself whether it trains, even in a step
+} abele_dialect;
 
 // All zero is an inference session with the defaults.
 typedef struct {
@@ -58,6 +52,24 @@ typedef struct {
     // Optimisations to leave out, separated by commas: "fold", "simplify", "cse", "layout",
     // "fuse", "epilogue", "schedule", "reuse", or "all". For finding faults.
     const char *disabled_passes;
+
+    const abele_weight_group *groups; // other weights take `optimizer`
+    size_t group_count;
+    const abele_clipping *clippings; // no weight may be in two
+    size_t clipping_count;
+    abele_auto_scaling auto_scaling;
+
+    // An update takes `accumulation` micro-batches on each of `replicas`; 0 is 1. Each step, or
+    // each run of a session without a loss, is one micro-batch, and replicas take turns. They share
+    // the weights, and have their own statistics and random numbers.
+    int64_t accumulation, replicas;
+    abele_reduction reduction;
+    bool replica_accumulators; // one for each replica, for callers that read them
+
+    abele_dialect dialect;
+    bool strided_groups;      // PopART's group norm puts channel c into group c mod groups
+    bool stochastic_rounding; // to half precision, outside the bodies of loops and branches
+    bool check_floats;        // a NaN or an overflow ends the run with ABELE_NOT_FINITE
 } abele_options;
 
 // The session takes a snapshot: the model may be edited or freed afterwards. `options` may be NULL.
@@ -66,7 +78,21 @@ ABELE_API abele_status abele_session_create(const abele_model *model, const abel
 
 ABELE_API void abele_session_free(abele_session *session);
 
-// The session's snapshot, for inspection. Its weights are those that the session began with.
+// A session can hold several models over one state: stored tensors of one name are one tensor, and
+// new names bring new state. A weight that a step does not reach keeps its value and its optimizer
+// state. Each model has its own watched names. The first model has the index 0, and is selected.
+ABELE_API abele_status abele_session_add_model(abele_session *session, const abele_model *model,
+                                               const char *loss_tensor, size_t *index,
+                                               abele_error *err);
+ABELE_API abele_status abele_session_select_model(abele_session *session, size_t index,
+                                                  abele_error *err);
+
+// Frees a model that is not selected, with its programs. Its state stays, and its index is reused.
+ABELE_API abele_status abele_session_drop_model(abele_session *session, size_t index,
+                                                abele_error *err);
+
+// The snapshot of the selected model, for inspection. Its weights are those that the session began
+// with.
 ABELE_API const abele_model *abele_session_model(const abele_session *session);
 
 // The options in force, with the thread count resolved.
@@ -109,7 +135,13 @@ ABELE_API abele_status abele_session_backward(abele_session *session, const abel
                                               size_t input_count, const abele_tensor *upstream,
                                               size_t upstream_count, abele_error *err);
 
-// Takes effect at the next step, with no compile.
+// Replaces the options' optimizer if `group` is 0, or else that of weight group `group` - 1. State
+// is kept, so only numbers may differ. A change to one that is not variable costs a compile.
+ABELE_API abele_status abele_session_set_optimizer(abele_session *session, size_t group,
+                                                   const abele_optimizer *optimizer,
+                                                   abele_error *err);
+
+// abele_session_set_optimizer for the learning rate of the options' optimizer.
 ABELE_API abele_status abele_session_set_learning_rate(abele_session *session, double rate,
                                                        abele_error *err);
 
@@ -120,11 +152,12 @@ typedef enum { ABELE_RUN, ABELE_EVALUATE, ABELE_STEP, ABELE_BACKWARD } abele_mod
 // Its pointers are valid until the session's next call.
 typedef struct {
     size_t weight_bytes;     // weights and statistics
-    size_t optimizer_bytes;  // moments and velocities
+    size_t optimizer_bytes;  // moments, velocities and accumulators
     size_t constant_bytes;   // constants of the program
     size_t activation_bytes; // the arena: activations, gradients and outputs
     size_t scratch_bytes;    // the kernels' packing buffers
     size_t kernel_count;
+    bool draws;                   // it uses random numbers
     size_t unreached_count;       // with ABELE_STEP,
     const char *const *unreached; // the trained weights that no gradient reaches
 } abele_plan;
@@ -137,6 +170,16 @@ ABELE_API abele_status abele_session_compile(abele_session *session, abele_mode 
                                              const abele_tensor *target, abele_plan *plan,
                                              abele_error *err);
 
+// Takes the memory of the program that was last compiled, which its first run would otherwise do.
+ABELE_API abele_status abele_session_reserve(abele_session *session, abele_error *err);
+
+// The type of a name that abele_session_watch takes, in the program that was last compiled or run.
+ABELE_API abele_status abele_session_describe(abele_session *session, const char *name,
+                                              abele_tensor *out, abele_error *err);
+
+// Whether that program reads the input of this name.
+ABELE_API bool abele_session_reads_input(const abele_session *session, const char *name);
+
 // The text form of the program that was last compiled or run. Valid until the session's next call.
 ABELE_API abele_status abele_session_program_text(abele_session *session, const char **text,
                                                   abele_error *err);
@@ -144,14 +187,15 @@ ABELE_API abele_status abele_session_program_text(abele_session *session, const 
 // ---- Tensors ----
 
 // Programs keep only what is asked for. These make later calls keep any tensor of the graph, or
-// later steps and backward passes the gradient with respect to it.
+// later steps and backward passes the gradient with respect to it. The first also takes PopART's
+// names: "Gradient___" and a tensor's name, state (see state.h), and what an update computes.
 ABELE_API abele_status abele_session_watch(abele_session *session, const char *name,
                                            abele_error *err);
 ABELE_API abele_status abele_session_watch_gradient(abele_session *session, const char *name,
                                                     abele_error *err);
 
-// A stored tensor as it is now, or an output or watched tensor of the last run, evaluation or step.
-// The data is valid until the next call on the session that is not a read.
+// A stored tensor or state as it is now, or an output or watched tensor of the last run, evaluation
+// or step. The data is valid until the next call on the session that is not a read.
 ABELE_API abele_status abele_session_read(abele_session *session, const char *name,
                                           abele_tensor *out, abele_error *err);
 
@@ -172,7 +216,7 @@ ABELE_API abele_status abele_session_read_value(abele_session *session, const ch
 ABELE_API abele_status abele_session_read_gradient(abele_session *session, const char *name,
                                                    abele_tensor *out, abele_error *err);
 
-// Sets the weight or statistic that `value` names.
+// Sets the weight, statistic or other state that `value` names, for all replicas.
 ABELE_API abele_status abele_session_write(abele_session *session, const abele_tensor *value,
                                            abele_error *err);
 

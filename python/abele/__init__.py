@@ -17,16 +17,20 @@ from ._errors import (
 )
 from ._model import Model, load
 from ._operators import operators, register_operator
-from ._optimizers import SGD, Adam, AdamW, Optimizer
+from ._optimizers import LAMB, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Optimizer, RMSprop
 from ._records import Metrics, Node, OperatorInfo, Plan, Port, Progress, Stored
 from ._session import Session
 
 __version__ = _core.version
 
 __all__ = [
+    "LAMB",
     "SGD",
+    "Adadelta",
+    "Adagrad",
     "Adam",
     "AdamW",
+    "Adamax",
     "Error",
     "FileError",
     "InvalidError",
@@ -41,6 +45,7 @@ __all__ = [
     "Plan",
     "Port",
     "Progress",
+    "RMSprop",
     "Session",
     "Stored",
     "UnsupportedError",

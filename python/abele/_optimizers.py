@@ -1,8 +1,46 @@
 """Optimizers. Their arguments mean what they do in torch.optim, and None is PyTorch's default."""
 
+import enum
 from typing import Any, NamedTuple
 
 from . import _core
+
+
+class Kind(enum.IntEnum):
+    """An abele_optimizer_kind."""
+
+    SGD = 0
+    ADAM = 1
+    ADAMW = 2
+    ADAMAX = 3
+    LAMB = 4
+    ADAGRAD = 5
+    RMSPROP = 6
+    ADADELTA = 7
+
+
+class Variant(enum.IntFlag):
+    """The variants of abele/optimizer.h."""
+
+    MAXIMIZE = enum.auto()
+    DECOUPLED_DECAY = enum.auto()
+    NESTEROV = enum.auto()
+    DAMPEN_ALWAYS = enum.auto()
+    COMBINED_VELOCITY = enum.auto()
+    AMSGRAD = enum.auto()
+    NO_BIAS_CORRECTION = enum.auto()
+    SCALED_MOMENTS = enum.auto()
+    EPS_AFTER_MAX = enum.auto()
+    CENTERED = enum.auto()
+    TENSORFLOW = enum.auto()
+    NARROW_STATE = enum.auto()
+
+
+# The abele_settings, whose positions are the bits of `variable`.
+NUMBERS = (
+    *("lr", "weight_decay", "momentum", "dampening", "velocity_scaling", "beta1", "beta2"),
+    *("alpha", "eps", "max_weight_norm", "loss_scaling"),
+)
 
 
 class Settings(NamedTuple):
@@ -13,30 +51,81 @@ class Settings(NamedTuple):
     weight_decay: float
     momentum: float
     dampening: float
-    nesterov: bool
+    velocity_scaling: float
     betas: tuple[float, float]
+    alpha: float
     eps: float
+    max_weight_norm: float
+    loss_scaling: float
+    variants: int
+    variable: int
+    accumulator_type: int
+    moment_types: tuple[int, int, int]
+
+
+def defaults(kind: Kind) -> Settings:
+    return Settings(*_core.optimizer_defaults(kind))
+
+
+class AutoScaling(NamedTuple):
+    """An abele_auto_scaling."""
+
+    tracking: int = 0
+    tensors: list[str] = []  # noqa: RUF012
+    edge: float = 0.125
+    threshold: float = 1e-7
+    period: int = 1
+
+
+class Options(NamedTuple):
+    """An abele_options."""
+
+    loss: int = 0
+    loss_tensor: str | None = None
+    optimizer: Settings = defaults(Kind.SGD)
+    seed: int = 0
+    threads: int = 0
+    max_programs: int = 0
+    disabled_passes: str | None = None
+    groups: list[tuple[list[str], Settings]] = []  # noqa: RUF012
+    clippings: list[tuple[list[str], float, bool]] = []  # noqa: RUF012
+    auto_scaling: AutoScaling = AutoScaling()
+    accumulation: int = 1
+    replicas: int = 1
+    reduction: int = 0
+    replica_accumulators: bool = False
+    dialect: int = 0
+    strided_groups: bool = False
+    stochastic_rounding: bool = False
+    check_floats: bool = False
 
 
 class Optimizer:
-    """The base of SGD, Adam and AdamW. It holds settings alone; a session holds the state."""
+    """The base of the optimizers. It holds settings alone; a session holds the state."""
 
-    _kind: int
+    _kind: Kind
 
     def __init__(self, **arguments: Any) -> None:
-        given = {name: value for name, value in arguments.items() if value is not None}
-        self.settings = Settings(*_core.optimizer_defaults(self._kind))._replace(**given)
-        self._names = tuple(arguments)
+        self.settings = defaults(self._kind)
+        self._shown = {}
+        for name, value in arguments.items():
+            field = "alpha" if name == "rho" else name
+            if field not in Settings._fields:
+                variants = self.settings.variants | (Variant[name.upper()] if value else 0)
+                self.settings = self.settings._replace(variants=variants)
+            elif value is not None:
+                self.settings = self.settings._replace(**{field: value})
+            self._shown[name] = getattr(self.settings, field, bool(value))
 
     def __repr__(self) -> str:
-        arguments = (f"{name}={getattr(self.settings, name)!r}" for name in self._names)
+        arguments = (f"{name}={value!r}" for name, value in self._shown.items())
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 
 class SGD(Optimizer):
     """Stochastic gradient descent, with momentum if that is given."""
 
-    _kind = 0
+    _kind = Kind.SGD
 
     def __init__(
         self,
@@ -44,7 +133,9 @@ class SGD(Optimizer):
         momentum: float | None = None,
         dampening: float | None = None,
         weight_decay: float | None = None,
-        nesterov: bool | None = None,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
     ) -> None:
         super().__init__(
             lr=lr,
@@ -52,13 +143,14 @@ class SGD(Optimizer):
             dampening=dampening,
             weight_decay=weight_decay,
             nesterov=nesterov,
+            maximize=maximize,
         )
 
 
 class Adam(Optimizer):
     """Adam. Weight decay is added to the gradient."""
 
-    _kind = 1
+    _kind = Kind.ADAM
 
     def __init__(
         self,
@@ -66,11 +158,126 @@ class Adam(Optimizer):
         betas: tuple[float, float] | None = None,
         eps: float | None = None,
         weight_decay: float | None = None,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
     ) -> None:
-        super().__init__(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        super().__init__(
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            amsgrad=amsgrad,
+            maximize=maximize,
+        )
 
 
 class AdamW(Adam):
     """Adam with weight decay applied to the weights themselves."""
 
-    _kind = 2
+    _kind = Kind.ADAMW
+
+
+class Adamax(Optimizer):
+    """Adam with a decaying maximum in place of the second moment."""
+
+    _kind = Kind.ADAMAX
+
+    def __init__(
+        self,
+        lr: float | None = None,
+        betas: tuple[float, float] | None = None,
+        eps: float | None = None,
+        weight_decay: float | None = None,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, maximize=maximize)
+
+
+class LAMB(Optimizer):
+    """AdamW, with its defaults, whose step on each weight is scaled to that weight's norm.
+
+    That norm counts only up to `max_weight_norm`.
+    """
+
+    _kind = Kind.LAMB
+
+    def __init__(
+        self,
+        lr: float | None = None,
+        betas: tuple[float, float] | None = None,
+        eps: float | None = None,
+        weight_decay: float | None = None,
+        max_weight_norm: float | None = None,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(
+            lr=lr,
+            betas=betas,
+            eps=eps,
+            weight_decay=weight_decay,
+            max_weight_norm=max_weight_norm,
+            maximize=maximize,
+        )
+
+
+class Adagrad(Optimizer):
+    """Divides each gradient by the root of the sum of its squares so far."""
+
+    _kind = Kind.ADAGRAD
+
+    def __init__(
+        self,
+        lr: float | None = None,
+        *,
+        weight_decay: float | None = None,
+        eps: float | None = None,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(lr=lr, weight_decay=weight_decay, eps=eps, maximize=maximize)
+
+
+class RMSprop(Optimizer):
+    """Divides each gradient by the root of a running mean of its squares."""
+
+    _kind = Kind.RMSPROP
+
+    def __init__(
+        self,
+        lr: float | None = None,
+        alpha: float | None = None,
+        eps: float | None = None,
+        weight_decay: float | None = None,
+        momentum: float | None = None,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(
+            lr=lr,
+            alpha=alpha,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            centered=centered,
+            maximize=maximize,
+        )
+
+
+class Adadelta(Optimizer):
+    """RMSprop, times the root of a running mean of the squared steps."""
+
+    _kind = Kind.ADADELTA
+
+    def __init__(
+        self,
+        lr: float | None = None,
+        rho: float | None = None,
+        eps: float | None = None,
+        weight_decay: float | None = None,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(lr=lr, rho=rho, eps=eps, weight_decay=weight_decay, maximize=maximize)

@@ -5,7 +5,7 @@ import operator
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -24,7 +24,7 @@ from ._arrays import (
 )
 from ._errors import InvalidError, choose
 from ._model import Model
-from ._optimizers import Adam, Optimizer
+from ._optimizers import Adam, AutoScaling, Optimizer, Options, Settings
 from ._progress import Reporter
 from ._records import Metrics, Plan, Progress
 
@@ -42,6 +42,10 @@ class Session:
     programs kept for different shapes, and `disabled_passes` names optimisations to leave out, or
     is "all".
 
+    `groups` pairs names of weights with an optimizer of their own. `max_grad_norm` clips the joint
+    norm of all gradients. With `accumulation`, every so many steps make one update from the mean
+    of their gradients. `loss_scaling` and `stochastic_rounding` are for half-precision models.
+
     Inputs are a dict by name, a list or tuple by position, or one array. Their element types are
     converted. A sequence is a list of arrays, and an empty optional is None. The model may change
     afterwards without effect. Threads take turns on one session.
@@ -58,27 +62,38 @@ class Session:
         disabled_passes: str = "",
         *,
         loss_tensor: str | None = None,
+        groups: Sequence[tuple[Sequence[str], Optimizer]] = (),
+        max_grad_norm: float | None = None,
+        accumulation: int = 1,
+        loss_scaling: float | Literal["auto"] = 1,
+        stochastic_rounding: bool = False,
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"a session needs a Model, as abele.load gives, not {model!r:.80}")
-        if not isinstance(optimizer, Optimizer | None):
-            raise TypeError(
-                f"the optimizer must be abele.SGD, Adam or AdamW, not {optimizer!r:.80}"
-            )
         if loss is None and optimizer is not None:
             raise InvalidError("a session with an optimizer needs a loss")
         if loss not in _LOSSES and loss_tensor is not None:
             raise InvalidError(f"the loss is the tensor {loss!r}, so loss_tensor does not apply")
-        self._handle = model._call(
-            _core.session_create,
+        automatic = loss_scaling == "auto"
+        self._loss_scaling = 1.0 if automatic else float(loss_scaling)
+        options = Options(
             _LOSSES.get(loss, _TENSOR_LOSS),
             loss_tensor if loss in _LOSSES else loss,
-            (optimizer or Adam()).settings,
+            _settings(optimizer or Adam())._replace(loss_scaling=self._loss_scaling),
             operator.index(seed),
             threads,
             max_programs,
             disabled_passes or None,
+            [
+                ([names] if isinstance(names, str) else [*names], _settings(own))
+                for names, own in groups
+            ],
+            [] if max_grad_norm is None else [([], max_grad_norm, False)],
+            AutoScaling(tracking=automatic),
+            accumulation,
+            stochastic_rounding=stochastic_rounding,
         )
+        self._handle = model._call(_core.session_create, options)
         self._lock = threading.RLock()
         self._trains = loss is not None
         self._takes_target = loss in _LOSSES
@@ -111,6 +126,28 @@ class Session:
     def learning_rate(self, rate: float) -> None:
         with self._lock:
             _core.session_set_learning_rate(self._handle, rate)
+
+    def set_optimizer(self, optimizer: Optimizer, group: int | None = None) -> None:
+        """Change the numbers of the session's optimizer, or of a group's, and keep its state.
+
+        A change to any but the learning rate costs a compile.
+        """
+        settings = _settings(optimizer)._replace(loss_scaling=self._loss_scaling)
+        if group is not None and group < 0:
+            raise InvalidError(f"group is {group}, but must be at least 0")
+        with self._lock:
+            _core.session_set_optimizer(self._handle, 0 if group is None else group + 1, settings)
+
+    @property
+    def state_names(self) -> list[str]:
+        """The weights, statistics, optimizer state and random state, for `read` and `write`."""
+        with self._lock:
+            return [state[0] for state in _core.session_states(self._handle)]
+
+    def save_state(self, path: Path) -> None:
+        """Write the model with all its state, so that a session on the file goes on exactly."""
+        with self._lock:
+            _core.session_save_state(self._handle, os.fsencode(path))
 
     def save(self, path: Path) -> None:
         """Write the model with the session's weights, atomically and in inference mode."""
@@ -196,7 +233,7 @@ class Session:
         return gradient
 
     def write(self, name: str, array: ArrayLike) -> None:
-        """Set a weight or a statistic."""
+        """Set a weight, a statistic or other state."""
         with self._lock:
             _core.session_write(self._handle, to_tensor(name, array))
 
@@ -299,6 +336,12 @@ class Session:
                 raise InvalidError(f"{len(tensors)} arrays were given for the inputs {names}")
             tensors = [(name, *tensor[1:]) for name, tensor in zip(names, tensors, strict=True)]
         return [*tensors, to_tensor(target_name or "y", separate)]
+
+
+def _settings(optimizer: Optimizer) -> Settings:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"the optimizer must be one such as abele.SGD, not {optimizer!r:.80}")
+    return optimizer.settings
 
 
 def _of(target: ArrayLike | None) -> TensorIn | None:

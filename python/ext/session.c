@@ -1,43 +1,5 @@
 // The functions of abele/session.h.
-#include "convert.h"
-
-static PyObject *optimizer_defaults(PyObject *Py_UNUSED(module), PyObject *args) {
-    int kind;
-    if (!PyArg_ParseTuple(args, "i", &kind)) return NULL;
-    abele_optimizer o = abele_optimizer_defaults((abele_optimizer_kind)kind);
-    return Py_BuildValue("iddddN(dd)d", kind, o.learning_rate, o.weight_decay, o.momentum,
-                         o.dampening, PyBool_FromLong(o.nesterov), o.beta1, o.beta2, o.eps);
-}
-
-// Reads what optimizer_defaults gives.
-static int to_optimizer(PyObject *object, void *optimizer) {
-    abele_optimizer *o = optimizer;
-    int kind, nesterov;
-    if (!PyArg_ParseTuple(object, "iddddp(dd)d", &kind, &o->learning_rate, &o->weight_decay,
-                          &o->momentum, &o->dampening, &nesterov, &o->beta1, &o->beta2, &o->eps))
-        return 0;
-    o->kind = (abele_optimizer_kind)kind;
-    o->nesterov = nesterov;
-    return 1;
-}
-
-static PyObject *session_create(PyObject *Py_UNUSED(module), PyObject *args) {
-    abele_model *model;
-    abele_options options = {0};
-    int loss;
-    unsigned long long seed;
-    if (!PyArg_ParseTuple(args, "O&izO&Kiiz", to_model, &model, &loss, &options.loss_tensor,
-                          to_optimizer, &options.optimizer, &seed, &options.threads,
-                          &options.max_programs, &options.disabled_passes))
-        return NULL;
-    options.loss = (abele_loss)loss;
-    options.seed = seed;
-    abele_session *session;
-    abele_error err;
-    abele_status status;
-    WITHOUT_GIL(status = abele_session_create(model, &options, &session, &err));
-    return status == ABELE_OK ? from_session(session) : raise_error(&err);
-}
+#include "session.h"
 
 // (instruction set, threads, learning rate)
 static PyObject *session_settings(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -164,6 +126,13 @@ static PyObject *session_compile(PyObject *Py_UNUSED(module), PyObject *args) {
     return status == ABELE_OK ? from_plan(&plan) : raise_error(&err);
 }
 
+static PyObject *session_reserve(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    abele_session *session;
+    if (!to_session(capsule, (void *)&session)) return NULL;
+    abele_error err;
+    return none_or_error(abele_session_reserve(session, &err), &err);
+}
+
 static PyObject *session_program_text(PyObject *Py_UNUSED(module), PyObject *capsule) {
     abele_session *session;
     if (!to_session(capsule, (void *)&session)) return NULL;
@@ -196,6 +165,24 @@ static PyObject *session_read(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_error err;
     abele_status status = abele_session_read_gradient(session, name, &tensor, &err);
     return status == ABELE_OK ? from_tensor(&tensor) : raise_error(&err);
+}
+
+// The type of a tensor in the latest program.
+static PyObject *session_describe(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "O&s", to_session, &session, &name)) return NULL;
+    abele_tensor tensor;
+    abele_error err;
+    if (abele_session_describe(session, name, &tensor, &err) != ABELE_OK) return raise_error(&err);
+    return from_tensor_type(&tensor);
+}
+
+static PyObject *session_reads_input(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "O&s", to_session, &session, &name)) return NULL;
+    return PyBool_FromLong(abele_session_reads_input(session, name));
 }
 
 static PyObject *session_write(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -234,5 +221,15 @@ PyMethodDef session_functions[] = {
     {"session_read", session_read, METH_VARARGS, NULL},
     {"session_write", session_write, METH_VARARGS, NULL},
     {"session_save", session_save, METH_VARARGS, NULL},
+    {"optimizer_check", optimizer_check, METH_O, NULL},
+    {"session_set_optimizer", session_set_optimizer, METH_VARARGS, NULL},
+    {"session_compile_types", session_compile_types, METH_VARARGS, NULL},
+    {"session_reserve", session_reserve, METH_O, NULL},
+    {"session_describe", session_describe, METH_VARARGS, NULL},
+    {"session_reads_input", session_reads_input, METH_VARARGS, NULL},
+    {"session_iterate", session_iterate, METH_VARARGS, NULL},
+    {"session_states", session_states, METH_O, NULL},
+    {"session_get_state", session_get_state, METH_VARARGS, NULL},
+    {"session_save_state", session_save_state, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -2,24 +2,67 @@
 #ifndef AB_API_SESSION_H
 #define AB_API_SESSION_H
 
-#include "abele/session.h"
+#include "abele/state.h"
 #include "api/inputs.h"
 #include "runtime/program.h"
-#include "train/optimizer.h"
-
-// The first states are scalars that the session sets between runs.
-enum { AB_STATE_RATE, AB_STATE_STEPS, AB_STATE_RANDOM_KEY, AB_SCALAR_STATES };
+#include "train/step.h"
 
 // The first outputs of a program with a loss.
 enum { AB_OUT_LOSS_SUM, AB_OUT_LOSS_COUNT, AB_OUT_CORRECT, AB_METRIC_OUTPUTS };
 
-// A weight or statistic, with its axes in the order of stored->order.
 typedef struct {
-    const ab_onnx_stored *stored;
-    ab_type type;
-    size_t state; // its moments, if it has any, are the states that follow
-    int moment_count;
-} ab_variable;
+    const char **names;
+    size_t count;
+    ab_names set;
+} ab_watch_list;
+
+// One of the session's models.
+typedef struct {
+    ab_arena arena;
+    abele_model *model;
+    const char *loss_tensor;
+    ab_watch_list watched, watched_gradients;
+    ab_watch_list watched_updates; // names that only the step can resolve
+    size_t *feed_ends;             // for ab_match_inputs
+} ab_member;
+
+typedef struct ab_variable ab_variable;
+
+// A tensor of state that has a name.
+typedef struct {
+    const char *name;
+    abele_state_kind kind;
+    ab_variable *owner;       // the weight or statistic that it is or belongs to, or NULL
+    ab_type type;             // as callers see it
+    abele_dtype stored_dtype; // it differs only for a count
+    size_t index;             // in memory.states
+    char *data;               // the copies, back to back, with their axes in the owner's order
+    int64_t copies;
+
+    // It starts as `initial`, which lies in the model of `source`, or else as `base` + `slope`
+    // times the start of its owner. Once that model is dropped, it `has_no_start`.
+    ab_onnx_tensor initial;
+    const ab_member *source;
+    double base, slope;
+    bool has_no_start;
+} ab_held;
+
+// A stored tensor of a model that may change.
+struct ab_variable {
+    ab_held *held;
+    size_t position;        // among the session's variables
+    int order[AB_MAX_RANK]; // of its axes in memory
+    bool trained;
+
+    // The rest is for a weight that is trained. Each of its tensors may be NULL.
+    const ab_group *group;
+    const abele_clipping *clipping;
+    ab_held *moments[ABELE_MAX_MOMENTS], *steps;
+    ab_held *accumulator; // the state after it shows all its copies at once
+    bool is_reached;      // by some program that was compiled
+    bool is_pending;      // a gradient has reached it since the last update
+    bool counts_alone;    // its count of updates has been found to differ from the session's
+};
 
 typedef struct {
     size_t output;
@@ -38,21 +81,20 @@ typedef struct ab_compiled {
     struct ab_compiled *next; // from the most recently used to the least
     ab_graph graph;
     ab_program program;
+    const ab_member *member;
     abele_mode mode;
     ab_feeds feeds;              // without their tensors
     ab_type *needed;             // the type in which it reads each
     ab_names tensors, gradients; // to ab_result
+    ab_names lowered;            // all tensors of the model, unless it was batched
+    bool *reaches_loss;          // by their ids, in a step
     abele_dtype loss_dtype;
     bool classifies;
+    ab_variable **reached; // the weights that it updates, or accumulates gradients for
     const char **unreached;
-    size_t unreached_count;
+    size_t reached_count, unreached_count;
     const char *text; // of the graph, once it is asked for
 } ab_compiled;
-
-typedef struct {
-    const char **names;
-    size_t count;
-} ab_watch_list;
 
 // A copy of an input that cannot be read where it lies.
 typedef struct {
@@ -61,29 +103,44 @@ typedef struct {
     abele_dtype fed; // the type in which the call's input is in place, if it is
 } ab_staging;
 
+typedef struct {
+    void *data;
+    size_t bytes;
+} ab_block;
+
 struct abele_session {
     ab_arena arena;
-    abele_model *model;
     abele_options options;
+    ab_group *groups;               // the options' optimizer, and then the weight groups'
+    ab_names group_of, clipping_of; // by the name of a weight
     unsigned passes;
     ab_device *device;
 
-    ab_memory memory;
-    void *state_block;
-    size_t weight_bytes, optimizer_bytes;
-    ab_variable *variables;
-    size_t variable_count;
-    ab_names variable_names;
+    ab_member **members; // with NULL for one that was dropped
+    size_t member_count;
+    ab_member *member;  // the selected one,
+    abele_model *model; // and its model
 
-    ab_watch_list watched, watched_gradients;
+    ab_memory memory;
+    ab_memory update_memory; // the same state, and an arena that spares the step's results
+    size_t state_capacity;
+    ab_block *blocks;
+    size_t block_count, weight_bytes, optimizer_bytes;
+    ab_held **held, **replicated;
+    ab_variable **variables;
+    size_t held_count, replicated_count, variable_count;
+    ab_names held_names;
+    uint64_t random_state;
+
     ab_compiled *programs;
-    const ab_compiled *last_run; // whose results are in the arena, or NULL
+    ab_compiled *updates; // from accumulators: one for each set of weights that was reached
+    const ab_compiled *last_run, *last_update; // whose results are in the arenas, or NULL
 
     // Of the call in progress.
     ab_feeds feeds;
     ab_staging *staging;
     size_t feed_capacity;
-    size_t *feed_ends; // for ab_match_inputs
+    ab_block slices; // what abele_session_iterate works in
 
     int misses; // compiles for other outcomes of decisions
     char warning[512];
@@ -91,12 +148,62 @@ struct abele_session {
     ab_arena reads; // weights that were rearranged for the caller
 };
 
-// Copies the model's weights and statistics into state, and sets the rest of it.
+static inline bool ab_trains(const abele_session *s) { return s->options.loss != ABELE_LOSS_NONE; }
+
+static inline int64_t *ab_counter(const abele_session *s, size_t state) {
+    return s->memory.states[state];
+}
+
+// Makes room for one more item of one of the session's arrays. False when memory runs out.
+#define AB_GROW(s, items, count)                                                                   \
+    ab_grow_array(s, (void **)&(s)->items, (s)->count, sizeof(__typeof__(*(s)->items)))
+
+static inline bool ab_grow_array(abele_session *s, void **items, size_t count, size_t size) {
+    void *grown = ab_arena_grow(&s->arena, *items, count, size);
+    if (grown) *items = grown;
+    return grown != NULL;
+}
+
+// ---- Options and models ----
+
+// Checks the options in s->options, and replaces what they point to by copies.
+abele_status ab_adopt_training_options(abele_session *s, abele_error *err);
+
+void ab_free_member(ab_member *member);
+
+// ---- State ----
+
+// Makes the scalar states.
 abele_status ab_create_state(abele_session *s, abele_error *err);
 
-// A row-major view of a variable, in s->reads if it had to be rearranged.
-abele_status ab_read_variable(abele_session *s, const ab_variable *v, abele_tensor *out,
-                              abele_error *err);
+// Makes state of those weights and statistics of a model that the session does not have yet.
+abele_status ab_add_state(abele_session *s, const ab_member *member, abele_error *err);
+
+// Makes state of an initializer of the selected model. Programs compiled before it are dropped.
+abele_status ab_promote(abele_session *s, const ab_onnx_tensor *tensor, abele_error *err);
+
+// Gives each replica a copy of its own, if it has none.
+abele_status ab_replicate(abele_session *s, ab_held *held, abele_error *err);
+
+// The type of one copy as programs see it.
+ab_type ab_stored_type(const ab_held *held);
+
+// The value of an initializer or a Constant node, or NULL.
+const ab_onnx_tensor *ab_stored_tensor(const abele_model *model, const char *name);
+
+// NULL unless it is a weight or a statistic.
+ab_variable *ab_find_variable(const abele_session *s, const char *name);
+
+// These three move a tensor of held->type that is row-major.
+void ab_get_held(const ab_held *held, int64_t replica, void *to);
+void ab_set_held(abele_session *s, const ab_held *held, int64_t replica, const void *from);
+void ab_get_start(const ab_held *held, void *to);
+
+// A row-major view of the first copy, in s->reads if it had to be rearranged.
+abele_status ab_view_held(abele_session *s, const ab_held *held, abele_tensor *out,
+                          abele_error *err);
+
+// ---- Calls ----
 
 // The tensors of a call. `extra` is the target, if there is one, or the upstream gradients.
 typedef struct {
@@ -111,19 +218,49 @@ abele_status ab_match_request(abele_session *s, const ab_request *request, abele
 // Puts feed `index` where programs read it, converted to `type`. The context is the session.
 abele_status ab_feed_input(void *context, size_t index, const ab_type *type, abele_error *err);
 
+// One micro-batch: it runs the program, and counts it. An update that is due is left to
+// ab_update_if_due.
+abele_status ab_run_request(abele_session *s, const ab_request *request, abele_error *err);
+abele_status ab_update_if_due(abele_session *s, abele_error *err);
+
+// Starts a new update, without the gradients that were accumulated.
+void ab_drop_gradients(abele_session *s);
+
+// What a program, which may be NULL, keeps under a name that abele_session_watch takes, or NULL.
+const ab_result *ab_find_result(const ab_compiled *c, const char *name);
+
+// ---- Programs ----
+
 // Finds or compiles the program for s->feeds. `missed` is NULL, or one that has just ended at a
 // decision; the result then agrees with what that run found.
 abele_status ab_find_program(abele_session *s, abele_mode mode, const ab_compiled *missed,
                              ab_compiled **out, abele_error *err);
 
+// Finds or compiles the update of the weights that are pending, and puts it first in s->updates.
+abele_status ab_find_update(abele_session *s, abele_error *err);
+
 // How many of its decisions held in its last run.
 size_t ab_decisions_held(const ab_compiled *c);
 
-// Keeps the `count` programs that were used last.
-void ab_keep_programs(abele_session *s, int count);
+// Frees the programs of one model, or of all if `member` is NULL.
+void ab_drop_programs(abele_session *s, const ab_member *member);
 
 // Fills a program whose `mode` is set, for s->feeds.
 abele_status ab_build_program(abele_session *s, ab_compiled *c, const ab_compiled *missed,
+                              abele_error *err);
+abele_status ab_build_update(abele_session *s, ab_compiled *c, abele_error *err);
+
+// A program as it is built, before any pass.
+typedef struct {
+    ab_lowering *lowering;
+    size_t backward_from, updates_from; // positions in the graph
+    const ab_step *step;                // NULL unless it is one
+} ab_built;
+
+typedef void ab_built_fn(ab_graph *g, const ab_built *built, void *context);
+
+// Builds the program that was last compiled or run once more, and calls `visit`, which may raise.
+abele_status ab_visit_program(abele_session *s, ab_built_fn *visit, void *context,
                               abele_error *err);
 
 #define AB_NEED_SESSION(s, err)                                                                    \

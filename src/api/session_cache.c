@@ -14,19 +14,33 @@ static void free_program(ab_compiled *c) {
     free(c);
 }
 
-void ab_keep_programs(abele_session *s, int count) {
-    ab_compiled **link = &s->programs;
-    for (; *link && count > 0; count--) link = &(*link)->next;
-    while (*link) {
-        ab_compiled *c = *link;
-        *link = c->next;
-        if (s->last_run == c) s->last_run = NULL;
-        free_program(c);
-    }
+static void unlink_program(abele_session *s, ab_compiled **link) {
+    ab_compiled *c = *link;
+    *link = c->next;
+    if (s->last_run == c) s->last_run = NULL;
+    if (s->last_update == c) s->last_update = NULL;
+    free_program(c);
+}
+
+// Frees those that were used least recently, so that one more fits.
+static void make_room(abele_session *s, ab_compiled **link) {
+    for (int kept = 1; *link && kept < s->options.max_programs; kept++) link = &(*link)->next;
+    while (*link) unlink_program(s, link);
+}
+
+void ab_drop_programs(abele_session *s, const ab_member *member) {
+    ab_compiled **lists[] = {&s->programs, &s->updates};
+    for (size_t i = 0; i < AB_LEN(lists); i++)
+        for (ab_compiled **link = lists[i]; *link;) {
+            if (member && (*link)->member != member)
+                link = &(*link)->next;
+            else
+                unlink_program(s, link);
+        }
 }
 
 static bool suits(const abele_session *s, const ab_compiled *c, abele_mode mode) {
-    if (c->mode != mode || c->feeds.count != s->feeds.count) return false;
+    if (c->member != s->member || c->mode != mode || c->feeds.count != s->feeds.count) return false;
     for (size_t i = 0; i < s->feeds.count; i++) {
         const ab_feed *own = &c->feeds.at[i], *given = &s->feeds.at[i];
         if (own->port != given->port || !ab_same_type(&own->type, &given->type) ||
@@ -70,13 +84,13 @@ static abele_status compile(abele_session *s, abele_mode mode, const ab_compiled
     ab_compiled *c = calloc(1, sizeof *c);
     if (!c) return ab_no_memory(err);
     c->mode = mode;
+    if (missed) count_miss(s, missed);
     abele_status status = ab_build_program(s, c, missed, err);
     if (status != ABELE_OK) {
         free_program(c);
         return status;
     }
-    if (missed) count_miss(s, missed);
-    ab_keep_programs(s, s->options.max_programs - 1);
+    make_room(s, &s->programs);
     *out = c;
     return ABELE_OK;
 }
@@ -95,36 +109,31 @@ abele_status ab_find_program(abele_session *s, abele_mode mode, const ab_compile
     return ABELE_OK;
 }
 
-abele_status abele_session_compile(abele_session *s, abele_mode mode, const abele_tensor *inputs,
-                                   size_t input_count, const abele_tensor *target, abele_plan *plan,
-                                   abele_error *err) {
-    AB_NEED_SESSION(s, err);
-    ab_compiled *c;
-    AB_TRY(
-        ab_match_request(s, &(ab_request){mode, inputs, target, input_count, target != NULL}, err));
-    AB_TRY(ab_find_program(s, mode, NULL, &c, err));
-    const ab_program *p = &c->program;
-    if (plan)
-        *plan =
-            (abele_plan){.weight_bytes = s->weight_bytes,
-                         .optimizer_bytes = mode == ABELE_STEP ? s->optimizer_bytes : 0,
-                         .constant_bytes = p->const_bytes,
-                         .activation_bytes = p->arena_bytes,
-                         .scratch_bytes = ab_align(p->scratch_bytes) * (size_t)s->device->threads +
-                                          p->shared_bytes,
-                         .kernel_count = p->kernel_count,
-                         .unreached_count = c->unreached_count,
-                         .unreached = c->unreached};
-    return ABELE_OK;
+static bool updates_pending(const abele_session *s, const ab_compiled *c, size_t pending) {
+    bool same = c->member == s->member && c->reached_count == pending;
+    for (size_t i = 0; same && i < pending; i++) same = c->reached[i]->is_pending;
+    return same;
 }
 
-static void print(ab_graph *g, void *context) { ((ab_compiled *)context)->text = ab_graph_text(g); }
-
-abele_status abele_session_program_text(abele_session *s, const char **text, abele_error *err) {
-    AB_NEED_SESSION(s, err);
-    if (!text) return ab_fail(err, ABELE_INVALID, "the result is NULL");
-    if (!s->programs) return ab_fail(err, ABELE_INVALID, "the session has compiled no program yet");
-    if (!s->programs->text) AB_TRY(ab_graph_try(&s->programs->graph, print, s->programs, err));
-    *text = s->programs->text;
+abele_status ab_find_update(abele_session *s, abele_error *err) {
+    size_t pending = 0;
+    for (size_t i = 0; i < s->variable_count; i++) pending += s->variables[i]->is_pending;
+    ab_compiled **link = &s->updates;
+    while (*link && !updates_pending(s, *link, pending)) link = &(*link)->next;
+    ab_compiled *c = *link;
+    if (c) {
+        *link = c->next;
+    } else {
+        c = calloc(1, sizeof *c);
+        if (!c) return ab_no_memory(err);
+        abele_status status = ab_build_update(s, c, err);
+        if (status != ABELE_OK) {
+            free_program(c);
+            return status;
+        }
+        make_room(s, &s->updates);
+    }
+    c->next = s->updates;
+    s->updates = c;
     return ABELE_OK;
 }

@@ -13,7 +13,7 @@ static abele_status make_room(abele_session *s, size_t count, abele_error *err) 
     void **inputs = AB_NEW(&s->arena, void *, capacity);
     if (!feeds || !staging || !inputs) return ab_no_memory(err);
     if (s->staging) memcpy(staging, s->staging, s->feed_capacity * sizeof *staging);
-    ab_keep_programs(s, 0);
+    ab_drop_programs(s, NULL);
     s->feeds.at = feeds;
     s->staging = staging;
     s->memory.inputs = inputs;
@@ -59,8 +59,11 @@ abele_status ab_match_request(abele_session *s, const ab_request *r, abele_error
     for (size_t i = 0; i < extra_count; i++)
         AB_TRY(match_extra(s, r->mode, &r->extra[i], &s->feeds.at[r->input_count + i], err));
     AB_TRY(ab_match_inputs(ab_model_graph(s->model), r->inputs, r->input_count, s->feeds.at,
-                           s->feed_ends, err));
+                           s->member->feed_ends, err));
     s->feeds.count = r->input_count + extra_count;
+    // Data of any type is converted to the declared one, and needs no program of its own.
+    for (size_t i = 0; i < r->input_count; i++)
+        s->feeds.at[i].type = ab_input_type(ab_model_graph(s->model), &s->feeds.at[i]);
     for (size_t i = 0; i < s->feeds.count; i++) s->staging[i].fed = ABELE_NO_TYPE;
     return ABELE_OK;
 }

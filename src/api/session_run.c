@@ -3,10 +3,61 @@
 
 #include "api/session.h"
 #include "base/element.h"
+#include "base/random.h"
 #include "ir/decide.h"
 
 // Programs that differ in rounding may disagree on a decision that lies on its edge.
 enum { MAX_DISAGREEMENTS = 8 };
+
+// Large and odd, so that sessions with neighbouring seeds never meet.
+#define RANDOM_STRIDE 0xd1342543de82ef95U
+
+// ---- Counting updates ----
+
+// Programs compute with one count for all weights that share it. This finds those that have left
+// it, through a write or a missed update, and then drops the programs.
+static bool find_stragglers(abele_session *s, const ab_compiled *c) {
+    bool found = false;
+    for (size_t i = 0; i < c->reached_count; i++) {
+        ab_variable *v = c->reached[i];
+        if (v->steps && !v->counts_alone &&
+            *ab_counter(s, v->steps->index) != *ab_counter(s, AB_STATE_STEPS))
+            found = v->counts_alone = true;
+    }
+    if (found) ab_drop_programs(s, NULL);
+    return found;
+}
+
+static void count_update(abele_session *s, const ab_compiled *c) {
+    if (*(const bool *)s->memory.states[AB_STATE_SKIPPED]) return;
+    ++*ab_counter(s, AB_STATE_STEPS);
+    for (size_t i = 0; i < c->reached_count; i++)
+        if (c->reached[i]->steps) ++*ab_counter(s, c->reached[i]->steps->index);
+}
+
+void ab_drop_gradients(abele_session *s) {
+    if (*ab_counter(s, AB_STATE_POSITION) == 0) return;
+    *ab_counter(s, AB_STATE_POSITION) = 0;
+    for (size_t i = 0; i < s->variable_count; i++) s->variables[i]->is_pending = false;
+}
+
+static abele_status update(abele_session *s, abele_error *err) {
+    AB_TRY(ab_find_update(s, err));
+    if (find_stragglers(s, s->updates)) AB_TRY(ab_find_update(s, err));
+    AB_TRY(ab_program_run(&s->updates->program, s->device, &s->update_memory, err));
+    s->last_update = s->updates;
+    count_update(s, s->updates);
+    return ABELE_OK;
+}
+
+abele_status ab_update_if_due(abele_session *s, abele_error *err) {
+    if (*ab_counter(s, AB_STATE_POSITION) < ab_micro_batches(&s->options)) return ABELE_OK;
+    abele_status status = update(s, err);
+    ab_drop_gradients(s);
+    return status;
+}
+
+// ---- One micro-batch ----
 
 static abele_status run_program(abele_session *s, const ab_compiled *c, abele_error *err) {
     for (size_t i = 0; i < c->graph.decision_count; i++) c->graph.decisions[i]->found = NULL;
@@ -20,6 +71,7 @@ static abele_status run_until_decided(abele_session *s, abele_mode mode, abele_e
     ab_compiled *c = NULL;
     for (size_t reached = 0, disagreements = 0; disagreements < MAX_DISAGREEMENTS;) {
         AB_TRY(ab_find_program(s, mode, c, &c, err));
+        if (find_stragglers(s, c)) AB_TRY(ab_find_program(s, mode, NULL, &c, err));
         abele_status status = run_program(s, c, err);
         if (status == ABELE_OK) s->last_run = c;
         size_t held = ab_decisions_held(c);
@@ -32,6 +84,40 @@ static abele_status run_until_decided(abele_session *s, abele_mode mode, abele_e
                    decision->origin ? decision->origin : "the model", decision->what);
 }
 
+static void select_replica(abele_session *s, int64_t replica) {
+    for (size_t i = 0; i < s->replicated_count; i++) {
+        const ab_held *held = s->replicated[i];
+        s->memory.states[held->index] = held->data + (size_t)replica * ab_bytes(&held->type);
+    }
+}
+
+static void count_micro_batch(abele_session *s, const ab_compiled *c) {
+    int64_t *position = ab_counter(s, AB_STATE_POSITION);
+    s->random_state += RANDOM_STRIDE;
+    if (c->mode != ABELE_STEP) {
+        *position = (*position + 1) % s->options.replicas;
+    } else if (ab_micro_batches(&s->options) == 1) {
+        count_update(s, c);
+    } else {
+        ++*position;
+        for (size_t i = 0; i < c->reached_count; i++) c->reached[i]->is_pending = true;
+    }
+}
+
+abele_status ab_run_request(abele_session *s, const ab_request *request, abele_error *err) {
+    abele_mode mode = request->mode;
+    // Inference between training steps draws nothing, and is no replica's turn.
+    bool counts = mode == ABELE_STEP || (mode == ABELE_RUN && !ab_trains(s));
+    AB_TRY(ab_match_request(s, request, err));
+    select_replica(s, counts ? *ab_counter(s, AB_STATE_POSITION) % s->options.replicas : 0);
+    *ab_counter(s, AB_STATE_RANDOM_KEY) = (int64_t)ab_mix(s->random_state);
+    s->last_update = NULL;
+    AB_TRY(run_until_decided(s, mode, err));
+    ab_arena_free(&s->reads);
+    if (counts) count_micro_batch(s, s->last_run);
+    return ABELE_OK;
+}
+
 static double metric(const ab_compiled *c, size_t output) {
     return ab_load_real(ab_at(c->program.outputs[output]), c->loss_dtype, 0);
 }
@@ -39,21 +125,15 @@ static double metric(const ab_compiled *c, size_t output) {
 static abele_status run(abele_session *s, ab_request request, abele_metrics *metrics,
                         abele_error *err) {
     AB_NEED_SESSION(s, err);
-    abele_mode mode = request.mode;
-    AB_TRY(ab_match_request(s, &request, err));
-    AB_TRY(run_until_decided(s, mode, err));
+    AB_TRY(ab_run_request(s, &request, err));
     const ab_compiled *c = s->last_run;
-    ab_arena_free(&s->reads);
-    // Inference between training steps draws nothing, so it leaves their random numbers alone.
-    if (mode == ABELE_STEP || (mode == ABELE_RUN && s->options.loss == ABELE_LOSS_NONE))
-        ++*(uint64_t *)s->memory.states[AB_STATE_RANDOM_KEY];
-    if (mode == ABELE_STEP) ++*(int64_t *)s->memory.states[AB_STATE_STEPS];
-    if (!metrics) return ABELE_OK;
-    double count = metric(c, AB_OUT_LOSS_COUNT);
-    *metrics = (abele_metrics){count > 0 ? metric(c, AB_OUT_LOSS_SUM) / count : NAN,
-                               count > 0 && c->classifies ? metric(c, AB_OUT_CORRECT) / count : NAN,
-                               count};
-    return ABELE_OK;
+    if (metrics) {
+        double count = metric(c, AB_OUT_LOSS_COUNT);
+        *metrics = (abele_metrics){
+            count > 0 ? metric(c, AB_OUT_LOSS_SUM) / count : NAN,
+            count > 0 && c->classifies ? metric(c, AB_OUT_CORRECT) / count : NAN, count};
+    }
+    return ab_update_if_due(s, err);
 }
 
 abele_status abele_session_run(abele_session *s, const abele_tensor *inputs, size_t input_count,

@@ -1,112 +1,185 @@
 #include "train/optimizer.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "ir/build.h"
 
+typedef enum { FINITE, POSITIVE, BELOW_ONE, ANY } range;
+
+static const struct {
+    const char *name;
+    size_t offset;
+    range range;
+} numbers[ABELE_SETTING_COUNT] = {
+    {"the learning rate", offsetof(abele_optimizer, learning_rate), FINITE},
+    {"weight decay", offsetof(abele_optimizer, weight_decay), FINITE},
+    {"momentum", offsetof(abele_optimizer, momentum), FINITE},
+    {"dampening", offsetof(abele_optimizer, dampening), FINITE},
+    {"velocity scaling", offsetof(abele_optimizer, velocity_scaling), POSITIVE},
+    {"beta1", offsetof(abele_optimizer, beta1), BELOW_ONE},
+    {"beta2", offsetof(abele_optimizer, beta2), BELOW_ONE},
+    {"alpha", offsetof(abele_optimizer, alpha), FINITE},
+    {"eps", offsetof(abele_optimizer, eps), FINITE},
+    {"the largest weight norm", offsetof(abele_optimizer, max_weight_norm), ANY},
+    {"loss scaling", offsetof(abele_optimizer, loss_scaling), POSITIVE},
+};
+
+enum {
+    DECAY = ABELE_DECOUPLED_DECAY,
+    MOMENTS = DECAY | ABELE_NO_BIAS_CORRECTION | ABELE_SCALED_MOMENTS,
+};
+
+static const struct {
+    const char *name;
+    unsigned variants; // beside those that suit all
+    double learning_rate, weight_decay, alpha, eps;
+} kinds[] = {
+    [ABELE_SGD] = {"SGD", ABELE_NESTEROV | ABELE_DAMPEN_ALWAYS | ABELE_COMBINED_VELOCITY, 1e-3, 0,
+                   0, 1e-8},
+    [ABELE_ADAM] = {"Adam", MOMENTS | ABELE_AMSGRAD, 1e-3, 0, 0, 1e-8},
+    [ABELE_ADAMW] = {"AdamW", MOMENTS | ABELE_AMSGRAD, 1e-3, 1e-2, 0, 1e-8},
+    [ABELE_ADAMAX] = {"AdaMax", MOMENTS | ABELE_EPS_AFTER_MAX, 2e-3, 0, 0, 1e-8},
+    [ABELE_LAMB] = {"LAMB", MOMENTS | ABELE_AMSGRAD, 1e-3, 1e-2, 0, 1e-8},
+    [ABELE_ADAGRAD] = {"Adagrad", DECAY, 1e-2, 0, 0, 1e-10},
+    [ABELE_RMSPROP] = {"RMSProp", DECAY | ABELE_CENTERED | ABELE_TENSORFLOW, 1e-2, 0, 0.99, 1e-8},
+    [ABELE_ADADELTA] = {"Adadelta", DECAY, 1, 0, 0.9, 1e-6},
+};
+
 abele_optimizer abele_optimizer_defaults(abele_optimizer_kind kind) {
+    size_t row = (size_t)kind < AB_LEN(kinds) ? kind : ABELE_SGD;
     return (abele_optimizer){.kind = kind,
-                             .learning_rate = 1e-3,
-                             .weight_decay = kind == ABELE_ADAMW ? 1e-2 : 0,
+                             .learning_rate = kinds[row].learning_rate,
+                             .weight_decay = kinds[row].weight_decay,
+                             .velocity_scaling = 1,
                              .beta1 = 0.9,
                              .beta2 = 0.999,
-                             .eps = 1e-8};
+                             .alpha = kinds[row].alpha,
+                             .eps = kinds[row].eps,
+                             .max_weight_norm = INFINITY,
+                             .loss_scaling = 1,
+                             .variants = kind == ABELE_LAMB ? ABELE_DECOUPLED_DECAY : 0,
+                             .variable = 1U << ABELE_LEARNING_RATE};
 }
 
-abele_status ab_check_optimizer(const abele_optimizer *o, abele_error *err) {
-    if (o->kind != ABELE_SGD && o->kind != ABELE_ADAM && o->kind != ABELE_ADAMW)
+// ---- Numbers ----
+
+double *ab_setting_place(abele_optimizer *o, abele_setting setting) {
+    return (double *)((char *)o + numbers[setting].offset);
+}
+
+double ab_setting_value(const abele_optimizer *o, abele_setting setting) {
+    return *(const double *)((const char *)o + numbers[setting].offset);
+}
+
+static bool is_variable(const abele_optimizer *o, abele_setting setting) {
+    return o->variable >> setting & 1;
+}
+
+ab_value *ab_setting(ab_graph *g, const ab_group *group, abele_setting setting) {
+    if (is_variable(&group->settings, setting))
+        return ab_state(g, &(ab_type){.dtype = ABELE_FLOAT64}, group->first_state + setting);
+    return ab_scalar(g, ABELE_FLOAT64, ab_setting_value(&group->settings, setting));
+}
+
+bool ab_uses_setting(const abele_optimizer *o, abele_setting setting) {
+    return is_variable(o, setting) || ab_setting_value(o, setting) != 0;
+}
+
+// ---- State ----
+
+const char *ab_moment_prefix(const abele_optimizer *o, int k) {
+    static const char *const prefixes[ABELE_MAX_MOMENTS] = {"Accl1___", "Accl2___", "Accl3___"};
+    bool has_momentum = ab_uses_setting(o, ABELE_MOMENTUM), kept;
+    if (o->kind == ABELE_SGD)
+        kept = k == 0 && has_momentum;
+    else if (ab_is_adam(o))
+        kept = k < 2 || o->variants & ABELE_AMSGRAD;
+    else if (k == 1)
+        kept = o->kind == ABELE_ADADELTA || o->variants & ABELE_CENTERED;
+    else
+        kept = k == 0 || has_momentum;
+    return !kept ? NULL : o->variants & ABELE_COMBINED_VELOCITY ? "Accl___" : prefixes[k];
+}
+
+void ab_moment_start(const abele_optimizer *o, int k, double *base, double *slope) {
+    *base = k == 0 && o->variants & ABELE_TENSORFLOW;
+    *slope = o->variants & ABELE_COMBINED_VELOCITY
+                 ? (1 - o->dampening) * o->velocity_scaling * o->weight_decay
+                 : 0;
+}
+
+abele_dtype ab_state_dtype(const abele_optimizer *o, abele_dtype asked, abele_dtype weight) {
+    if (asked != ABELE_NO_TYPE) return asked;
+    return ab_is_half(weight) && !(o->variants & ABELE_NARROW_STATE) ? ABELE_FLOAT32 : weight;
+}
+
+bool ab_counts_steps(const abele_optimizer *o) {
+    if (ab_is_adam(o)) return !(o->variants & ABELE_NO_BIAS_CORRECTION);
+    return o->kind == ABELE_SGD && !ab_dampens_always(o) && ab_uses_setting(o, ABELE_MOMENTUM) &&
+           ab_uses_setting(o, ABELE_DAMPENING);
+}
+
+// ---- Checks ----
+
+static abele_status check_number(const abele_optimizer *o, abele_setting setting,
+                                 abele_error *err) {
+    static const char *const demands[] = {"at least 0 and finite", "above 0 and finite",
+                                          "at least 0 and below 1", "at least 0"};
+    double value = ab_setting_value(o, setting);
+    range r = numbers[setting].range;
+    if (r == BELOW_ONE && o->variants & ABELE_NO_BIAS_CORRECTION) r = FINITE;
+    bool above = r == POSITIVE ? value > 0 : value >= 0;
+    if (above && (r == ANY || value < (r == BELOW_ONE ? 1 : INFINITY))) return ABELE_OK;
+    return ab_fail(err, ABELE_INVALID, "%s must be %s, not %g", numbers[setting].name, demands[r],
+                   value);
+}
+
+static abele_status check_state_type(abele_dtype dtype, abele_error *err) {
+    if (dtype == ABELE_NO_TYPE || ab_is_float(dtype)) return ABELE_OK;
+    return ab_fail(err, ABELE_INVALID, "optimizer state must be floating-point, not %s",
+                   abele_dtype_name(dtype));
+}
+
+abele_status abele_optimizer_check(const abele_optimizer *o, abele_error *err) {
+    if (!o) return ab_fail(err, ABELE_INVALID, "the optimizer is NULL");
+    if ((size_t)o->kind >= AB_LEN(kinds))
         return ab_fail(err, ABELE_INVALID, "%d is no kind of optimizer", (int)o->kind);
-    const struct {
-        const char *name;
-        double value, below;
-    } settings[] = {
-        {"the learning rate", o->learning_rate, INFINITY},
-        {"weight decay", o->weight_decay, INFINITY},
-        {"momentum", o->momentum, INFINITY},
-        {"dampening", o->dampening, INFINITY},
-        {"eps", o->eps, INFINITY},
-        {"beta1", o->beta1, 1},
-        {"beta2", o->beta2, 1},
-    };
-    for (size_t i = 0; i < AB_LEN(settings); i++)
-        if (!(settings[i].value >= 0 && settings[i].value < settings[i].below))
-            return ab_fail(err, ABELE_INVALID, "%s must be at least 0 and %s, not %g",
-                           settings[i].name, settings[i].below == 1 ? "below 1" : "finite",
-                           settings[i].value);
-    if (o->kind == ABELE_SGD && o->nesterov && (o->momentum == 0 || o->dampening != 0))
+    for (abele_setting i = 0; i < ABELE_SETTING_COUNT; i++) AB_TRY(check_number(o, i, err));
+    AB_TRY(check_state_type(o->accumulator_type, err));
+    for (int k = 0; k < ABELE_MAX_MOMENTS; k++) AB_TRY(check_state_type(o->moment_types[k], err));
+    unsigned foreign =
+        o->variants & ~(kinds[o->kind].variants | ABELE_MAXIMIZE | ABELE_NARROW_STATE);
+    if (foreign)
+        return ab_fail(err, ABELE_INVALID, "%s does not have the variants 0x%x",
+                       kinds[o->kind].name, foreign);
+    if (o->variants & ABELE_NESTEROV && (!ab_uses_setting(o, ABELE_MOMENTUM) || o->dampening != 0))
         return ab_fail(err, ABELE_INVALID,
                        "Nesterov momentum needs a momentum and no dampening, not %g and %g",
                        o->momentum, o->dampening);
     return ABELE_OK;
 }
 
-int ab_moment_count(const abele_optimizer *o) {
-    return o->kind == ABELE_SGD ? o->momentum != 0 : 2;
-}
-
-// 1 - beta^t
-static ab_value *debiased(ab_graph *g, double beta, ab_value *t) {
-    return ab_sub(g, ab_number(g, t, 1), ab_binary(g, AB_OP_POW, ab_number(g, t, beta), t));
-}
-
-static ab_factor factor(ab_graph *g, ab_value *wide) {
-    return (ab_factor){ab_cast(g, wide, ABELE_FLOAT32), wide};
-}
-
-ab_update_rule ab_begin_updates(ab_graph *g, const abele_optimizer *o, ab_value *rate,
-                                ab_value *steps_done) {
-    ab_value *one = ab_number(g, rate, 1);
-    ab_value *t = ab_add(g, ab_cast(g, steps_done, ABELE_FLOAT64), one);
-    ab_value *step_size = rate, *correction = one, *shrink = one;
-    if (o->kind != ABELE_SGD) {
-        step_size = ab_div(g, rate, debiased(g, o->beta1, t));
-        correction = ab_inverse_deviation(g, debiased(g, o->beta2, t), 0);
-    } else if (o->dampening != 0) { // the first velocity is the whole gradient
-        correction =
-            ab_where(g, ab_binary(g, AB_OP_EQ, t, one), one, ab_number(g, t, 1 - o->dampening));
-    }
-    if (o->kind == ABELE_ADAMW && o->weight_decay != 0)
-        shrink = ab_sub(g, one, ab_scale(g, rate, o->weight_decay));
-    ab_update_rule rule = {.settings = o};
-    rule.step_size = factor(g, step_size);
-    rule.correction = factor(g, correction);
-    rule.shrink = factor(g, shrink);
-    return rule;
-}
-
-static ab_value *times(ab_graph *g, ab_value *x, ab_factor f) {
-    return ab_mul(g, x, x->type.dtype == ABELE_FLOAT64 ? f.wide : f.narrow);
-}
-
-static ab_value *sgd_direction(ab_graph *g, const ab_update_rule *rule, ab_value *gradient,
-                               ab_value **velocity) {
-    const abele_optimizer *o = rule->settings;
-    if (o->momentum == 0) return gradient;
-    *velocity =
-        ab_add(g, ab_scale(g, *velocity, o->momentum), times(g, gradient, rule->correction));
-    return o->nesterov ? ab_add(g, ab_scale(g, *velocity, o->momentum), gradient) : *velocity;
-}
-
-static ab_value *adam_direction(ab_graph *g, const ab_update_rule *rule, ab_value *gradient,
-                                ab_value **moments) {
-    const abele_optimizer *o = rule->settings;
-    ab_value *m = moments[0], *v = moments[1];
-    moments[0] = m = ab_add(g, ab_scale(g, ab_sub(g, gradient, m), 1 - o->beta1), m);
-    ab_value *square = ab_mul(g, ab_scale(g, gradient, 1 - o->beta2), gradient);
-    moments[1] = v = ab_add(g, ab_scale(g, v, o->beta2), square);
-    ab_value *size = times(g, ab_unary(g, AB_OP_SQRT, v), rule->correction);
-    return ab_div(g, m, ab_shift(g, size, o->eps));
-}
-
-ab_value *ab_update(ab_graph *g, const ab_update_rule *rule, ab_value *weight, ab_value *gradient,
-                    ab_value **moments) {
-    const abele_optimizer *o = rule->settings;
-    ab_value *w = ab_widen(g, weight);
-    gradient = ab_widen(g, gradient);
-    if (o->kind != ABELE_ADAMW && o->weight_decay != 0)
-        gradient = ab_add(g, ab_scale(g, w, o->weight_decay), gradient);
-    ab_value *direction =
-        (o->kind == ABELE_SGD ? sgd_direction : adam_direction)(g, rule, gradient, moments);
-    w = ab_sub(g, times(g, w, rule->shrink), times(g, direction, rule->step_size));
-    return ab_cast(g, w, weight->type.dtype);
+abele_status ab_check_replacement(const abele_optimizer *old, const abele_optimizer *o,
+                                  bool *same_programs, abele_error *err) {
+    AB_TRY(abele_optimizer_check(o, err));
+    if (o->kind != old->kind)
+        return ab_fail(err, ABELE_INVALID, "the session's optimizer is %s, and cannot become %s",
+                       kinds[old->kind].name, kinds[o->kind].name);
+    if (o->variants != old->variants || o->accumulator_type != old->accumulator_type ||
+        memcmp(o->moment_types, old->moment_types, sizeof o->moment_types) != 0)
+        return ab_fail(err, ABELE_INVALID,
+                       "the optimizer's variants and types of state cannot change in a session");
+    bool same_state = ab_counts_steps(o) == ab_counts_steps(old);
+    for (int k = 0; k < ABELE_MAX_MOMENTS; k++)
+        same_state &= !ab_moment_prefix(o, k) == !ab_moment_prefix(old, k);
+    if (!same_state)
+        return ab_fail(err, ABELE_INVALID,
+                       "momentum %g and dampening %g need other state than %g and %g; make them "
+                       "variable when the session is created",
+                       o->momentum, o->dampening, old->momentum, old->dampening);
+    *same_programs = o->variable == old->variable;
+    for (abele_setting i = 0; i < ABELE_SETTING_COUNT; i++)
+        *same_programs &= is_variable(o, i) || ab_setting_value(o, i) == ab_setting_value(old, i);
+    return ABELE_OK;
 }

@@ -1,26 +1,73 @@
 // The training step: a forward pass and its loss, extended by the backward pass and the updates.
+//
+// Where an update takes several micro-batches, the step ends in accumulators, and the updates are a
+// program of their own.
 #ifndef AB_TRAIN_STEP_H
 #define AB_TRAIN_STEP_H
 
+#include "abele/session.h"
 #include "train/loss.h"
-#include "train/optimizer.h"
+#include "train/update.h"
 
+// Its tensors are the results of AB_OP_STATE nodes, with their axes in `order`.
 typedef struct {
-    ab_value *value;                   // an AB_OP_STATE node's
-    ab_value *moments[AB_MAX_MOMENTS]; // likewise
-    ab_value *gradient;                // on return; NULL, and no update, if none reaches it
+    const char *name;
+    const int *order;
+    const ab_group *group;
+    const abele_clipping *clipping; // or NULL
+    size_t steps;                   // the state that counts its updates
+    ab_value *value, *moments[ABELE_MAX_MOMENTS];
+    // NULL if nothing accumulates, or if the velocity serves. With one for each replica, the step
+    // is given that replica's, and the updates get all as [replicas, elements].
+    ab_value *accumulator;
+    ab_value *gradient; // after the step; NULL, and no update, if none reaches it
+
+    const ab_rule *rule; // on return
 } ab_trained;
 
 typedef struct {
-    const abele_optimizer *optimizer;
-    ab_value *rate, *steps_done; // a float64 and an int64 scalar
+    const abele_options *options;
+    const ab_group *groups; // the options' optimizer, and then the weight groups'
     ab_trained *weights;
     size_t weight_count;
     ab_value **watched; // other values; on return their gradients, or NULL
     size_t watched_count;
+    size_t tracked_count; // the last of them, which automatic loss scaling names
+
+    // Tensors of the update by PopART's names: those that are wanted, and on return their values.
+    abele_names wanted;
+    ab_names shown;
+
+    size_t backward_from, updates_from; // on return, positions in the graph
+    ab_value *scale;                    // of the loss: a float64 scalar
 } ab_step;
 
-// A loss that is not finite ends the run before anything is updated.
+static inline int64_t ab_micro_batches(const abele_options *o) {
+    return o->accumulation * o->replicas;
+}
+
+// Whether gradients accumulate in the velocity of a weight with this optimizer and clipping.
+bool ab_accumulates_in_velocity(const abele_options *options, const abele_optimizer *o,
+                                const abele_clipping *clipping);
+
+// In the standard dialect, a loss that is not finite ends the run before anything is updated.
 void ab_build_step(ab_graph *g, const ab_loss *loss, ab_step *step);
+
+// The updates from the accumulators, of all the weights that are listed.
+void ab_build_updates(ab_graph *g, ab_step *step);
+
+// ---- Shared by the files of the step ----
+
+// Gives `value` the name `prefix` + the weight's, if anything is wanted. Both may be NULL.
+void ab_show(ab_graph *g, ab_step *step, const char *prefix, const ab_trained *weight,
+             ab_value *value);
+
+// Updates each weight for which gradients[i] or `from_velocity` is set. `large_share` is that of
+// ab_large_share, or NULL without automatic loss scaling.
+void ab_apply_updates(ab_graph *g, ab_step *step, ab_value *const *gradients, bool from_velocity,
+                      ab_value *large_share);
+
+// Gives the state that `old` reads this value, in its type.
+void ab_replace_state(ab_graph *g, const ab_value *old, ab_value *value);
 
 #endif

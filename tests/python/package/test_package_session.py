@@ -32,12 +32,15 @@ def test_the_package_needs_no_framework():
     assert execute(sys.executable, "-c", code).stdout == "\n"
 
 
-@pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW"])
+@pytest.mark.parametrize(
+    "name", ["SGD", "Adam", "AdamW", "Adamax", "Adagrad", "RMSprop", "Adadelta"]
+)
 def test_optimizers_have_pytorchs_defaults(name):
     theirs = getattr(torch.optim, name)([torch.zeros(1)]).defaults
     ours = getattr(abele, name)().settings._asdict()
+    ours["rho"] = ours["alpha"]
     shared = ours.keys() & theirs.keys()
-    assert len(shared) >= 4
+    assert len(shared) >= 3
     assert {key: ours[key] for key in shared} == {key: theirs[key] for key in shared}
 
 
@@ -46,6 +49,14 @@ def test_optimizers_have_pytorchs_defaults(name):
     [
         ("SGD", {"lr": 0.1, "momentum": 0.8, "dampening": 0.3, "weight_decay": 0.2}),
         ("SGD", {"lr": 0.1, "momentum": 0.8, "nesterov": True}),
+        ("SGD", {"lr": 0.1, "dampening": 0.3, "weight_decay": 0.2, "maximize": True}),
+        ("Adam", {"lr": 0.5, "betas": (0.5, 0.3), "amsgrad": True}),
+        ("AdamW", {"lr": 0.1, "weight_decay": 0.3, "maximize": True}),
+        ("Adamax", {"lr": 0.1, "betas": (0.7, 0.8), "eps": 0.1, "weight_decay": 0.2}),
+        ("Adagrad", {"lr": 0.1, "eps": 0.1, "weight_decay": 0.2}),
+        ("RMSprop", {"lr": 0.1, "alpha": 0.7, "eps": 0.1, "weight_decay": 0.2}),
+        ("RMSprop", {"lr": 0.1, "alpha": 0.7, "momentum": 0.5, "centered": True}),
+        ("Adadelta", {"lr": 0.5, "rho": 0.7, "eps": 0.1, "weight_decay": 0.2}),
         ("Adam", {"lr": 0.1, "betas": (0.5, 0.7), "eps": 0.01, "weight_decay": 0.2}),
         ("AdamW", {"lr": 0.1, "betas": [0.5, 0.7], "eps": 0.01, "weight_decay": 0.2}),
     ],

@@ -1,0 +1,51 @@
+// The functions of abele/state.h.
+#include "session.h"
+
+// [(name, element type, shape, kind, weight or None, is idle)]
+PyObject *session_states(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    abele_session *session;
+    if (!to_session(capsule, (void *)&session)) return NULL;
+    PyObject *list = PyList_New(0);
+    abele_state s;
+    for (size_t i = 0; list && abele_session_state(session, i, &s); i++)
+        append(&list, Py_BuildValue("NiNiNN", from_text(s.tensor.name), (int)s.tensor.dtype,
+                                    from_shape(s.tensor.shape, s.tensor.rank), (int)s.kind,
+                                    from_text(s.weight), PyBool_FromLong(s.is_idle)));
+    return list;
+}
+
+PyObject *session_get_state(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *name;
+    long long replica;
+    PyObject *array;
+    Py_buffer view;
+    if (!PyArg_ParseTuple(args, "O&sLO", to_session, &session, &name, &replica, &array) ||
+        PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) < 0)
+        return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(
+        status = abele_session_get_state(session, name, replica, view.buf, (size_t)view.len, &err));
+    PyBuffer_Release(&view);
+    return none_or_error(status, &err);
+}
+
+// (session, path[, model, names])
+PyObject *session_save_state(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *path;
+    abele_model *model = NULL;
+    PyObject *list = NULL;
+    if (!PyArg_ParseTuple(args, "O&y|O&O", to_session, &session, &path, to_model, &model, &list))
+        return NULL;
+    abele_names names = {0};
+    if (list) names.names = to_strings(list, &names.count);
+    if (list && !names.names) return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status =
+                    abele_session_save_state(session, model, list ? &names : NULL, path, &err));
+    PyMem_Free((void *)names.names);
+    return none_or_error(status, &err);
+}

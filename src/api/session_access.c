@@ -1,0 +1,220 @@
+// Listing, reading, writing and saving a session's state.
+#include <string.h>
+
+#include "api/session.h"
+#include "base/element.h"
+#include "ir/view.h"
+#include "onnx/checkpoint.h"
+#include "onnx/model.h"
+
+// ---- Copying ----
+
+static bool is_row_major(const ab_held *held, int64_t *stride) {
+    ab_dense_strides(&held->type, held->type.rank ? held->owner->order : NULL, stride);
+    return ab_is_dense(&held->type, stride, NULL);
+}
+
+static void copy_held(const ab_held *held, void *to, const void *from, bool to_state) {
+    int64_t row_major[AB_MAX_RANK], stored[AB_MAX_RANK];
+    if (ab_elements(&held->type) == 0) return;
+    if (is_row_major(held, stored)) {
+        memmove(to, from, ab_bytes(&held->type));
+        return;
+    }
+    ab_dense_strides(&held->type, NULL, row_major);
+    ab_copy_strided(&held->type, to, to_state ? stored : row_major, from,
+                    to_state ? row_major : stored);
+}
+
+static bool is_count(const ab_held *held) { return held->owner && held->owner->steps == held; }
+
+void ab_get_held(const ab_held *held, int64_t replica, void *to) {
+    size_t skipped = held->copies > 1 ? (size_t)replica * ab_bytes(&held->type) : 0;
+    if (is_count(held))
+        ab_store_int(to, held->type.dtype, 0, ab_load_int(held->data, ABELE_INT64, 0));
+    else
+        copy_held(held, to, held->data + skipped, false);
+}
+
+void ab_set_held(abele_session *s, const ab_held *held, int64_t replica, const void *from) {
+    if (is_count(held)) {
+        // Counts are usually all set alike, and then programs go on sharing one.
+        int64_t count =
+            ab_min64(ab_max64(ab_load_int(from, held->type.dtype, 0), 0), INT64_MAX / 2);
+        *ab_counter(s, held->index) = count;
+        if (count > 0 || held->owner->is_reached) *ab_counter(s, AB_STATE_STEPS) = count;
+        return;
+    }
+    for (int64_t r = 0; r < held->copies; r++)
+        if (replica == r || replica == ABELE_EVERY_REPLICA)
+            copy_held(held, held->data + (size_t)r * ab_bytes(&held->type), from, true);
+}
+
+void ab_get_start(const ab_held *held, void *to) {
+    abele_dtype dtype = held->type.dtype;
+    const ab_onnx_tensor *from = &held->initial;
+    if (from->data && from->type.dtype == dtype) {
+        memcpy(to, from->data, ab_bytes(&held->type));
+        return;
+    }
+    double base = from->data ? 0 : held->base, slope = from->data ? 1 : held->slope;
+    if (!from->data && slope != 0) from = &held->owner->held->initial;
+    if (base == 0 && slope == 0) memset(to, 0, ab_bytes(&held->type));
+    for (int64_t i = 0; (base != 0 || slope != 0) && i < ab_elements(&held->type); i++)
+        ab_store_real(to, dtype, i,
+                      slope == 0 ? base : slope * ab_load_real(from->data, from->type.dtype, i));
+}
+
+abele_status ab_view_held(abele_session *s, const ab_held *held, abele_tensor *out,
+                          abele_error *err) {
+    void *data = held->data;
+    int64_t stride[AB_MAX_RANK];
+    if (!is_row_major(held, stride) || is_count(held)) {
+        data = ab_arena_alloc(&s->reads, ab_bytes(&held->type), 1);
+        if (!data) return ab_no_memory(err);
+        ab_get_held(held, 0, data);
+    }
+    *out = ab_tensor_view(held->name, &held->type, data);
+    return ABELE_OK;
+}
+
+// ---- By name ----
+
+bool abele_session_state(const abele_session *s, size_t index, abele_state *out) {
+    if (!s || !out || index >= s->held_count) return false;
+    const ab_held *held = s->held[index];
+    bool serves = held->owner && held->kind != ABELE_MODEL_STATE;
+    *out = (abele_state){ab_tensor_view(held->name, &held->type, NULL), held->kind,
+                         serves ? held->owner->held->name : NULL,
+                         serves && !held->owner->is_reached, held->copies};
+    return true;
+}
+
+static abele_status find_held(const abele_session *s, const char *name, ab_held **out,
+                              abele_error *err) {
+    if (!name) return ab_fail(err, ABELE_INVALID, "the name is NULL");
+    *out = ab_names_get(&s->held_names, name);
+    if (*out) return ABELE_OK;
+    return ab_fail(err, ABELE_INVALID, "the model has no weight or statistic '%s'", name);
+}
+
+static abele_status check_replica(const abele_session *s, int64_t replica, int64_t special,
+                                  abele_error *err) {
+    if (replica == special || (replica >= 0 && replica < s->options.replicas)) return ABELE_OK;
+    return ab_fail(err, ABELE_INVALID, "there is no replica %" PRId64 " among %" PRId64, replica,
+                   s->options.replicas);
+}
+
+abele_status abele_session_get_state(abele_session *s, const char *name, int64_t replica, void *to,
+                                     size_t bytes, abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    ab_held *held;
+    AB_TRY(find_held(s, name, &held, err));
+    AB_TRY(check_replica(s, replica, ABELE_AS_CREATED, err));
+    if (bytes != ab_bytes(&held->type) || !to)
+        return ab_fail(err, ABELE_INVALID, "'%s' is %s, which takes %zu bytes, not %zu", name,
+                       ab_type_text(&held->type).text, ab_bytes(&held->type), to ? bytes : 0);
+    if (replica != ABELE_AS_CREATED)
+        ab_get_held(held, replica, to);
+    else if (!held->has_no_start)
+        ab_get_start(held, to);
+    else
+        return ab_fail(err, ABELE_INVALID, "the model that '%s' started from was dropped", name);
+    return ABELE_OK;
+}
+
+// Outside the standard dialect, a constant becomes state when it is written.
+static abele_status find_writable(abele_session *s, const char *name, ab_held **out,
+                                  abele_error *err) {
+    const ab_symbol *symbol = ab_model_symbol(s->model, name);
+    if (s->options.dialect != ABELE_STANDARD && symbol && symbol->tensor && !symbol->maker &&
+        !ab_names_get(&s->held_names, name))
+        AB_TRY(ab_promote(s, symbol->tensor, err));
+    return find_held(s, name, out, err);
+}
+
+abele_status abele_session_set_state(abele_session *s, const abele_tensor *value, int64_t replica,
+                                     abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    if (!value || !value->name)
+        return ab_fail(err, ABELE_INVALID, "the tensor to write, or its name, is NULL");
+    AB_TRY(check_replica(s, replica, ABELE_EVERY_REPLICA, err));
+    ab_held *held;
+    AB_TRY(find_writable(s, value->name, &held, err));
+    const ab_type *type = &held->type;
+    ab_type given;
+    AB_TRY(ab_tensor_type(value, &given, err));
+    if (!ab_same_shape(&given, type))
+        return ab_fail(err, ABELE_INVALID, "'%s' has the shape %s, not %s", value->name,
+                       ab_shape_text(type).text, ab_shape_text(&given).text);
+    if (!value->data && ab_elements(type) > 0)
+        return ab_fail(err, ABELE_INVALID, "the data of '%s' is NULL", value->name);
+    if (replica != ABELE_EVERY_REPLICA && held->copies < s->options.replicas) {
+        if (held->kind != ABELE_MODEL_STATE || held->owner->trained)
+            return ab_fail(err, ABELE_INVALID, "all replicas share '%s'", value->name);
+        AB_TRY(ab_replicate(s, held, err));
+    }
+    // The copy also lets `value` be a view of the state itself.
+    void *converted = ab_arena_alloc(&s->reads, ab_bytes(type), 1);
+    abele_status status = converted ? ab_convert(converted, type->dtype, value->data, given.dtype,
+                                                 ab_elements(type), err)
+                                    : ab_no_memory(err);
+    if (status == ABELE_OK) ab_set_held(s, held, replica, converted);
+    ab_arena_free(&s->reads);
+    return status;
+}
+
+abele_status abele_session_write(abele_session *s, const abele_tensor *value, abele_error *err) {
+    return abele_session_set_state(s, value, ABELE_EVERY_REPLICA, err);
+}
+
+// ---- Saving ----
+
+static void fetch_stored(void *context, size_t index, void *to) {
+    const abele_session *s = context;
+    size_t count;
+    const ab_onnx_stored *stored = &ab_model_stored(s->model, &count)[index];
+    const ab_held *held = ab_names_get(&s->held_names, stored->name);
+    if (held && ab_same_type(&held->type, &stored->tensor->type))
+        ab_get_held(held, 0, to);
+    else
+        memcpy(to, stored->tensor->data, ab_bytes(&stored->tensor->type));
+}
+
+abele_status abele_session_save(abele_session *s, const char *path, abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    if (!path) return ab_fail(err, ABELE_INVALID, "the path is NULL");
+    return ab_model_save_trained(s->model, fetch_stored, s, ab_trains(s), path, err);
+}
+
+static void fetch_listed(void *context, size_t index, void *to) {
+    ab_get_held(((ab_held **)context)[index], 0, to);
+}
+
+static bool is_needed_to_resume(const ab_held *held) {
+    return held->kind != ABELE_ACCUMULATOR_STATE &&
+           (held->kind == ABELE_MODEL_STATE || !held->owner || held->owner->is_reached ||
+            held->initial.data);
+}
+
+abele_status abele_session_save_state(abele_session *s, const abele_model *model,
+                                      const abele_names *names, const char *path,
+                                      abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    if (!path || (names && names->count && !names->names))
+        return ab_fail(err, ABELE_INVALID, "the path or the array of names is NULL");
+    size_t most = names ? names->count : s->held_count, count = 0;
+    ab_held **chosen = AB_NEW(&s->reads, ab_held *, most);
+    ab_saved *saved = AB_NEW(&s->reads, ab_saved, most);
+    if (!chosen || !saved) return ab_no_memory(err);
+    for (size_t i = 0; i < most; i++) {
+        ab_held *held = names ? NULL : s->held[i];
+        if (names) AB_TRY(find_held(s, names->names[i], &held, err));
+        if (!names && !is_needed_to_resume(held)) continue;
+        chosen[count] = held;
+        saved[count++] =
+            (ab_saved){held->name, held->type, held->owner ? held->owner->held->name : NULL};
+    }
+    return ab_model_save_with(model ? model : s->model, saved, count, fetch_listed, (void *)chosen,
+                              path, err);
+}

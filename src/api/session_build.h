@@ -1,0 +1,31 @@
+// What the files that build a session's programs share.
+#ifndef AB_API_SESSION_BUILD_H
+#define AB_API_SESSION_BUILD_H
+
+#include "api/session.h"
+
+typedef struct {
+    abele_session *s;
+    ab_compiled *c;
+    ab_forward forward;
+    ab_value **states; // of each variable
+    size_t output_count;
+    ab_step step;
+} ab_builder;
+
+// Makes a value an output, and an item of `result`.
+void ab_keep_item(ab_graph *g, ab_builder *b, ab_result *result, ab_value *value);
+
+ab_value *ab_state_of(ab_graph *g, const ab_held *held);
+
+// The tensor of a name as callers see it. NULL unless it is a floating-point one.
+ab_value *ab_float_tensor(ab_graph *g, ab_builder *b, const char *name);
+
+// Each follows the forward pass. The second makes the loss, and in a step all that comes after.
+void ab_build_backward(ab_graph *g, ab_builder *b);
+void ab_build_training(ab_graph *g, ab_builder *b);
+
+// The last of building: it rounds stochastically if the options ask for that, and compiles.
+void ab_finish_program(ab_graph *g, ab_builder *b, ab_memory *memory);
+
+#endif

@@ -1,0 +1,361 @@
+// The loop over batches, accumulated micro-batches and replicas.
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+#include "abele/iterate.h"
+#include "api/session.h"
+#include "base/element.h"
+#include "base/random.h"
+
+// A stream or an anchor.
+typedef struct {
+    ab_type type; // of one slice
+    size_t bytes;
+    char *own;  // the session's memory for its slices, where the caller gives none
+    bool waits; // for the update, which is what computes it
+} lane;
+
+typedef struct {
+    abele_session *s;
+    const abele_iterations *it;
+    int64_t accumulation, replicas;
+    size_t stream_count;
+    abele_tensor *tensors; // of the streams, for the micro-batch at hand
+    lane *streams, *anchors;
+    char *scratch; // for one slice of state
+} loop;
+
+// Where a micro-batch stands in [B, A, R].
+typedef struct {
+    int64_t batch, turn, replica;
+} place;
+
+static const abele_stream *stream_at(const abele_iterations *it, size_t i) {
+    return i < it->input_count ? &it->inputs[i] : it->target;
+}
+
+static char *slice_at(const abele_slices *slices, const lane *own, int64_t index) {
+    int64_t at = (slices->first + index % slices->count) % slices->count;
+    return (char *)slices->data + (size_t)at * own->bytes;
+}
+
+// ---- Checks ----
+
+static abele_status check_slices(const abele_slices *slices, const char *name, abele_error *err) {
+    if (slices->data && slices->first >= 0 && slices->first < slices->count) return ABELE_OK;
+    return ab_fail(err, ABELE_INVALID, "'%s' has no slice %" PRId64 " among its %" PRId64,
+                   name ? name : "an input", slices->first, slices->data ? slices->count : 0);
+}
+
+static abele_status check_stream(const abele_iterations *it, const abele_stream *stream,
+                                 abele_error *err) {
+    if ((unsigned)stream->source > ABELE_FROM_UNIFORM)
+        return ab_fail(err, ABELE_INVALID, "%d is no source of data", (int)stream->source);
+    if (stream->source == ABELE_FROM_CALLBACK && !it->fill)
+        return ab_fail(err, ABELE_INVALID, "an input comes from a callback, which is NULL");
+    if (stream->source != ABELE_FROM_SLICES) return ABELE_OK;
+    return check_slices(&stream->slices, stream->slice.name, err);
+}
+
+static abele_status check_anchor(abele_session *s, const abele_iterations *it,
+                                 const abele_anchor *anchor, abele_error *err) {
+    const char *name = anchor->slice.name;
+    AB_TRY(abele_session_watch(s, name, err));
+    if ((unsigned)anchor->kind > ABELE_RETURN_SUM)
+        return ab_fail(err, ABELE_INVALID, "%d is no kind of anchor", (int)anchor->kind);
+    if (anchor->kind == ABELE_RETURN_EVERY_N &&
+        (anchor->period < 1 || it->batches % anchor->period))
+        return ab_fail(err, ABELE_INVALID,
+                       "the period of '%s' is %" PRId64 ", which does not divide %" PRId64
+                       " batches",
+                       name, anchor->period, it->batches);
+    if (anchor->slices.data) return check_slices(&anchor->slices, name, err);
+    if (it->take) return ABELE_OK;
+    return ab_fail(err, ABELE_INVALID, "'%s' has neither slices nor a callback to go to", name);
+}
+
+// Sets *end, and puts the session at the start.
+static abele_status check_range(const loop *l, int64_t *end, abele_error *err) {
+    const abele_iterations *it = l->it;
+    int64_t each = l->accumulation * l->replicas, total;
+    if (it->batches < 1 || __builtin_mul_overflow(it->batches, each, &total))
+        return ab_fail(err, ABELE_INVALID, "%" PRId64 " is no number of batches", it->batches);
+    *end = it->to ? it->to : total;
+    if (it->from < 0 || it->from > *end || *end > total)
+        return ab_fail(err, ABELE_INVALID,
+                       "micro-batches %" PRId64 " to %" PRId64 " are not among the call's %" PRId64,
+                       it->from, *end, total);
+    if (it->from % each == 0) ab_drop_gradients(l->s);
+    int64_t position = *ab_counter(l->s, AB_STATE_POSITION);
+    if (it->from % each == position) return ABELE_OK;
+    return ab_fail(err, ABELE_INVALID,
+                   "the call starts at micro-batch %" PRId64
+                   " of a batch, but the session has made %" PRId64,
+                   it->from % each, position);
+}
+
+// ---- Memory ----
+
+// Hands out parts of a block. With none yet, it only adds up their sizes.
+typedef struct {
+    char *base;
+    size_t used; // SIZE_MAX after an overflow
+} carver;
+
+static void *carve(carver *c, size_t count, size_t size) {
+    void *part = c->base ? c->base + c->used : NULL;
+    size_t bytes;
+    if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2 ||
+        __builtin_add_overflow(c->used, ab_align(bytes), &c->used))
+        c->used = SIZE_MAX;
+    return part;
+}
+
+static abele_status carve_lane(carver *c, const abele_tensor *slice, int64_t slices, lane *out,
+                               abele_error *err) {
+    lane own = {0};
+    AB_TRY(ab_tensor_type(slice, &own.type, err));
+    own.bytes = ab_bytes(&own.type);
+    own.own = carve(c, (size_t)slices, own.bytes);
+    if (out) *out = own;
+    return ABELE_OK;
+}
+
+static abele_status lay_out(loop *l, carver *c, abele_error *err) {
+    const abele_iterations *it = l->it;
+    l->tensors = carve(c, l->stream_count, sizeof *l->tensors);
+    l->streams = carve(c, l->stream_count, sizeof *l->streams);
+    l->anchors = carve(c, it->anchor_count, sizeof *l->anchors);
+    for (size_t i = 0; i < l->stream_count; i++) {
+        const abele_stream *stream = stream_at(it, i);
+        AB_TRY(carve_lane(c, &stream->slice, stream->source != ABELE_FROM_SLICES,
+                          c->base ? &l->streams[i] : NULL, err));
+    }
+    size_t largest_state = 0;
+    for (size_t i = 0; i < it->anchor_count; i++) {
+        const abele_anchor *anchor = &it->anchors[i];
+        int64_t slices = anchor->slices.data                ? 0
+                         : anchor->kind == ABELE_RETURN_SUM ? l->replicas
+                                                            : 1;
+        AB_TRY(carve_lane(c, &anchor->slice, slices, c->base ? &l->anchors[i] : NULL, err));
+        // A constant may turn out to be state when the program is compiled.
+        const ab_held *held = ab_names_get(&l->s->held_names, anchor->slice.name);
+        const ab_onnx_tensor *stored = ab_stored_tensor(l->s->model, anchor->slice.name);
+        size_t bytes = held                     ? ab_bytes(&held->type)
+                       : stored && stored->data ? ab_bytes(&stored->type)
+                                                : 0;
+        if (bytes > largest_state) largest_state = bytes;
+    }
+    l->scratch = carve(c, 1, largest_state);
+    return ABELE_OK;
+}
+
+static abele_status take_memory(loop *l, abele_error *err) {
+    ab_block *block = &l->s->slices;
+    carver sizes = {0};
+    AB_TRY(lay_out(l, &sizes, err));
+    if (!ab_buffer_reserve(&block->data, &block->bytes, sizes.used))
+        return ab_fail(err, ABELE_NO_MEMORY, "out of memory: the slices need %zu bytes",
+                       sizes.used);
+    return lay_out(l, &(carver){block->data, 0}, err);
+}
+
+// ---- Inputs ----
+
+static void make_up(const lane *own, abele_source source, uint64_t key) {
+    if (source == ABELE_FROM_ZEROS || !ab_is_float(own->type.dtype)) {
+        memset(own->own, 0, own->bytes);
+        return;
+    }
+    for (int64_t i = 0; i < ab_elements(&own->type); i++) {
+        double x = 2 * ab_random_unit(key, 2 * (uint64_t)i) - 1;
+        if (source == ABELE_FROM_NORMAL)
+            x = cos(M_PI * x) * sqrt(-2 * log1p(-ab_random_unit(key, 2 * (uint64_t)i + 1)));
+        ab_store_real(own->own, own->type.dtype, i, x);
+    }
+}
+
+static abele_status fetch_inputs(loop *l, int64_t n, abele_error *err) {
+    const abele_iterations *it = l->it;
+    for (size_t i = 0; i < l->stream_count; i++) {
+        const abele_stream *stream = stream_at(it, i);
+        const lane *own = &l->streams[i];
+        l->tensors[i] = stream->slice;
+        l->tensors[i].data = own->own;
+        if (stream->source == ABELE_FROM_SLICES)
+            l->tensors[i].data =
+                slice_at(&stream->slices, own, stream->broadcast ? n / l->replicas : n);
+        else if (stream->source != ABELE_FROM_CALLBACK && n == it->from)
+            make_up(own, stream->source, i);
+        else if (stream->source == ABELE_FROM_CALLBACK &&
+                 (!stream->broadcast || n % l->replicas == 0 || n == it->from))
+            AB_TRY(it->fill(it->context, i, own->own, err));
+    }
+    return ABELE_OK;
+}
+
+// ---- Anchors ----
+
+static bool is_last(const loop *l, place at) {
+    return at.batch == l->it->batches - 1 && at.turn == l->accumulation - 1;
+}
+
+// The slice of an anchor that a micro-batch goes to, or -1.
+static int64_t slot_of(const loop *l, const abele_anchor *anchor, place at) {
+    if (anchor->kind == ABELE_RETURN_SUM) return at.replica;
+    if (anchor->kind == ABELE_RETURN_FINAL) return is_last(l, at) ? at.replica : -1;
+    int64_t period = anchor->kind == ABELE_RETURN_EVERY_N ? anchor->period : 1;
+    if ((at.batch + 1) % period) return -1;
+    return (at.batch / period * l->accumulation + at.turn) * l->replicas + at.replica;
+}
+
+static void add_slice(char *sum, abele_dtype dtype, const char *x, const ab_type *type) {
+    int64_t count = ab_elements(type), i = 0;
+    for (; dtype == ABELE_FLOAT32 && type->dtype == dtype && i < count; i++) {
+        float a, b; // the caller's slices need not be aligned
+        memcpy(&a, sum + 4 * i, sizeof a);
+        memcpy(&b, x + 4 * i, sizeof b);
+        a += b;
+        memcpy(sum + 4 * i, &a, sizeof a);
+    }
+    for (; ab_is_float(dtype) && i < count; i++)
+        ab_store_real(sum, dtype, i, ab_load_real(sum, dtype, i) + ab_load_real(x, type->dtype, i));
+    for (; i < count; i++)
+        ab_store_int(sum, dtype, i,
+                     (int64_t)((uint64_t)ab_load_int(sum, dtype, i) +
+                               (uint64_t)ab_load_int(x, type->dtype, i)));
+}
+
+static abele_status deliver(loop *l, size_t i, place at, const void *data, const ab_type *type,
+                            abele_error *err) {
+    const abele_anchor *anchor = &l->it->anchors[i];
+    const lane *own = &l->anchors[i];
+    int64_t slot = slot_of(l, anchor, at);
+    if (slot < 0) return ABELE_OK;
+    if (ab_elements(type) != ab_elements(&own->type))
+        return ab_fail(err, ABELE_INVALID, "'%s' has the shape %s, but its slices have %s",
+                       anchor->slice.name, ab_shape_text(type).text,
+                       ab_shape_text(&own->type).text);
+    bool sums = anchor->kind == ABELE_RETURN_SUM;
+    char *to = anchor->slices.data ? slice_at(&anchor->slices, own, slot)
+                                   : own->own + (sums ? (size_t)slot * own->bytes : 0);
+    if (sums && (at.batch > 0 || at.turn > 0)) {
+        add_slice(to, own->type.dtype, data, type);
+    } else {
+        abele_status status =
+            ab_convert(to, own->type.dtype, data, type->dtype, ab_elements(type), err);
+        if (status != ABELE_OK) ab_error_context(err, "'%s'", anchor->slice.name);
+        AB_TRY(status);
+    }
+    if (anchor->slices.data || (sums && !is_last(l, at))) return ABELE_OK;
+    return l->it->take(l->it->context, i, to, err);
+}
+
+static abele_status deliver_result(loop *l, size_t i, place at, const ab_compiled *c,
+                                   abele_error *err) {
+    const char *name = l->it->anchors[i].slice.name;
+    const ab_result *result = ab_find_result(c, name);
+    if (!result || result->kind != ABELE_TENSOR)
+        return ab_fail(err, ABELE_INVALID, "the program computes no tensor '%s'", name);
+    const ab_item *item = result->items;
+    return deliver(l, i, at, ab_at(c->program.outputs[item->output]), &item->type, err);
+}
+
+static const ab_held *held_of(const loop *l, size_t i) {
+    return ab_names_get(&l->s->held_names, l->it->anchors[i].slice.name);
+}
+
+// State is seen once all replicas have had their turn.
+static abele_status deliver_state(loop *l, place at, abele_error *err) {
+    for (size_t i = 0; i < l->it->anchor_count; i++) {
+        const ab_held *held = held_of(l, i);
+        for (at.replica = 0; held && at.replica < l->replicas; at.replica++) {
+            if (slot_of(l, &l->it->anchors[i], at) < 0) break;
+            if (at.replica < held->copies) ab_get_held(held, at.replica, l->scratch);
+            AB_TRY(deliver(l, i, at, l->scratch, &held->type, err));
+        }
+    }
+    return ABELE_OK;
+}
+
+// What an update computes goes to all the micro-batches of its batch.
+static abele_status deliver_update(loop *l, int64_t batch, abele_error *err) {
+    for (size_t i = 0; i < l->it->anchor_count; i++) {
+        if (!l->anchors[i].waits) continue;
+        for (int64_t k = 0; k < l->accumulation * l->replicas; k++)
+            AB_TRY(deliver_result(l, i, (place){batch, k / l->replicas, k % l->replicas},
+                                  l->s->last_update, err));
+    }
+    return ABELE_OK;
+}
+
+// ---- The loop ----
+
+static abele_status deliver_micro_batch(loop *l, place at, abele_error *err) {
+    const abele_session *s = l->s;
+    bool updates_apart = ab_trains(s) && l->accumulation * l->replicas > 1;
+    for (size_t i = 0; i < l->it->anchor_count; i++) {
+        if (held_of(l, i)) continue;
+        const char *name = l->it->anchors[i].slice.name;
+        l->anchors[i].waits = updates_apart && !ab_find_result(s->last_run, name);
+        if (!l->anchors[i].waits) AB_TRY(deliver_result(l, i, at, s->last_run, err));
+    }
+    return at.replica == l->replicas - 1 && l->accumulation > 1 ? deliver_state(l, at, err)
+                                                                : ABELE_OK;
+}
+
+static abele_status finish_micro_batch(loop *l, int64_t n, abele_error *err) {
+    int64_t round = n / l->replicas;
+    place at = {round / l->accumulation, round % l->accumulation, n % l->replicas};
+    abele_status status = deliver_micro_batch(l, at, err);
+    // The update is due even if a callback has failed.
+    AB_TRY(ab_update_if_due(l->s, err));
+    AB_TRY(status);
+    if (at.replica < l->replicas - 1 || at.turn < l->accumulation - 1) return ABELE_OK;
+    if (l->accumulation == 1) AB_TRY(deliver_state(l, at, err));
+    return deliver_update(l, at.batch, err);
+}
+
+static void note_time(const abele_iterations *it, int64_t index) {
+    struct timespec now;
+    if (it->times && clock_gettime(CLOCK_MONOTONIC, &now) == 0)
+        it->times[index] = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static abele_status set_up(loop *l, int64_t *end, abele_error *err) {
+    const abele_iterations *it = l->it;
+    if ((it->input_count && !it->inputs) || (it->anchor_count && !it->anchors))
+        return ab_fail(err, ABELE_INVALID, "the array of inputs or of anchors is NULL");
+    for (size_t i = 0; i < l->stream_count; i++) AB_TRY(check_stream(it, stream_at(it, i), err));
+    for (size_t i = 0; i < it->anchor_count; i++)
+        AB_TRY(check_anchor(l->s, it, &it->anchors[i], err));
+    AB_TRY(check_range(l, end, err));
+    return take_memory(l, err);
+}
+
+abele_status abele_session_iterate(abele_session *s, const abele_iterations *it, int64_t *reached,
+                                   abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    if (!it) return ab_fail(err, ABELE_INVALID, "the iterations are NULL");
+    if (reached) *reached = it->from;
+    loop l = {.s = s,
+              .it = it,
+              .accumulation = s->options.accumulation,
+              .replicas = s->options.replicas,
+              .stream_count = it->input_count + (it->target != NULL)};
+    int64_t end;
+    AB_TRY(set_up(&l, &end, err));
+    ab_request request = {ab_trains(s) ? ABELE_STEP : ABELE_RUN, l.tensors,
+                          it->target ? &l.tensors[it->input_count] : NULL, it->input_count,
+                          it->target != NULL};
+    for (int64_t n = it->from; n < end; n++) {
+        note_time(it, 2 * n);
+        AB_TRY(fetch_inputs(&l, n, err));
+        AB_TRY(ab_run_request(s, &request, err));
+        if (reached) *reached = n + 1;
+        AB_TRY(finish_micro_batch(&l, n, err));
+        note_time(it, 2 * n + 1);
+    }
+    return ABELE_OK;
+}

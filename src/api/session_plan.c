@@ -1,0 +1,103 @@
+// Compiling ahead, and looking at the program that was last compiled or run.
+#include <string.h>
+
+#include "api/session.h"
+
+static abele_status need_program(const abele_session *s, abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    if (!s->programs) return ab_fail(err, ABELE_INVALID, "the session has compiled no program yet");
+    return ABELE_OK;
+}
+
+// The update that follows a program's micro-batches, or NULL.
+static const ab_compiled *update_of(const abele_session *s, const ab_compiled *c) {
+    return c->mode == ABELE_STEP && s->updates && s->updates->member == c->member ? s->updates
+                                                                                  : NULL;
+}
+
+static abele_status compile_update(abele_session *s, const ab_compiled *c, abele_error *err) {
+    if (c->mode != ABELE_STEP || ab_micro_batches(&s->options) == 1 ||
+        *ab_counter(s, AB_STATE_POSITION) > 0)
+        return ABELE_OK;
+    for (size_t i = 0; i < c->reached_count; i++) c->reached[i]->is_pending = true;
+    abele_status status = ab_find_update(s, err);
+    for (size_t i = 0; i < c->reached_count; i++) c->reached[i]->is_pending = false;
+    return status;
+}
+
+static bool reads(const ab_compiled *c, ab_op source, size_t index) {
+    for (size_t i = 0; i < c->graph.main.count; i++) {
+        const ab_node *n = c->graph.main.nodes[i];
+        if (n->op == source && (size_t)n->attr->index == index) return true;
+    }
+    return false;
+}
+
+static void add_to_plan(const abele_session *s, const ab_compiled *c, abele_plan *plan) {
+    const ab_program *p = &c->program;
+    size_t scratch = ab_align(p->scratch_bytes) * (size_t)s->device->threads + p->shared_bytes;
+    if (scratch > plan->scratch_bytes) plan->scratch_bytes = scratch;
+    plan->constant_bytes += p->const_bytes;
+    plan->activation_bytes += p->arena_bytes;
+    plan->kernel_count += p->kernel_count;
+    plan->draws |= reads(c, AB_OP_STATE, AB_STATE_RANDOM_KEY);
+}
+
+abele_status abele_session_compile(abele_session *s, abele_mode mode, const abele_tensor *inputs,
+                                   size_t input_count, const abele_tensor *target, abele_plan *plan,
+                                   abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    ab_compiled *c;
+    AB_TRY(
+        ab_match_request(s, &(ab_request){mode, inputs, target, input_count, target != NULL}, err));
+    AB_TRY(ab_find_program(s, mode, NULL, &c, err));
+    AB_TRY(compile_update(s, c, err));
+    if (!plan) return ABELE_OK;
+    *plan = (abele_plan){.weight_bytes = s->weight_bytes,
+                         .optimizer_bytes = mode == ABELE_STEP ? s->optimizer_bytes : 0,
+                         .unreached_count = c->unreached_count,
+                         .unreached = c->unreached};
+    add_to_plan(s, c, plan);
+    if (update_of(s, c)) add_to_plan(s, update_of(s, c), plan);
+    return ABELE_OK;
+}
+
+static abele_status reserve(abele_session *s, const ab_compiled *c, ab_memory *memory,
+                            abele_error *err) {
+    const ab_program *p = &c->program;
+    if (p->arena_bytes > memory->arena_bytes) s->last_run = s->last_update = NULL;
+    if (!ab_buffer_reserve(&memory->arena, &memory->arena_bytes, p->arena_bytes))
+        return ab_fail(err, ABELE_NO_MEMORY, "out of memory: the activations need %zu bytes",
+                       p->arena_bytes);
+    return s->device->reserve(s->device, p->scratch_bytes, p->shared_bytes, err);
+}
+
+abele_status abele_session_reserve(abele_session *s, abele_error *err) {
+    AB_TRY(need_program(s, err));
+    const ab_compiled *update = update_of(s, s->programs);
+    AB_TRY(reserve(s, s->programs, &s->memory, err));
+    return update ? reserve(s, update, &s->update_memory, err) : ABELE_OK;
+}
+
+bool abele_session_reads_input(const abele_session *s, const char *name) {
+    const ab_compiled *c = s && name ? s->programs : NULL;
+    if (!c) return false;
+    const ab_onnx_graph *graph = ab_model_graph(c->member->model);
+    for (size_t i = 0; i < c->feeds.count; i++) {
+        size_t port = c->feeds.at[i].port;
+        if (port < graph->input_count && strcmp(graph->inputs[port].name, name) == 0 &&
+            reads(c, AB_OP_INPUT, i))
+            return true;
+    }
+    return false;
+}
+
+static void print(ab_graph *g, void *context) { ((ab_compiled *)context)->text = ab_graph_text(g); }
+
+abele_status abele_session_program_text(abele_session *s, const char **text, abele_error *err) {
+    AB_TRY(need_program(s, err));
+    if (!text) return ab_fail(err, ABELE_INVALID, "the result is NULL");
+    if (!s->programs->text) AB_TRY(ab_graph_try(&s->programs->graph, print, s->programs, err));
+    *text = s->programs->text;
+    return ABELE_OK;
+}
