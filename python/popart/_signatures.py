@@ -57,7 +57,7 @@ class Signature:
     def parameters(self) -> dict[str, Parameter]:
         """Those of the method, in their order."""
         listed = [Parameter("args", "a", not all(i.arity for i in self.inputs))] * bool(self.inputs)
-        listed += [Parameter("num_outputs", "i", True)] * self.aritys_outputs
+        listed += [Parameter("num_outputs", "i", True)] * self.counts_outputs
         ordered: dict[str, Parameter] = {}
         for parameter in (*listed, *self.attributes, Parameter("debugContext", "s")):
             ordered.setdefault(parameter.name, parameter)
