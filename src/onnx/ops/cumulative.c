@@ -1,14 +1,15 @@
 // Running sums, products and log-sum-exps.
-#include "onnx/ops/cumulative.h"
-
 #include <math.h>
+
+#include "onnx/lower/call.h"
 
 // Up to this length the steps are written out, so that they fold where shapes are computed.
 #define SHORT_AXIS 16
 
 typedef ab_value *combine_fn(ab_graph *g, ab_value *x, ab_value *y);
 
-// Combines the elements in their order, starting from `identity`.
+// Combines the elements in their order, starting from `identity`. The gradient of a product made in
+// this way is right where factors are zero too.
 static ab_value *running(ab_graph *g, ab_value *x, int axis, combine_fn *combine, double identity) {
     if (ab_elements(&x->type) == 0) return x;
     ab_value *stack = ab_move_axis(g, x, axis, 0);
@@ -27,10 +28,6 @@ static ab_value *running(ab_graph *g, ab_value *x, int axis, combine_fn *combine
     ab_loop loop = {ab_end_body(g, &draft, (ab_value *[]){next, next}, 2),
                     (ab_value *[]){sofar, stack}, 2, 1, 1};
     return ab_move_axis(g, ab_scan(g, &loop, length, false)[1], 0, axis);
-}
-
-ab_value *ab_cumprod(ab_graph *g, ab_value *x, int axis) {
-    return ab_cast(g, running(g, ab_widen(g, x), axis, ab_mul, 1), x->type.dtype);
 }
 
 static ab_value *log_add_exp(ab_graph *g, ab_value *x, ab_value *y) {
@@ -63,7 +60,7 @@ static ab_value *lower_running(ab_graph *g, ab_call *c) {
     bool reverse = ab_flag_attr(c, "reverse", false), adds = c->variant == AB_OP_ADD;
     if (reverse) y = ab_flip(g, y, axis);
     if (ab_flag_attr(c, "exclusive", false)) y = delay(g, y, axis, adds ? 0 : 1);
-    y = adds ? ab_cumsum(g, y, axis) : ab_cumprod(g, y, axis);
+    y = adds ? ab_cumsum(g, y, axis) : running(g, y, axis, ab_mul, 1);
     return reverse ? ab_flip(g, y, axis) : y;
 }
 

@@ -1,7 +1,5 @@
 // Dropout, and the operators that draw random numbers. All follow the session's seed and step. A
 // node's own seed changes its numbers, but two nodes never draw the same.
-#include "onnx/ops/random.h"
-
 #include <math.h>
 #include <string.h>
 
@@ -11,7 +9,8 @@
 #include "onnx/ops/logic.h"
 #include "onnx/ops/sorting.h"
 
-ab_value *ab_draw_seeded(ab_call *c, const ab_type *shape, const ab_onnx_attr *seed) {
+// As ab_draw. The numbers also depend on `seed`, an integer or float attribute that may be NULL.
+static ab_value *draw_seeded(ab_call *c, const ab_type *shape, const ab_onnx_attr *seed) {
     if (!seed) return ab_draw(c, shape);
     uint64_t bits = (uint64_t)seed->i;
     if (seed->type == ABELE_ATTR_FLOAT) memcpy(&bits, &(double){seed->f}, sizeof bits);
@@ -61,7 +60,7 @@ static ab_value *lower_dropout(ab_graph *g, ab_call *c) {
     ab_value *y = c->in[0], *ratio = drop_ratio(g, c), *kept;
     const ab_onnx_attr *seed = c->opset < 12 ? NULL : ab_find_attr(c, "seed", ABELE_ATTR_INT);
     if (may_drop(g, ratio)) {
-        ab_value *x = ab_widen(g, y), *draws = ab_draw_seeded(c, &x->type, seed);
+        ab_value *x = ab_widen(g, y), *draws = draw_seeded(c, &x->type, seed);
         kept = ab_binary(g, AB_OP_LE, ab_cast(g, ratio, ABELE_FLOAT32), draws);
         ab_value *one = ab_number(g, x, 1);
         ab_value *gain = ab_div(g, one, ab_sub(g, one, ab_cast(g, ratio, x->type.dtype)));
@@ -78,9 +77,9 @@ static ab_value *lower_dropout(ab_graph *g, ab_call *c) {
 // Numbers in [0, 1): float64 with 48 random bits if the type is float64, and float32 if not.
 static ab_value *uniform(ab_graph *g, ab_call *c, const ab_type *type) {
     const ab_onnx_attr *seed = ab_find_attr(c, "seed", ABELE_ATTR_FLOAT);
-    ab_value *coarse = ab_draw_seeded(c, type, seed);
+    ab_value *coarse = draw_seeded(c, type, seed);
     if (type->dtype != ABELE_FLOAT64) return coarse;
-    ab_value *fine = ab_cast(g, ab_draw_seeded(c, type, seed), ABELE_FLOAT64);
+    ab_value *fine = ab_cast(g, draw_seeded(c, type, seed), ABELE_FLOAT64);
     return ab_add(g, ab_cast(g, coarse, ABELE_FLOAT64), ab_scale(g, fine, 0x1p-24));
 }
 

@@ -51,7 +51,9 @@ static ab_value *candidates(ab_graph *g, ab_value *x, int64_t k, int64_t run) {
     return ab_concat(g, parts, 2, last);
 }
 
-ab_value *ab_top_k(ab_graph *g, ab_value *x, int axis, int64_t k, bool largest) {
+// The positions of the k largest or smallest elements along an axis, best first. NaN is the
+// largest, and of equals the earlier comes first.
+static ab_value *top_k(ab_graph *g, ab_value *x, int axis, int64_t k, bool largest) {
     AB_EXPECT(g, k >= 0 && k <= x->type.dim[axis],
               "cannot take the top %" PRId64 " along axis %d of shape %s", k, axis,
               ab_shape_text(&x->type).text);
@@ -119,7 +121,7 @@ static ab_value *lower_top_k(ab_graph *g, ab_call *c) {
     bool largest = c->opset < 11 || ab_flag_attr(c, "largest", true);
     if (c->opset >= 11) ab_flag_attr(c, "sorted", true); // any order is allowed without it
     int axis = ab_axis_attr(c, -1, x->type.rank);
-    ab_value *positions = ab_top_k(g, x, axis, k, largest);
+    ab_value *positions = top_k(g, x, axis, k, largest);
     c->out[1] = ab_index_output(c, positions);
     return ab_take_along(g, x, positions, axis);
 }

@@ -4,10 +4,6 @@
 
 #include "onnx/lower/call.h"
 
-// The positions of the k largest or smallest elements along an axis, best first. NaN is the
-// largest, and of equals the earlier comes first.
-ab_value *ab_top_k(ab_graph *g, ab_value *x, int axis, int64_t k, bool largest);
-
 // For each element of x, how many of `sorted` are smaller, or with `inclusive` no larger. `sorted`
 // is a vector, or has a row for each row of the matrix x.
 ab_value *ab_count_below(ab_graph *g, ab_value *sorted, ab_value *x, bool inclusive);

@@ -1,6 +1,5 @@
-// Circular and hyperbolic functions and their inverses. Each is in a form that does not cancel near
-// zero or the ends of the domain, in its gradient too, and whose steps do not overflow before it
-// does.
+// Circular and hyperbolic functions and their inverses, in forms that do not cancel near zero or
+// the ends of the domain, and do not overflow before the result does.
 #include <math.h>
 
 #include "onnx/lower/call.h"

@@ -517,7 +517,7 @@ MAKERS = [
     Case("RandomNormal", [], None, shape=[2, 3]),
     Case("RandomUniformLike", [X], None),
     Case("EyeLike", [(2, 3)], None),
-    Case("Range", [Known(1), Known(9), Known(2)], None),
+    Case("Range", [Known(1), Known(2**52), Known(2**50)], None),
     Case("HammingWindow", [Known(8)], None),
     Case("MelWeightMatrix", [Known(4), Known(16), Known(8000), number(0), number(4000)], None),
 ]
