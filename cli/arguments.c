@@ -56,7 +56,8 @@ static const flag flags[] = {
     {"--target", "NAME", TEXT, AT(target), OF(TRAIN), false, "the array to learn (default: y)"},
     {"--loss", "LOSS", TEXT, AT(loss), OF(TRAIN), true,
      "cross-entropy, binary-cross-entropy, mse, l1, or a tensor's name"},
-    {"--optimizer", "sgd|adam|adamw", CHOICE, AT(optimizer), EDITORS, false, "(default: adam)"},
+    {"--optimizer", "sgd|adam|adamw|adamax|lamb|adagrad|rmsprop|adadelta", CHOICE, AT(optimizer),
+     EDITORS, false, "(default: adam)"},
     {"--lr", "X", RATE, AT(learning_rate), OF(TRAIN), false, "the learning rate (default: 0.001)"},
     {"--epochs", "N", COUNT, AT(epochs), OF(TRAIN), false, "passes over the data (default: 1)"},
     {"--batch-size", "N", COUNT, AT(batch_size), OF(INSPECT), false,
@@ -88,6 +89,8 @@ static const flag flags[] = {
      "where to write the result; untouched on failure"},
 };
 
+enum { HELP_COLUMN = 30 };
+
 static bool takes(command_id command, const flag *f) { return f->commands & OF(command); }
 
 void print_help(command_id command) {
@@ -102,10 +105,12 @@ void print_help(command_id command) {
     }
     printf("usage: abele %s %s\n\n%s\n\n", commands[command].name, commands[command].usage,
            commands[command].summary);
-    for (const flag *f = flags; f < flags + LEN(flags); f++)
-        if (takes(command, f))
-            printf("  %s %-*s %s\n", f->name, 26 - (int)strlen(f->name), f->value ? f->value : "",
-                   f->help);
+    for (const flag *f = flags; f < flags + LEN(flags); f++) {
+        if (!takes(command, f)) continue;
+        int written = printf("  %s %s", f->name, f->value ? f->value : "");
+        if (written >= HELP_COLUMN) printf("\n");
+        printf("%*s%s\n", written < HELP_COLUMN ? HELP_COLUMN - written : HELP_COLUMN, "", f->help);
+    }
     printf("\nExample:\n  abele %s\n", commands[command].example);
 }
 

@@ -38,9 +38,12 @@ static abele_status count_operators(survey *s, abele_error *err) {
 static abele_session *try_plan(const abele_model *model, const abele_options *options,
                                const example_inputs *inputs, attempt *a) {
     abele_session *session = NULL;
-    a->planned = abele_session_create(model, options, &session, &a->problem) == ABELE_OK &&
-                 abele_session_compile(session, options ? ABELE_STEP : ABELE_RUN, inputs->tensors,
-                                       inputs->count, NULL, &a->plan, &a->problem) == ABELE_OK;
+    abele_status status = abele_session_create(model, options, &session, &a->problem);
+    if (status == ABELE_OK)
+        status = abele_session_compile(session, options ? ABELE_STEP : ABELE_RUN, inputs->tensors,
+                                       inputs->count, NULL, &a->plan, &a->problem);
+    a->planned = status == ABELE_OK;
+    a->works = a->planned || status == ABELE_NEEDS_DATA;
     if (!a->planned) a->plan = (abele_plan){0};
     return session;
 }
@@ -54,7 +57,7 @@ static abele_status plan_and_print(const arguments *args, survey *s, abele_error
     if (abele_model_check_operators(s->model, problem) == ABELE_OK &&
         make_examples(args, s->model, 1, &inputs, problem) == ABELE_OK)
         abele_session_free(try_plan(s->model, NULL, &inputs, &s->inference));
-    if (s->inference.planned) {
+    if (s->inference.works) {
         abele_options options = training_options(args);
         training = try_plan(s->model, &options, &inputs, &s->training);
     }
@@ -62,7 +65,7 @@ static abele_status plan_and_print(const arguments *args, survey *s, abele_error
     (args->json ? print_survey_json : print_survey)(s);
     abele_session_free(training);
     free(inputs.tensors);
-    if (s->inference.planned) return ABELE_OK;
+    if (s->inference.works) return ABELE_OK;
     *err = *problem;
     return err->status;
 }

@@ -9,6 +9,7 @@ abele_status run_command(const arguments *args, const abele_model *model, abele_
     if (status == ABELE_OK)
         status = abele_predict(session, &inputs, args->batch_size, &outputs, err);
     if (status == ABELE_OK) status = abele_data_save(&outputs, args->output, err);
+    pass_on_warning(session);
     abele_data_free(&outputs);
     abele_data_free(&inputs);
     abele_session_free(session);

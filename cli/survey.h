@@ -10,7 +10,7 @@ typedef struct {
 } operator_use;
 
 typedef struct {
-    bool planned;
+    bool works, planned; // there is no plan where a shape depends on the data
     abele_plan plan;
     abele_error problem; // why not
 } attempt;

@@ -27,7 +27,8 @@ static void put_ports(const char *key, const abele_model *model, port_fn *get) {
     for (size_t i = 0; get(model, i, &port); i++) {
         start_item(i);
         put_tensor(port.name, port.dtype, port.rank, port.shape, port.dim_names);
-        printf("}");
+        printf("%s%s}", port.is_sequence ? ", \"sequence\": true" : "",
+               port.is_optional ? ", \"optional\": true" : "");
     }
     printf("],\n");
 }
@@ -85,7 +86,7 @@ void print_survey_json(const survey *s) {
         put_json(abele_model_warning(s->model, i));
     }
     printf("],\n  \"error\": ");
-    const attempt *failed = s->inference.planned ? &s->training : &s->inference;
-    put_json(failed->planned ? NULL : failed->problem.message);
+    const attempt *failed = s->inference.works ? &s->training : &s->inference;
+    put_json(failed->works ? NULL : failed->problem.message);
     printf("\n}\n");
 }

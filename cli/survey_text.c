@@ -39,6 +39,7 @@ static void print_ports(const char *title, const abele_model *model, port_fn *ge
     printf("%s\n", title);
     for (size_t i = 0; get(model, i, &port); i++) {
         start_row(port.name, width);
+        printf("%s%s", port.is_optional ? "optional " : "", port.is_sequence ? "sequence of " : "");
         put_type(port.dtype, port.rank, port.shape, port.dim_names);
         printf("\n");
     }
@@ -102,7 +103,11 @@ void print_survey(const survey *s) {
     print_operators(s);
     print_stored(s->model);
     if (s->inference.planned) print_memory(s);
-    if (s->inference.planned && !s->training.planned)
+    if (s->inference.works && !s->inference.planned)
+        print_item(0, "Memory is known only with data", s->inference.problem.message);
+    else if (s->training.works && !s->training.planned)
+        print_item(0, "Memory for training is known only with data", s->training.problem.message);
+    if (s->inference.works && !s->training.works)
         print_item(0, "The model cannot be trained", s->training.problem.message);
     for (size_t i = 0; i < s->training.plan.unreached_count; i++)
         print_item(i, "Weights that no gradient reaches", s->training.plan.unreached[i]);

@@ -73,6 +73,11 @@ void complain(const char *label, const char *text) {
     fputc('\n', stderr);
 }
 
+void pass_on_warning(const abele_session *session) {
+    const char *warning = abele_session_warning(session);
+    if (warning) complain("warning: ", warning);
+}
+
 short_text bytes_text(size_t bytes) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
     size_t unit = 0;

@@ -30,6 +30,9 @@ void put_json(const char *text);
 // One line on the standard error: "abele: <label><text>".
 void complain(const char *label, const char *text);
 
+// Prints abele_session_warning, if there is one. The session may be NULL.
+void pass_on_warning(const abele_session *session);
+
 // Text returned by value, for use within one call.
 typedef struct {
     char text[32];

@@ -42,7 +42,7 @@ class BackendRep(base.BackendRep):
     def __init__(self, source: Source, **options: Any) -> None:
         self._source = _serialized(source)
         self._options = options
-        model = load(self._source)
+        model = _load_supported(self._source)
         self._input_names = [port.name for port in model.inputs]
         self._output_names = [port.name for port in model.outputs]
         self._outputs = base.namedtupledict("Outputs", self._output_names)
@@ -85,13 +85,10 @@ class Backend(base.Backend):
     def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether Abele has the device, and the model's operators and input and output types."""
         try:
-            loaded = load(_serialized(model))
-            loaded.check_operators()
+            _load_supported(_serialized(model))
         except Error:
             return False
-        types = [port.dtype for port in (*loaded.inputs, *loaded.outputs)]
-        lacking = [name for name in types if isinstance(name, str) and name != "bfloat16"]
-        return cls.supports_device(device) and not lacking
+        return cls.supports_device(device)
 
     @classmethod
     def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> BackendRep:
@@ -141,6 +138,17 @@ supports_device = Backend.supports_device
 
 def _serialized(source: Source) -> bytes | Path:
     return source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
+
+
+def _load_supported(source: bytes | Path) -> Model:
+    model = load(source)
+    model.check_operators()
+    for port in (*model.inputs, *model.outputs):
+        if isinstance(port.dtype, str) and port.dtype != "bfloat16":
+            raise UnsupportedError(
+                f"{port.name!r} has element type {port.dtype}, which is not supported"
+            )
+    return model
 
 
 def _without_defaults(source: bytes | Path, names: frozenset[str]) -> Model:

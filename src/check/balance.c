@@ -20,9 +20,14 @@ static void add_terms(ab_side *side, const abele_tensor *term) {
     for (int64_t i = 0; i < count; i++) {
         double g = gradient[i], x = base[i];
         side->wild += !isfinite(x);
-        side->lost += isfinite(x) && !isfinite(g);
+        side->lost += !isfinite(g);
+        if (!isfinite(x)) continue;
+        side->reach = fmax(side->reach, fabs(ahead[i] - behind[i]));
         if (g == 0) continue;
-        if (isfinite(g * x)) side->mass += g * x * g * x;
+        if (isfinite(g)) {
+            side->mass += g * x * g * x;
+            side->weight += g * g;
+        }
         if (ahead[i] == x && behind[i] == x) continue;
         double change = g * (ahead[i] - behind[i]), bend = g * ((ahead[i] - x) - (x - behind[i]));
         side->change += change;

@@ -8,14 +8,17 @@
 
 #include "check/trial.h"
 
-// Sums over the elements of some tensors. Each term has the element's gradient as a factor.
+// The elements of some tensors. In the sums, each term has the element's gradient as a factor.
 typedef struct {
-    double change; // of ahead - behind
+    double change; // the sum of ahead - behind
     double size;   // of the squares of those terms
     double bend;   // of the squares of (ahead - base) - (base - behind): kinks, curvature and noise
     double mass;   // of the squares of base, to which rounding is proportional
-    double lost;   // how many finite elements have a gradient that is not finite
-    double wild;   // how many elements are not finite
+    double weight; // of the squares of the gradient alone
+
+    double reach; // the largest |ahead - behind|
+    double lost;  // how many elements have a gradient that is not finite
+    double wild;  // how many elements are not finite
 } ab_side;
 
 typedef struct {

@@ -46,7 +46,8 @@ static void judge(verdict *v, const ab_site *site, const ab_balance *b, double w
     double size = size_of(b), excess = excess_of(b);
     double tolerance = fmax(TOLERANCE, sqrt(site->epsilon));
     // The terms have random signs, so their errors add up as the root of their squares does.
-    double doubt = 4 * sqrt(in->bend + out->bend) + 8 * site->epsilon * sqrt(in->mass + out->mass);
+    double rounding = sqrt(in->mass + out->mass) + sqrt(out->weight) * in->reach;
+    double doubt = 4 * sqrt(in->bend + out->bend) + 8 * site->epsilon * rounding;
     if (!isfinite(excess + size + doubt)) return;
     if (fabs(excess) <= tolerance * size + doubt) {
         double scale = site->is_custom ? size : fmax(size, SHARP * SHARP * whole);

@@ -55,7 +55,7 @@ def having(array, index, value):
         (f"{TRAIN} --lr fast", "'fast'"),
         (f"{TRAIN} --lr nan", "'nan'"),
         (f"{TRAIN} --lr=-1", "'-1'"),
-        (f"{TRAIN} --optimizer ada", "sgd|adam|adamw, not 'ada'"),
+        (f"{TRAIN} --optimizer ada", "rmsprop|adadelta, not 'ada'"),
         (f"{TRAIN} --head 2 --pool max", "mean|first, not 'max'"),
         (f"{TRAIN} --pool mean", "--head"),
         (f"{TRAIN} --from hidden", "--head"),

@@ -1,127 +1,116 @@
-"""The cases that the onnx package generates for its own back-end tests."""
+"""The cases that the onnx package generates for back ends: their values, and their gradients.
 
-import copy
+Run this file as a script to print the counts for Abele and ONNX Runtime.
+"""
+
 import fnmatch
-import warnings
+import functools
+import os
 
-import numpy as np
+import onnxruntime
 import pytest
-from onnx import TensorProto, numpy_helper
 
 import abele
-from operator_table import is_supported, supported_operators
+import abele.backend
+from node_cases import (
+    all_cases,
+    failure,
+    has_known_types,
+    has_only_tensors,
+)
 
-ELEMENT_TYPES = {*range(1, 8), *range(9, 14), TensorProto.BFLOAT16}
+DRAWS = "it expects the numbers that NumPy's generator draws"
+IMAGES = "Abele decodes no images"
 
-NUMPY_MASK = "it expects the mask that NumPy's generator draws"
-ROUNDED_AWAY = "the function's older body takes log(1 + tiny), which is 0 in the input's type"
-
-# Patterns of the cases that do not pass, with the failure that each must have, and why.
-EXCEPTIONS = {
-    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        AssertionError,
-        "it counts what overhangs the padding, which ONNX Runtime and PyTorch do not",
-    ),
-    "test_logsoftmax_small_log_probability_*_expanded": (AssertionError, ROUNDED_AWAY),
-    "test_logsoftmax_small_log_probability_*_expanded_ver18": (AssertionError, ROUNDED_AWAY),
+# Patterns of the cases on Abele's element types that fail, and why.
+FAILURES = {
     "test_attention_4d_causal_fp16_expanded": (
-        AssertionError,
-        "its tolerance is one rounding of float16, and the function's body makes several",
+        "its tolerance is one rounding of float16, and the function's body makes several"
     ),
-    "test_identity_sequence": (abele.InvalidError, "an input that is no tensor has no type"),
-    "test_identity_opt": (abele.InvalidError, "an input that is no tensor has no type"),
-    "test_maxpool_with_argmax_*": (abele.UnsupportedError, "MaxPool gives no indices"),
-    "test_training_dropout": (AssertionError, NUMPY_MASK),
-    "test_training_dropout_default": (AssertionError, NUMPY_MASK),
-    "test_training_dropout_mask": (AssertionError, NUMPY_MASK),
-    "test_training_dropout_default_mask": (AssertionError, NUMPY_MASK),
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts what overhangs the padding, which ONNX Runtime and PyTorch do not"
+    ),
+    "test_bernoulli*": DRAWS,
+    "test_dft_inverse": "it expects float32's rounding error of 2e-7 where the result is 0",
+    "test_dft_inverse_opset19": "likewise",
+    "test_image_decoder_*": IMAGES,
+    "test_training_dropout": DRAWS,
+    "test_training_dropout_default": DRAWS,
+    "test_training_dropout_default_mask": DRAWS,
+    "test_training_dropout_mask": DRAWS,
 }
 
 
-@pytest.fixture(scope="module")
-def cases():
-    """The cases whose operators are all supported."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        from onnx.backend.test.case.node import collect_testcases
-
-        every = collect_testcases(None)
-    known = set(supported_operators())
-    return [
-        case
-        for case in every
-        if all(node.op_type in known and not node.domain for node in case.model.graph.node)
-        and is_supported(abele.load(case.model.SerializeToString()))
-    ]
+def lookup(patterns, case):
+    return next((why for name, why in patterns.items() if fnmatch.fnmatch(case.name, name)), None)
 
 
-def as_array(value):
-    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+def prepare_abele(model):
+    return abele.backend.prepare(model, threads=1).run
 
 
-def run(case, inputs):
-    """Feeds as many inputs as it can. The last ones may be shapes, which must be initializers."""
-    ports = case.model.graph.input
-    feeds = {port.name: as_array(x) for port, x in zip(ports, inputs, strict=True)}
-    model = copy.deepcopy(case.model)
-    while True:
-        try:
-            return abele.Session(abele.load(model.SerializeToString()), threads=1).run(feeds)
-        except abele.UnsupportedError as error:
-            if "depends on run-time data" not in str(error):
-                raise
-        name, array = feeds.popitem()
-        model.graph.initializer.append(numpy_helper.from_array(array, name))
+def prepare_onnxruntime(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [port.name for port in model.graph.input]
+    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=False)))
 
 
-def check(case):
-    for inputs, outputs in case.data_sets:
-        results = run(case, inputs)
-        for port, output in zip(case.model.graph.output, outputs, strict=True):
-            got, want, rtol = results[port.name], as_array(output), case.rtol
-            if want.dtype.name == "bfloat16":  # the rule of ONNX's own runner
-                want, rtol = want.astype(np.float32), max(rtol, 2**-6)
-            assert (got.dtype, got.shape) == (want.dtype, want.shape)
-            if want.dtype.kind == "f":
-                np.testing.assert_allclose(got, want, rtol=rtol, atol=case.atol)
-            else:
-                np.testing.assert_array_equal(got, want)
+@functools.cache
+def failures(prepare):
+    """What each case raises, or None, by its name."""
+    return {case.name: failure(case, prepare) for case in all_cases()}
 
 
-def has_other_types(case):
-    ports = [*case.model.graph.input, *case.model.graph.output]
-    return any(port.type.tensor_type.elem_type not in ELEMENT_TYPES for port in ports)
+def count_passed(prepare, cases):
+    return sum(failures(prepare)[case.name] is None for case in cases)
 
 
-def fault(case):
-    """What is wrong with the outcome of a case, or None."""
-    listed = [error for name, (error, _) in EXCEPTIONS.items() if fnmatch.fnmatch(case.name, name)]
-    try:
-        if has_other_types(case):  # strings, sequences, optionals, and numbers of under 16 bits
-            with pytest.raises(abele.UnsupportedError):
-                abele.load(case.model.SerializeToString()).infer(case.model.graph.output[0].name)
-        else:
-            check(case)
-    except (abele.Error, AssertionError) as error:
-        return None if isinstance(error, tuple(listed)) else f"{case.name}: {error}"
-    return f"{case.name} passes, but is listed as an exception" if listed else None
+def counted_cases():
+    """Those with tensors of Abele's element types, but for the ones that expect NumPy's draws."""
+    cases = [case for case in all_cases() if has_known_types(case) and has_only_tensors(case)]
+    return [case for case in cases if lookup(FAILURES, case) != DRAWS]
 
 
-def assert_all_pass(cases):
+def assert_no_faults(fault, cases):
     assert cases
-    faults = list(filter(None, map(fault, cases)))
+    faults = [f"{case.name}: {found}" for case in cases if (found := fault(case))]
     assert not faults, "\n".join(faults)
 
 
-@pytest.mark.parametrize("op", supported_operators())
-def test_single_nodes(cases, op):
-    assert_all_pass([case for case in cases if [n.op_type for n in case.model.graph.node] == [op]])
+def test_the_cases_that_fail_are_those_that_are_listed():
+    def fault(case):
+        error, reason = failures(prepare_abele)[case.name], lookup(FAILURES, case)
+        if reason and not error:
+            return "it passes, but is listed as a failure"
+        expected = abele.UnsupportedError if reason == IMAGES else AssertionError
+        return None if reason and isinstance(error, expected) else error
+
+    assert_no_faults(fault, [case for case in all_cases() if has_known_types(case)])
 
 
-def test_expanded_functions(cases):
-    assert_all_pass([case for case in cases if len(case.model.graph.node) > 1])
+def test_other_element_types_and_classical_models_are_refused_as_unsupported():
+    def fault(case):
+        error = failures(prepare_abele)[case.name]
+        return None if isinstance(error, abele.UnsupportedError) else error
+
+    assert_no_faults(fault, [case for case in all_cases() if not has_known_types(case)])
 
 
-@pytest.mark.parametrize("pattern", EXCEPTIONS)
-def test_each_exception_names_a_case(cases, pattern):
-    assert fnmatch.filter([case.name for case in cases], pattern)
+def test_99_percent_pass():
+    assert count_passed(prepare_abele, counted_cases()) >= 0.99 * len(counted_cases())
+
+
+@pytest.mark.full
+def test_more_cases_pass_than_in_onnxruntime(monkeypatch):
+    monkeypatch.setenv("ALLOW_RELEASED_ONNX_OPSET_ONLY", "0")
+    theirs = count_passed(prepare_onnxruntime, all_cases())
+    assert count_passed(prepare_abele, all_cases()) > theirs > len(all_cases()) / 2
+
+
+if __name__ == "__main__":
+    os.environ["ALLOW_RELEASED_ONNX_OPSET_ONLY"] = "0"
+    for name, prepare in ("Abele", prepare_abele), ("ONNX Runtime", prepare_onnxruntime):
+        counts = [f"{count_passed(prepare, c)} of {len(c)}" for c in (counted_cases(), all_cases())]
+        print(f"{name}: {counts[0]} on Abele's types, and {counts[1]} in all")
