@@ -77,6 +77,7 @@ static bool works_merged(const batcher *b, const ab_node *n) {
     const ab_type *first = &n->in[0]->type;
     bool only_first = true;
     for (int i = 1; i < n->in_count; i++) only_first &= !is_batched(b, n->in[i]);
+    if (n->op == AB_OP_SURROGATE) return is_batched(b, n->in[0]) && !only_first && first->rank > 0;
     if (ab_has(n, AB_POINTWISE)) return broadcasts_merged(b, n, &n->out->type);
     if (ab_has(n, AB_REDUCES)) return first->rank > 0 && !(n->attr->axes & AB_AXIS(0));
     switch (n->op) {
@@ -177,7 +178,8 @@ static ab_value *emit_split(const batcher *b, const ab_node *n) {
         ab_raise(g, ABELE_UNSUPPORTED,
                  "this %s runs only at the batch of 1 that the model was exported with",
                  ab_ops[n->op].name);
-    bool broadcasts = ab_has(n, AB_POINTWISE) || n->op == AB_OP_BROADCAST || n->op == AB_OP_MATMUL;
+    bool broadcasts = (ab_has(n, AB_POINTWISE) && n->op != AB_OP_SURROGATE) ||
+                      n->op == AB_OP_BROADCAST || n->op == AB_OP_MATMUL;
     ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
     for (int i = 0; i < n->in_count; i++)
         in[i] = broadcasts || (n->op == AB_OP_NORM && i > 0)

@@ -34,20 +34,31 @@ static ab_value *whole_part(ab_graph *g, ab_value *coordinates) {
     return ab_unary(g, AB_OP_FLOOR, ab_unary(g, AB_OP_DETACH, coordinates));
 }
 
+static ab_value *fraction(ab_graph *g, ab_value *coordinates) {
+    return with_last_axis(g, ab_sub(g, coordinates, whole_part(g, coordinates)));
+}
+
+static ab_value *offsets(ab_graph *g, int64_t reach, abele_dtype dtype) {
+    return ab_cast(g, ab_shift(g, ab_table_positions(g, 2 * reach), (double)(1 - reach)), dtype);
+}
+
 ab_value *ab_neighbours(ab_graph *g, ab_value *coordinates, int64_t reach) {
-    ab_value *offsets = ab_shift(g, ab_table_positions(g, 2 * reach), (double)(1 - reach));
-    offsets = ab_cast(g, offsets, coordinates->type.dtype);
-    return ab_add(g, with_last_axis(g, whole_part(g, coordinates)), offsets);
+    ab_value *below = with_last_axis(g, whole_part(g, coordinates));
+    return ab_add(g, below, offsets(g, reach, below->type.dtype));
+}
+
+ab_value *ab_neighbour_distances(ab_graph *g, ab_value *coordinates, int64_t reach) {
+    ab_value *part = fraction(g, coordinates);
+    return ab_unary(g, AB_OP_ABS, ab_sub(g, offsets(g, reach, part->type.dtype), part));
 }
 
 ab_value *ab_linear_weights(ab_graph *g, ab_value *coordinates) {
-    ab_value *part = with_last_axis(g, ab_sub(g, coordinates, whole_part(g, coordinates)));
+    ab_value *part = fraction(g, coordinates);
     ab_value *is_lower = ab_equals(g, ab_iota(g, ABELE_INT64, 2), 0);
     return ab_where(g, is_lower, ab_sub(g, ab_number(g, part, 1), part), part);
 }
 
-ab_value *ab_cubic_weight(ab_graph *g, ab_value *distance, double a) {
-    ab_value *d = ab_unary(g, AB_OP_ABS, distance);
+ab_value *ab_cubic_weight(ab_graph *g, ab_value *d, double a) {
     ab_value *square = ab_mul(g, d, d), *rest = ab_shift(g, d, -2);
     ab_value *near = ab_shift(g, ab_mul(g, ab_shift(g, ab_scale(g, d, a + 2), -a - 3), square), 1);
     ab_value *far = ab_scale(g, ab_mul(g, ab_shift(g, d, -1), ab_mul(g, rest, rest)), a);

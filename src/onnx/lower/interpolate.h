@@ -19,11 +19,13 @@ ab_value *ab_round_to(ab_graph *g, ab_value *x, abele_dtype dtype);
 // For coordinates [...], the nearest `reach` whole numbers on either side, as [..., 2 * reach].
 ab_value *ab_neighbours(ab_graph *g, ab_value *coordinates, int64_t reach);
 
+ab_value *ab_neighbour_distances(ab_graph *g, ab_value *coordinates, int64_t reach);
+
 // The weights of those neighbours for a reach of 1.
 ab_value *ab_linear_weights(ab_graph *g, ab_value *coordinates);
 
-// The kernel of cubic convolution, whose slope at a distance of 1 is `a`.
-ab_value *ab_cubic_weight(ab_graph *g, ab_value *distance, double a);
+// The kernel of cubic convolution, at a distance `d`. Its slope at 1 is `a`.
+ab_value *ab_cubic_weight(ab_graph *g, ab_value *d, double a);
 
 // Taps at whole `positions` of an axis of `size`. One that is outside it reads the nearest end.
 ab_taps ab_edge_taps(ab_graph *g, ab_value *positions, ab_value *weight, int64_t size);

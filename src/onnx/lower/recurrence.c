@@ -4,7 +4,7 @@
 
 // The backward pass of a scan computes each step again, but the program of steps that are written
 // out grows with their number.
-#define MAX_WRITTEN_OUT 8
+#define MAX_WRITTEN_OUT 64
 
 // ---- Steps ----
 

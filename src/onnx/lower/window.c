@@ -91,6 +91,16 @@ void ab_pad_automatically(ab_slides *w, const ab_type *image) {
 
 // ---- One axis ----
 
+ab_value *ab_zeros_from(ab_graph *g, const ab_type *type, ab_value *const *operands, int count) {
+    ab_value *zero = ab_scalar(g, type->dtype, 0);
+    for (int i = 0; i < count && ab_is_float(type->dtype); i++) {
+        if (!operands[i] || !ab_is_float(operands[i]->type.dtype)) continue;
+        ab_value *nothing = ab_slice_axis(g, ab_as_vector(g, operands[i]), 0, 0, 0);
+        zero = ab_add(g, zero, ab_cast(g, ab_total(g, nothing), type->dtype));
+    }
+    return ab_broadcast(g, zero, type);
+}
+
 ab_value *ab_table_positions(ab_graph *g, int64_t count) {
     if (count > MAX_TABLE)
         ab_raise(g, ABELE_UNSUPPORTED,
@@ -211,7 +221,7 @@ static ab_value *convolve_back_whole(ab_graph *g, ab_value *x, ab_value *filters
         attr.window.pad_after[i] = ab_max64(end - sizes[i], 0);
         reached &= x->type.dim[2 + i] > 0 && attr.type.dim[2 + i] > 0;
     }
-    if (!reached) return ab_full(g, &whole, 0);
+    if (!reached) return ab_zeros_from(g, &whole, (ab_value *[]){x, filters}, 2);
     filters = ab_transpose(g, filters, order);
     ab_value *y = AB_EMIT(g, AB_OP_CONV_DX, &attr, x, filters);
     for (int i = 0; i < w->count; i++) y = ab_place_in_zeros(g, y, 2 + i, 0, sizes[i]);

@@ -55,6 +55,10 @@ void ab_pad_automatically(ab_slides *w, const ab_type *image);
 
 // ---- Building ----
 
+// Zeros of a type, as the result of work on empty tensors. Each floating-point operand, which may
+// be NULL, gets the gradient zero from them, rather than none.
+ab_value *ab_zeros_from(ab_graph *g, const ab_type *type, ab_value *const *operands, int count);
+
 // The int64 positions 0, 1, ... count - 1, where a number of the model gives the count. Raises if
 // it is too large for a table.
 ab_value *ab_table_positions(ab_graph *g, int64_t count);

@@ -82,8 +82,9 @@ static ab_value *lower_causal_conv(ab_graph *g, ab_call *c) {
 
     ab_value *y = ab_widen(g, x);
     if (!past) w.axis->before = state.dim[2];
-    if (ab_elements(&x->type))
-        y = ab_convolve(g, past ? ab_widen(g, all) : y, ab_widen(g, filters), &w);
+    y = ab_elements(&x->type)
+            ? ab_convolve(g, past ? ab_widen(g, all) : y, ab_widen(g, filters), &w)
+            : ab_zeros_from(g, &y->type, c->in, c->in_count);
     y = ab_add_channel_bias(g, y, c->in[2], "bias");
     if (ab_choice_attr(c, "activation", "none, silu, swish")) y = ab_swish(g, y, 1);
     return ab_cast(g, y, dtype);

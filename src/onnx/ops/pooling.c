@@ -113,6 +113,7 @@ static ab_value *lower_max_unpool(ab_graph *g, ab_call *c) {
                   shape.dim[1] == x->type.dim[1],
               "'output_shape' is %s, which does not suit %s", ab_list_text(given).text,
               ab_type_text(&x->type).text);
+    if (!ab_elements(&x->type)) return ab_zeros_from(g, &shape, &x, 1);
     ab_value *zeros = ab_as_vector(g, ab_full(g, &shape, 0));
     return ab_reshape(g, ab_scatter(g, zeros, indices, x, 0, AB_SCATTER_SET), &shape);
 }

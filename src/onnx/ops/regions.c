@@ -129,7 +129,8 @@ static ab_value *lower_roi_align(ab_graph *g, ab_call *c) {
     a.ratio = ab_int_attr(c, "sampling_ratio", 0) ? ab_count_attr(c, "sampling_ratio", 1) : 0;
     ab_type result = pooled_type(g, c, 4, bins);
     ab_expect_vector(g, owners, result.dim[0], "batch_indices");
-    if (!result.dim[0] || !ab_dim_product(&x->type, 1, 4)) return ab_full(g, &result, 0);
+    if (!result.dim[0] || !ab_dim_product(&x->type, 1, 4))
+        return ab_zeros_from(g, &result, c->in, 2);
 
     ab_taps axes[2], shares[2];
     for (int i = ROWS; i <= COLUMNS; i++) {
@@ -169,7 +170,8 @@ static ab_value *lower_max_roi_pool(ab_graph *g, ab_call *c) {
     ab_take_list(g, ab_ints_attr(c, "pooled_shape"), "pooled_shape", 2, 1, bins);
     double scale = ab_float_attr(c, "spatial_scale", 1);
     ab_type result = pooled_type(g, c, 5, bins);
-    if (!result.dim[0] || !ab_dim_product(&x->type, 1, 4)) return ab_full(g, &result, 0);
+    if (!result.dim[0] || !ab_dim_product(&x->type, 1, 4))
+        return ab_zeros_from(g, &result, c->in, 2);
     ab_value *corners = ab_round_away(g, ab_scale(g, regions, scale));
     ab_taps axes[2];
     for (int i = ROWS; i <= COLUMNS; i++)

@@ -81,16 +81,15 @@ static ab_value *nearest_indices(ab_graph *g, const resizing *r, const resized_a
 
 static ab_taps weighted_taps(ab_graph *g, const resizing *r, const resized_axis *a) {
     double narrowing = r->antialias ? fmin(scale_of(a), 1) : 1;
-    ab_value *at = coordinates(g, r, a), *weight;
-    ab_value *places = ab_neighbours(g, at, (int64_t)ceil((r->mode == CUBIC ? 2 : 1) / narrowing));
-    ab_value *distance = ab_scale(g, ab_sub(g, places, ab_unsqueeze(g, at, 1)), narrowing);
+    int64_t reach = (int64_t)ceil((r->mode == CUBIC ? 2 : 1) / narrowing);
+    ab_value *at = coordinates(g, r, a), *places = ab_neighbours(g, at, reach), *weight;
+    ab_value *distance = ab_scale(g, ab_neighbour_distances(g, at, reach), narrowing);
     if (r->mode == CUBIC)
         weight = ab_cubic_weight(g, distance, r->cubic_a);
     else if (narrowing == 1)
         weight = ab_linear_weights(g, at);
     else
-        weight = ab_unary(g, AB_OP_RELU,
-                          ab_sub(g, ab_number(g, at, 1), ab_unary(g, AB_OP_ABS, distance)));
+        weight = ab_unary(g, AB_OP_RELU, ab_sub(g, ab_number(g, at, 1), distance));
     ab_taps taps = (r->exclude_outside ? ab_inner_taps : ab_edge_taps)(g, places, weight, a->from);
     if (narrowing == 1 && !r->exclude_outside) return taps;
     ab_value *sum = ab_sum(g, taps.weight, AB_AXIS(1));
@@ -156,7 +155,7 @@ static ab_value *resize(ab_graph *g, resizing r, ab_value *x) {
     int last = shape.rank - 1;
     for (int i = 0; i <= last; i++) shape.dim[i] = r.axis[i].to;
     ab_expect_valid(g, &shape);
-    if (!ab_elements(&shape)) return ab_full(g, &shape, 0);
+    if (!ab_elements(&shape)) return ab_zeros_from(g, &shape, &x, 1);
     AB_EXPECT(g, ab_elements(&x->type), "%s cannot be resized to %s", ab_type_text(&x->type).text,
               ab_shape_text(&shape).text);
     // Images lie with their channels last, so whole pixels are moved.

@@ -28,10 +28,8 @@ static ab_taps grid_taps(ab_graph *g, const grid_rule *r, ab_value *at, int64_t 
     at = ab_scale(g, ab_shift(g, at, 1), (double)(size - r->align_corners) / 2);
     if (!r->align_corners) at = ab_shift(g, at, -0.5);
     if (r->mode == CUBIC) {
-        ab_value *places = ab_neighbours(g, at, 2);
-        ab_value *distance = ab_sub(g, places, ab_unsqueeze(g, at, at->type.rank));
-        return ab_inner_taps(g, padded(g, r, places, size), ab_cubic_weight(g, distance, -0.75),
-                             size);
+        ab_value *weight = ab_cubic_weight(g, ab_neighbour_distances(g, at, 2), -0.75);
+        return ab_inner_taps(g, padded(g, r, ab_neighbours(g, at, 2), size), weight, size);
     }
     at = padded(g, r, at, size);
     if (r->mode == LINEAR) return ab_linear_taps(g, at, size);
@@ -58,7 +56,8 @@ static ab_value *lower_grid_sample(ab_graph *g, ab_call *c) {
     ab_type shape = grid->type; // of the result, with its channels last
     shape.dtype = image->dtype;
     shape.dim[count + 1] = image->dim[1];
-    if (!ab_elements(image)) return ab_move_axis(g, ab_full(g, &shape, 0), count + 1, 1);
+    if (!ab_elements(image))
+        return ab_move_axis(g, ab_zeros_from(g, &shape, c->in, 2), count + 1, 1);
 
     // float64 does not hold every integer, so those that are only picked keep their type.
     bool picks_only = r.mode == NEAREST && !ab_is_float(image->dtype);
@@ -142,7 +141,7 @@ static ab_value *deformed_patches(ab_graph *g, ab_call *c, const ab_slides *w,
     given.dim[1] *= w->count;
     ab_expect_dims(g, c->in[2], &given, "offset");
     ab_type patches = {image->dtype, 4, {samples, image->dim[1], taps, windows}};
-    if (!ab_elements(image)) return ab_full(g, &patches, 0);
+    if (!ab_elements(image)) return ab_zeros_from(g, &patches, c->in, c->in_count);
 
     ab_value *planes = ab_iota(g, ABELE_INT64, samples * groups);
     planes = ab_reshape(g, planes, &(ab_type){.rank = 4, .dim = {samples, groups, 1, 1}});
