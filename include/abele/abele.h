@@ -11,6 +11,7 @@
 #define ABELE_ABELE_H
 
 #include "abele/builder.h"
+#include "abele/check.h"
 #include "abele/fit.h"
 #include "abele/iterate.h"
 #include "abele/model.h"

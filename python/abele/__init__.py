@@ -6,6 +6,7 @@
 """
 
 from . import _core
+from ._check import CheckReport, check
 from ._errors import (
     Error,
     FileError,
@@ -31,6 +32,7 @@ __all__ = [
     "Adam",
     "AdamW",
     "Adamax",
+    "CheckReport",
     "Error",
     "FileError",
     "InvalidError",
@@ -49,6 +51,7 @@ __all__ = [
     "Session",
     "Stored",
     "UnsupportedError",
+    "check",
     "load",
     "operators",
     "register_operator",

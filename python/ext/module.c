@@ -20,14 +20,12 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddFunctions(module, model_functions) < 0 ||
-                   PyModule_AddFunctions(module, storage_functions) < 0 ||
-                   PyModule_AddFunctions(module, builder_functions) < 0 ||
-                   PyModule_AddFunctions(module, transform_functions) < 0 ||
-                   PyModule_AddFunctions(module, session_functions) < 0 ||
-                   PyModule_AddFunctions(module, fit_functions) < 0 ||
-                   PyModule_AddFunctions(module, operator_functions) < 0 ||
-                   PyModule_AddStringConstant(module, "version", abele_version()) < 0))
+    PyMethodDef *const lists[] = {model_functions, storage_functions,  session_functions,
+                                  fit_functions,   operator_functions, check_functions,
+                                  guard_functions, builder_functions,  transform_functions};
+    for (size_t i = 0; module && i < sizeof lists / sizeof(PyMethodDef *); i++)
+        if (PyModule_AddFunctions(module, lists[i]) < 0) Py_CLEAR(module);
+    if (module && PyModule_AddStringConstant(module, "version", abele_version()) < 0)
         Py_CLEAR(module);
     return module;
 }

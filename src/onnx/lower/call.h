@@ -138,6 +138,9 @@ ab_value *ab_total(ab_graph *g, ab_value *x);
 // The Euclidean norm over `axes`, which are kept. Its gradient at zero is zero.
 ab_value *ab_l2_norm(ab_graph *g, ab_value *x, ab_axes axes);
 
+// The row-major offsets in `shape` of the elements that ab_take_along picks.
+ab_value *ab_offsets_along(ab_graph *g, const ab_type *shape, ab_value *indices, int axis);
+
 // As ONNX's GatherElements, for int64 indices that are known to be in range.
 ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis);
 

@@ -27,15 +27,18 @@ ab_value *ab_l2_norm(ab_graph *g, ab_value *x, ab_axes axes) {
     return ab_fill_where(g, zero, 0, ab_unary(g, AB_OP_SQRT, ab_fill_where(g, zero, 1, squares)));
 }
 
-ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis) {
+ab_value *ab_offsets_along(ab_graph *g, const ab_type *shape, ab_value *indices, int axis) {
     int64_t stride[AB_MAX_RANK];
-    ab_dense_strides(&x->type, NULL, stride);
+    ab_dense_strides(shape, NULL, stride);
     ab_value *base = ab_int_scalar(g, ABELE_INT64, 0);
-    for (int i = 0; i < x->type.rank; i++) {
+    for (int i = 0; i < shape->rank; i++) {
         if (i == axis) continue;
         ab_value *positions = ab_positions(g, &indices->type, i);
         base = ab_add(g, base, ab_scale(g, positions, (double)stride[i]));
     }
-    ab_value *offsets = ab_add(g, base, ab_scale(g, indices, (double)stride[axis]));
-    return ab_gather(g, ab_as_vector(g, x), offsets, 0);
+    return ab_add(g, base, ab_scale(g, indices, (double)stride[axis]));
+}
+
+ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis) {
+    return ab_gather(g, ab_as_vector(g, x), ab_offsets_along(g, &x->type, indices, axis), 0);
 }

@@ -76,7 +76,8 @@ static ab_value *lower_custom(ab_graph *g, ab_call *c) {
                           .attrs = public_attrs(g, c),
                           .attr_count = c->node->attr_count};
     custom->results = ask_for_shapes(g, c, custom);
-    ab_node *n = ab_emit(g, AB_OP_CUSTOM, c->in, c->in_count, &(ab_attr){.data = custom});
+    ab_attr attr = {.data = custom, .index = ab_flag_attr(c, "__effect", false)};
+    ab_node *n = ab_emit(g, AB_OP_CUSTOM, c->in, c->in_count, &attr);
     for (int k = 0; k < c->out_count; k++) c->out[k] = &n->out[k];
     return c->out[0];
 }

@@ -72,6 +72,12 @@ static ab_value *apply(ab_graph *g, ab_call *c) {
     return ab_cast(g, c->row->lower(g, c), dtype);
 }
 
+static void stop_gradients(ab_graph *g, const ab_call *c) {
+    for (int i = 0; i < c->out_count; i++)
+        if (c->out[i] && ab_is_tensor(c->out[i]) && ab_is_float(c->out[i]->type.dtype))
+            c->out[i] = ab_unary(g, AB_OP_DETACH, c->out[i]);
+}
+
 // An attribute that nothing read may belong to another opset, so it cannot be passed over.
 static void check_all_read(ab_graph *g, const ab_call *c) {
     for (size_t i = 0; i < c->node->attr_count; i++) {
@@ -106,7 +112,8 @@ void ab_lower_node(ab_graph *g, ab_shared *shared, ab_scope *scope, const ab_onn
     const void *given =
         ab_arena_copy(&g->arena, (const void *)c.in, (size_t)c.in_count * sizeof(ab_value *));
     c.out[0] = apply(g, &c);
-    check_all_read(g, &c);
+    if (ab_flag_attr(&c, "__no_gradient", false)) stop_gradients(g, &c);
+    if (!(shared->lowering->dialect & AB_ANY_ATTRIBUTES)) check_all_read(g, &c);
     for (int i = 0; i < c.out_count; i++)
         if (c.out[i] && *node->outputs[i])
             c.out[i] = ab_define(g, shared->lowering, scope, node->outputs[i], c.out[i]);

@@ -21,7 +21,8 @@ enum {
     AB_NORMS_AS_WRITTEN = 1
         << 2, // a batch norm's outputs, not the mode, say which statistics it uses
     AB_STRIDED_GROUPS = 1 << 3, // an option: channel c of a group norm joins group c mod groups
-    AB_POPART_DIALECT = AB_INT32_INDICES | AB_ROUNDS_AWAY | AB_NORMS_AS_WRITTEN,
+    AB_ANY_ATTRIBUTES = 1 << 4, // those that an operator does not have are passed over
+    AB_POPART_DIALECT = AB_INT32_INDICES | AB_ROUNDS_AWAY | AB_NORMS_AS_WRITTEN | AB_ANY_ATTRIBUTES,
 };
 
 // A node as it was lowered. Its primitives, and their gradients, have this very `origin`.
