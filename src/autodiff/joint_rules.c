@@ -194,9 +194,70 @@ static void custom_gradients(ab_graph *g, const ab_node *n, ab_value *const *dy,
         if (active[i]) dx[i] = &call->out[i];
 }
 
+// Values by their id less `first`. An older one stands for itself.
+typedef struct {
+    size_t first;
+    ab_value **copy;
+} copies;
+
+static ab_value *copy_of(const copies *c, ab_value *x) {
+    return x->id < c->first ? x : c->copy[x->id - c->first];
+}
+
+static ab_value *replay(ab_graph *g, const copies *c, ab_value *root) {
+    list pending = {0};
+    add(g, &pending, root);
+    for (size_t depth = 1; !copy_of(c, root);) {
+        const ab_node *n = pending.at[depth - 1]->node;
+        ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count), *missing = NULL;
+        for (int i = 0; i < n->in_count; i++) {
+            in[i] = copy_of(c, n->in[i]);
+            if (!in[i]) missing = n->in[i];
+        }
+        if (missing && depth == pending.count) add(g, &pending, NULL);
+        if (missing) {
+            pending.at[depth++] = missing;
+            continue;
+        }
+        depth--;
+        ab_node *fresh = ab_emit_like(g, n, in);
+        for (int k = 0; k < n->out_count; k++) c->copy[n->out[k].id - c->first] = &fresh->out[k];
+    }
+    return copy_of(c, root);
+}
+
+// Batching may have put views on the copy.
+static ab_value *upstream_copy(const ab_node *n, int k) {
+    ab_value *x = n->in[n->out_count + k];
+    while (x->node->op == AB_OP_RESHAPE) x = x->node->in[0];
+    return x;
+}
+
+static void own_gradients(ab_graph *g, const ab_node *n, ab_value *const *dy, const bool *active,
+                          ab_value **dx) {
+    int first_x = 2 * n->out_count, count = (n->in_count - first_x) / 2;
+    copies c = {n->out->id, NULL};
+    for (int k = 0; k < n->out_count; k++)
+        if (upstream_copy(n, k)->id < c.first) c.first = upstream_copy(n, k)->id;
+    c.copy = AB_ALLOC(g, ab_value *, n->out->id - c.first);
+    for (int k = 0; k < n->out_count; k++) {
+        const ab_value *stand_in = upstream_copy(n, k);
+        c.copy[stand_in->id - c.first] =
+            ab_reshape(g, or_zeros(g, dy[k], &n->out[k]), &stand_in->type);
+    }
+    for (int i = first_x; i < first_x + count; i++) {
+        if (!active[i]) continue;
+        const ab_type *type = &n->in[i]->type;
+        ab_value *given = replay(g, &c, n->in[i + count]);
+        // In a batched model, each sample gives a gradient to what they all share.
+        ab_type each =
+            ab_insert_dim(g, type, 0, ab_elements(&given->type) / ab_max64(ab_elements(type), 1));
+        dx[i] = ab_same_shape(&given->type, type) ? given : ab_reshape(g, given, &each);
+    }
+}
+
 ab_joint_rule *const ab_joint_rules[AB_OP_COUNT] = {
-    [AB_OP_IF] = control_gradients,
-    [AB_OP_SCAN] = control_gradients,
-    [AB_OP_WHILE] = control_gradients,
-    [AB_OP_CUSTOM] = custom_gradients,
+    [AB_OP_IF] = control_gradients,       [AB_OP_SCAN] = control_gradients,
+    [AB_OP_WHILE] = control_gradients,    [AB_OP_CUSTOM] = custom_gradients,
+    [AB_OP_OWN_GRADIENT] = own_gradients,
 };

@@ -131,6 +131,21 @@ ab_value **ab_while(ab_graph *g, const ab_loop *loop) {
     return emit(g, AB_OP_WHILE, loop->operands, loop->count, control);
 }
 
+ab_value **ab_with_gradient(ab_graph *g, const ab_own_gradient *own) {
+    int m = own->y_count, n = own->x_count;
+    ab_value **in = AB_ALLOC(g, ab_value *, 2 * (size_t)(m + n));
+    for (int k = 0; k < m; k++) {
+        in[k] = own->y[k];
+        in[m + k] = own->upstream[k];
+    }
+    for (int i = 0; i < n; i++) {
+        in[2 * m + i] = own->x[i];
+        in[2 * m + n + i] = own->dx[i];
+    }
+    return ab_results_of(g,
+                         ab_emit(g, AB_OP_OWN_GRADIENT, in, 2 * (m + n), &(ab_attr){.index = m}));
+}
+
 // ---- Opening ----
 
 static ab_value **unroll(ab_graph *g, const ab_node *n, ab_value *const *in) {

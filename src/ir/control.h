@@ -87,6 +87,16 @@ bool ab_holds_while(const ab_node *n);
 // a while as a scan, a scan unrolled, and an if as its branch.
 ab_value **ab_open(ab_graph *g, const ab_node *n, ab_value *const *in);
 
+// Values with a backward pass of their own. The gradient of x[i] is dx[i] as it would be if each
+// upstream[k], a copy that was made before all that only dx needs, were the gradient of y[k].
+typedef struct {
+    ab_value **y, **upstream, **x, **dx;
+    int y_count, x_count;
+} ab_own_gradient;
+
+// One AB_OP_OWN_GRADIENT node, whose operands are the four lists in this order.
+ab_value **ab_with_gradient(ab_graph *g, const ab_own_gradient *own);
+
 // The shape rule of the three.
 void ab_check_control(ab_graph *g, const ab_node *n, ab_type *out);
 

@@ -75,6 +75,12 @@ void ab_set_results(ab_graph *g, ab_node *n, const ab_type *types, int count) {
     }
 }
 
+static void set_results_like_operands(ab_graph *g, ab_node *n, int count) {
+    ab_type *types = AB_ALLOC(g, ab_type, (size_t)count);
+    for (int i = 0; i < count; i++) types[i] = n->in[i]->type;
+    ab_set_results(g, n, types, count);
+}
+
 // `attr` is shared, not copied.
 static ab_node *emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count,
                      const ab_attr *attr) {
@@ -88,7 +94,9 @@ static ab_node *emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count,
     ab_type types[AB_MAX_RESULTS];
     const ab_signature *signature = info->outputs < 0 ? attr->data : NULL;
     if (info->shape) info->shape(g, n, types);
-    if (signature)
+    if (op == AB_OP_OWN_GRADIENT)
+        set_results_like_operands(g, n, (int)attr->index);
+    else if (signature)
         ab_set_results(g, n, signature->types, signature->count);
     else if (info->shape)
         ab_set_results(g, n, types, info->outputs);

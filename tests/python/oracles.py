@@ -13,7 +13,18 @@ import abele
 
 FULL = os.environ.get("ABELE_TEST_FULL") == "1"
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
-PASSES = ["fold", "simplify", "cse", "layout", "fuse", "epilogue", "schedule", "reuse", "all"]
+PASSES = [
+    "recognize",
+    "fold",
+    "simplify",
+    "cse",
+    "layout",
+    "fuse",
+    "epilogue",
+    "schedule",
+    "reuse",
+    "all",
+]
 
 # These tensors are small, and idle threads of the oracles would spin against Abele's.
 torch.set_num_threads(1)

@@ -88,10 +88,19 @@ static bool count_gap(survey *s, const char *label) {
     return true;
 }
 
+// Says why an operator of the standard is missing.
+static const char *label_of(survey *s, const char *name) {
+    if (!name) return NULL;
+    bool has_text = strncmp(name, "String", 6) == 0 || strcmp(name, "RegexFullMatch") == 0;
+    if (has_text) return ab_arena_printf(&s->arena, "%s, as Abele has no strings", name);
+    if (strcmp(name, "ImageDecoder") != 0) return name;
+    return "ImageDecoder, as Abele decodes no images";
+}
+
 static bool survey_node(survey *s, const ab_onnx_node *node) {
     const char *name = ab_operator_name(&s->arena, node);
     const ab_operator *row = name ? ab_names_get(&s->operators, name) : NULL;
-    if (!row) return count_gap(s, name);
+    if (!row) return count_gap(s, label_of(s, name));
     if (s->opset >= row->first_opset) return true;
     return count_gap(s,
                      ab_arena_printf(&s->arena, "%s before opset %d", node->op, row->first_opset));

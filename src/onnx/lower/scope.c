@@ -101,6 +101,17 @@ static bool is_passed(const ab_call *c, const ab_closure *closure, size_t i) {
     return may_be_wanted || !is_small_constant(c->g, x);
 }
 
+// A weight is stored in the order that its kernel reads. Its transpose is repeated within the body,
+// where it cancels against the lowering's own.
+static ab_value *as_stored(ab_value *x) {
+    return x->node->op == AB_OP_TRANSPOSE ? x->node->in[0] : x;
+}
+
+static ab_value *parameter_for(ab_graph *g, ab_draft *draft, ab_value *x) {
+    ab_value *parameter = ab_parameter(g, draft, &as_stored(x)->type);
+    return as_stored(x) == x ? parameter : ab_transpose(g, parameter, x->node->attr->order);
+}
+
 // The bodies' key holds a draw, so that each sample gets its own when a model is batched.
 ab_closure ab_capture(ab_call *c) {
     ab_graph *g = c->g;
@@ -108,7 +119,7 @@ ab_closure ab_capture(ab_call *c) {
     capture_subgraphs(&(search){.c = c, .closure = &closure}, c->node);
     for (size_t i = 0; i < closure.count; i++)
         if (is_passed(c, &closure, i))
-            AB_PUSH(g, closure.passed, closure.passed_count, closure.values[i]);
+            AB_PUSH(g, closure.passed, closure.passed_count, as_stored(closure.values[i]));
     ab_value *draw = ab_random(g, closure.outer_key, c->shared->streams++, &(ab_type){0});
     ab_value *salt = ab_cast(g, ab_scale(g, draw, 0x1p56), ABELE_INT64);
     AB_PUSH(g, closure.passed, closure.passed_count, ab_add(g, closure.outer_key, salt));
@@ -128,10 +139,10 @@ ab_value **ab_lower_closed(ab_call *c, const ab_onnx_graph *graph, const ab_clos
     for (size_t i = 0, passed = 0; i < closure->count; i++) {
         ab_value *x = closure->values[i];
         AB_EXPECT(g, ab_is_tensor(x), "a body cannot read the sequence '%s'", closure->names[i]);
-        bool is_operand = closure->passed[passed] == x;
+        bool is_operand = closure->passed[passed] == as_stored(x);
         passed += is_operand;
         ab_bind(g, around->values, closure->names[i],
-                is_operand ? ab_parameter(g, draft, &x->type) : ab_const(g, &x->type, x->data));
+                is_operand ? parameter_for(g, draft, x) : ab_const(g, &x->type, x->data));
     }
     ab_value *key = ab_parameter(g, draft, &closure->outer_key->type);
     if (trip)

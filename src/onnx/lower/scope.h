@@ -26,6 +26,10 @@ ab_value **ab_lower_within(ab_call *c, const ab_onnx_graph *graph, ab_scope *out
 // "node 'name' (Op)"
 const char *ab_describe_node(ab_graph *g, const ab_onnx_node *node);
 
+// An If that gives values a backward pass of their own. See backward.c.
+ab_value **ab_lower_with_backward(ab_call *c, const ab_onnx_graph *forward,
+                                  const ab_onnx_graph *backward);
+
 // ---- Subgraphs as bodies of control flow ----
 
 // What the subgraphs of one node read of the scopes around it. A body takes these as its last
