@@ -94,7 +94,7 @@ def read_table(table: str) -> list[Signature]:
 
 
 def check_count(op: str, what: str, formals: Sequence[Formal], count: int) -> None:
-    needed = [at + 1 for at, formal in enumerate(formals) if formal.arity in ("", "+")]
+    needed = [at + (f.arity != "*") for at, f in enumerate(formals) if f.arity != "?"]
     least = max(needed, default=int(what == "outputs" and bool(formals)))
     endless = bool(formals) and formals[-1].arity in ("+", "*")
     if least <= count and (endless or count <= len(formals)):

@@ -116,8 +116,10 @@ abele_status ab_set_graph_name(abele_model *model, const char *name, abele_error
         *old = field;
     else
         ab_pb_add(&model->store->pool, model->main, field);
+    AB_TRY(ab_pool_check(&model->store->pool, err));
+    model->graph.name = field.bytes;
     model->unchanged = (ab_file){0};
-    return ab_pool_check(&model->store->pool, err);
+    return ABELE_OK;
 }
 
 abele_status ab_set_metadata(abele_model *model, const char *key, const char *value,

@@ -38,6 +38,7 @@ typedef struct {
 } ab_onnx_node;
 
 struct ab_onnx_graph {
+    const char *name;
     size_t node_count, input_count, output_count, tensor_count;
     const ab_onnx_node *nodes; // sorted: each follows the nodes that it reads
     const abele_port *inputs;  // without initializers

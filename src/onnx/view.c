@@ -197,6 +197,7 @@ static abele_status read_field(const scope *s, uint32_t number, const ab_message
 static abele_status read_graph(const scope *s, const ab_message *graph) {
     static const uint32_t order[] = {AB_GRAPH_TENSOR, AB_GRAPH_SPARSE, AB_GRAPH_INPUT,
                                      AB_GRAPH_NODE, AB_GRAPH_OUTPUT};
+    s->graph->name = ab_pb_text(graph, AB_GRAPH_NAME);
     for (size_t i = 0; i < AB_LEN(order); i++)
         AB_PB_EACH (field, graph, order[i]) AB_TRY(read_field(s, order[i], field->message));
     return ABELE_OK;

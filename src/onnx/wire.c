@@ -10,6 +10,7 @@ static const uint8_t schema[AB_PB_KIND_COUNT][AB_PB_FIELD_LIMIT] = {
                      [AB_MODEL_FUNCTION] = AB_PB_FUNCTION},
     [AB_PB_OPSET] = {[AB_OPSET_DOMAIN] = AB_PB_TEXT},
     [AB_PB_GRAPH] = {[AB_GRAPH_NODE] = AB_PB_NODE,
+                     [AB_GRAPH_NAME] = AB_PB_STRING,
                      [AB_GRAPH_TENSOR] = AB_PB_TENSOR,
                      [AB_GRAPH_INPUT] = AB_PB_INFO,
                      [AB_GRAPH_OUTPUT] = AB_PB_INFO,
