@@ -1,160 +1,146 @@
-// Training a model that was exported with a fixed batch above 1 on a batch of another size.
-//
-// A value "has samples" if its first axis is cut evenly among them, in order. The pass follows that
-// axis from the inputs, and refuses a node that it cannot show to treat each sample alike and
-// apart.
-#include <string.h>
-
+// Training a model that was exported with a fixed batch above 1 on a batch of another size. The pass
+// follows the samples from the inputs, and refuses a node that it cannot show to treat each sample
+// alike and apart.
 #include "ir/build.h"
 #include "passes/passes.h"
-
-typedef enum {
-    SHARED,
-    REPEATED, // the same for each sample, such as an expanded class token; it keeps its old size
-    SAMPLES,
-} kind;
+#include "passes/samples.h"
 
 typedef struct {
-    ab_graph *g;
-    int64_t from, to;
-    kind *kinds; // for each value from before the pass
+    ab_samples s;
+    int64_t to;
+    ab_value **copy; // by value
 } resizer;
 
-static bool divides(const resizer *r, const ab_type *type) {
-    return type->rank > 0 && type->dim[0] > 0 && type->dim[0] % r->from == 0;
+static void expect_apart(const resizer *r, bool apart) {
+    if (!apart)
+        ab_raise(r->s.g, ABELE_UNSUPPORTED,
+                 "it may mix samples, so the model takes only batches of %" PRId64
+                 ", not of %" PRId64 "; export it with a free batch size or a batch of 1",
+                 r->s.batch, r->to);
 }
 
-static bool spans_first_axis(const ab_type *operand, const ab_type *result) {
-    return operand->rank == result->rank && operand->rank > 0 && operand->dim[0] == result->dim[0];
-}
+static int64_t run_of(const resizer *r, const ab_value *x) { return r->s.runs[x->id]; }
 
-// Whether each part of the first axis of operand `i` makes just that part of the result's.
-static bool carries(const ab_node *n, int i) {
-    const ab_type *x = &n->in[i]->type;
-    const ab_attr *attr = n->attr;
-    if (ab_has(n, AB_POINTWISE)) return spans_first_axis(x, &n->out->type);
-    if (ab_has(n, AB_REDUCES)) return !(attr->axes & AB_AXIS(0));
-    switch (n->op) {
-    case AB_OP_GUARD:
-    case AB_OP_CHECK_INDEX:
-    case AB_OP_BITCAST:
-    case AB_OP_RESHAPE: return true;
-    case AB_OP_BROADCAST: return spans_first_axis(x, &n->out->type);
-    case AB_OP_TRANSPOSE: return attr->order[0] == 0;
-    case AB_OP_SLICE:
-    case AB_OP_UNSLICE: return spans_first_axis(x, &n->out->type) && attr->step[0] == 1;
-    case AB_OP_CONCAT:
-    case AB_OP_ARGMAX:
-    case AB_OP_ARGSORT:
-    case AB_OP_CUMSUM: return attr->index > 0;
-    case AB_OP_GATHER: return attr->index > 0 ? i == 0 : i == 1 && x->rank > 0;
-    case AB_OP_MATMUL: return i == 0 || x->rank > 2;
-    case AB_OP_CONV:
-    case AB_OP_CONV_DX:
-    case AB_OP_SUM_POOL_DX:
-    case AB_OP_SUM_POOL:
-    case AB_OP_MAX_POOL: return i == 0;
-    case AB_OP_SOFTMAX:
-    case AB_OP_LOG_SOFTMAX:
-    case AB_OP_CROSS_ENTROPY: return n->in[0]->type.rank > 1;
-    case AB_OP_ATTENTION:
-    case AB_OP_ATTENTION_GRADIENTS: return spans_first_axis(x, &n->out->type);
-    case AB_OP_NORM:
-        return spans_first_axis(x, &n->out->type) && (attr->index || !(attr->axes & AB_AXIS(0)));
-    default: return false;
-    }
-}
-
-static bool is_repeated(const resizer *r, ab_value *x) {
-    if (!divides(r, &x->type)) return false;
-    if (r->kinds[x->id] == REPEATED) return true;
-    const char *data = ab_known(r->g, x);
-    size_t bytes = ab_bytes(&x->type), sample = bytes / (size_t)r->from;
-    return data && memcmp(data, data + sample, bytes - sample) == 0;
-}
-
-static kind kind_of(const resizer *r, const ab_node *n) {
-    bool repeated = n->out_count == 1 && divides(r, &n->out->type), carried = false;
-    if (n->op == AB_OP_RANDOM) return repeated ? SAMPLES : SHARED;
-    for (int i = 0; i < n->in_count; i++)
-        if (r->kinds[n->in[i]->id] == SAMPLES) return SAMPLES;
-    if (n->op == AB_OP_BROADCAST && !carries(n, 0)) return repeated ? REPEATED : SHARED;
-    // What is made of constants alone is looked at when it is needed.
-    for (int i = 0; repeated && n->out->varies && i < n->in_count; i++) {
-        carried |= carries(n, i);
-        repeated = !carries(n, i) || is_repeated(r, n->in[i]);
-    }
-    return repeated && carried ? REPEATED : SHARED;
-}
-
-static ab_type resized(const resizer *r, const ab_type *type) {
+static ab_type resized(const resizer *r, const ab_type *type, int64_t run) {
     ab_type other = *type;
-    if (__builtin_mul_overflow(type->dim[0] / r->from, r->to, &other.dim[0]))
-        other.dim[0] = INT64_MAX;
+    if (!run) return other;
+    int axis = ab_find_sample_axis(&r->s, type, run).axis;
+    expect_apart(r, axis >= 0);
+    if (__builtin_mul_overflow(type->dim[axis] / r->s.batch, r->to, &other.dim[axis]))
+        other.dim[axis] = INT64_MAX;
     return other;
 }
 
-static ab_value *repeat_anew(const resizer *r, ab_value *x) {
-    ab_value *one = ab_slice_axis(r->g, ab_resolve(x), 0, 0, x->type.dim[0] / r->from);
-    ab_type all = ab_insert_dim(r->g, &one->type, 0, r->to), joined = resized(r, &x->type);
-    return ab_reshape(r->g, ab_broadcast(r->g, one, &all), &joined);
+// The new x, with this run. A value that is the same for each sample is repeated anew.
+static ab_value *with_run(const resizer *r, ab_value *x, int64_t run) {
+    ab_graph *g = r->s.g;
+    if (run_of(r, x) == run) return r->copy[x->id];
+    ab_type whole = resized(r, &x->type, run);
+    expect_apart(r, run && ab_is_repeated(&r->s, x, run));
+    ab_type groups = {.rank = 3, .dim = {ab_elements(&x->type) / run / r->s.batch, r->s.batch, run}};
+    ab_value *one = ab_slice_axis(g, ab_reshape(g, r->copy[x->id], &groups), 1, 0, 1);
+    groups.dim[1] = r->to;
+    return ab_reshape(g, ab_broadcast(g, one, &groups), &whole);
 }
 
-// For a gather along the axis of samples, by constants with which each sample picks the same rows
-// of its own: those indices for the new size. Otherwise NULL.
+// The indices of a gather for which ab_picks_own_rows holds.
 static ab_value *own_rows(const resizer *r, const ab_node *n) {
-    if (n->op != AB_OP_GATHER || n->attr->index != 0 || !divides(r, &n->in[1]->type)) return NULL;
-    const int64_t *old = r->kinds[n->in[0]->id] == SAMPLES ? ab_known(r->g, n->in[1]) : NULL;
-    if (!old) return NULL;
-    int64_t rows = n->in[0]->type.dim[0] / r->from, picks = ab_elements(&n->in[1]->type) / r->from;
-    for (int64_t i = 0; i < picks * r->from; i++)
-        if (old[i] != old[i % picks] % rows + i / picks * rows) return NULL;
-    ab_type type = resized(r, &n->in[1]->type);
+    const ab_type *given = &n->in[1]->type;
+    const int64_t *old = n->in[1]->data;
+    int64_t rows = n->in[0]->type.dim[0] / r->s.batch, picks = ab_elements(given) / r->s.batch;
+    ab_type type = resized(r, given, ab_leading_run(&r->s, given));
     int64_t *indices =
-        ab_need(r->g, ab_arena_alloc(&r->g->arena, (size_t)r->to, (size_t)picks * sizeof *old));
+        ab_need(r->s.g, ab_arena_alloc(&r->s.g->arena, (size_t)r->to, (size_t)picks * sizeof *old));
     for (int64_t i = 0; i < picks * r->to; i++) indices[i] = old[i % picks] + i / picks * rows;
-    return ab_const(r->g, &type, indices);
+    return ab_const(r->s.g, &type, indices);
 }
 
-static ab_node *emit_resized(const resizer *r, const ab_node *n, ab_value **in) {
-    ab_value *indices = own_rows(r, n);
-    if (indices) return ab_emit_like(r->g, n, (ab_value *[]){in[0], indices});
-    bool apart = n->out_count == 0 || divides(r, &n->out->type);
-    for (int i = 0; apart && i < n->in_count; i++) {
-        bool has_samples = r->kinds[n->in[i]->id] == SAMPLES;
-        if (has_samples == carries(n, i)) continue;
-        apart = !has_samples && is_repeated(r, n->in[i]);
-        if (apart) in[i] = repeat_anew(r, n->in[i]);
+static void resize_node(const resizer *r, const ab_node *n);
+
+// `n` is the control flow that the body is of, and `operands` has the runs of those.
+static const ab_body *resize_body(const resizer *outer, const ab_node *n, const ab_body *body,
+                                  const int64_t *operands) {
+    ab_graph *g = outer->s.g;
+    resizer r = {ab_follow_samples(&outer->s, &body->region, body->value_count, operands),
+                 outer->to, AB_ALLOC(g, ab_value *, body->value_count)};
+    ab_value **results = AB_ALLOC(g, ab_value *, (size_t)body->results.count);
+    ab_draft draft = ab_begin_body(g);
+    for (size_t i = 0; i < body->region.count; i++) {
+        const ab_node *inner = body->region.nodes[i];
+        int64_t k = inner->attr->index;
+        g->origin = inner->origin;
+        if (inner->op == AB_OP_OUTPUT)
+            results[k] = with_run(&r, inner->in[0], run_of(outer, &n->out[k]));
+        else
+            resize_node(&r, inner);
     }
-    if (!apart)
-        ab_raise(r->g, ABELE_UNSUPPORTED,
-                 "it may mix samples, so the model takes only batches of %" PRId64
-                 ", not of %" PRId64 "; export it with a free batch size or a batch of 1",
-                 r->from, r->to);
+    g->origin = n->origin;
+    return ab_end_body(g, &draft, results, body->results.count);
+}
+
+// Sets the operands, and returns the attribute's data.
+static const ab_control *resize_control(const resizer *r, const ab_node *n, ab_value **in) {
+    ab_control *control = AB_ALLOC(r->s.g, ab_control, 1);
+    *control = *ab_control_of(n);
+    const int64_t *runs = ab_control_runs(&r->s, n);
+    expect_apart(r, r->s.depth < AB_MAX_SAMPLE_DEPTH && (n->op == AB_OP_SCAN || !runs[0]));
+    for (int i = 0; i < n->in_count; i++) {
+        bool scanned = i >= control->carried && i < control->carried + control->scanned;
+        expect_apart(r, !scanned || ab_find_sample_axis(&r->s, &n->in[i]->type, runs[i]).axis != 0);
+        in[i] = with_run(r, n->in[i], runs[i]);
+    }
+    for (int i = 0; i < 2 && control->bodies[i]; i++)
+        control->bodies[i] = resize_body(r, n, control->bodies[i], runs + (n->op == AB_OP_IF));
+    ab_type *types = AB_ALLOC(r->s.g, ab_type, (size_t)n->out_count);
+    for (int k = 0; k < n->out_count; k++)
+        types[k] = resized(r, &n->out[k].type, run_of(r, &n->out[k]));
+    control->results.types = types;
+    return control;
+}
+
+static void resize_node(const resizer *r, const ab_node *n) {
+    ab_value **in = AB_ALLOC(r->s.g, ab_value *, (size_t)n->in_count);
     ab_attr attr = *n->attr;
-    if (attr.type.rank > 0) attr.type = resized(r, &attr.type);
-    return ab_emit(r->g, n->op, in, n->in_count, &attr);
+    bool any = false;
+    for (int i = 0; i < n->in_count; i++) {
+        in[i] = r->copy[n->in[i]->id];
+        any |= run_of(r, n->in[i]) != 0;
+    }
+    if (ab_picks_own_rows(&r->s, n)) {
+        in[1] = own_rows(r, n);
+    } else if (any && ab_has(n, AB_CONTROLS)) {
+        attr.data = resize_control(r, n, in);
+    } else if (any && n->op != AB_OP_OWN_GRADIENT) {
+        int64_t run = ab_node_run(&r->s, n);
+        for (int i = 0; i < n->in_count; i++)
+            in[i] = with_run(r, n->in[i], ab_operand_run(&r->s, n, i, run));
+    }
+    if (attr.type.rank > 0) attr.type = resized(r, &attr.type, run_of(r, n->out));
+    ab_node *fresh = ab_emit(r->s.g, n->op, in, n->in_count, &attr);
+    for (int k = 0; k < n->out_count; k++) r->copy[n->out[k].id] = &fresh->out[k];
 }
 
 void ab_resize_batch(ab_graph *g, int64_t from, int64_t to, const bool *batched) {
-    resizer r = {g, from, to, AB_ALLOC(g, kind, g->value_count)};
+    const ab_samples outside = {.g = g, .batch = from, .depth = -1};
     ab_region old = g->main;
+    int64_t *inputs = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < old.count; i++) {
+        const ab_node *n = old.nodes[i];
+        if (n->op != AB_OP_INPUT) continue;
+        size_t index = (size_t)n->attr->index;
+        while (count <= index) AB_PUSH(g, inputs, count, 0);
+        if (batched[index]) inputs[index] = ab_leading_run(&outside, &n->out->type);
+    }
+    resizer r = {ab_follow_samples(&outside, &old, g->value_count, inputs), to,
+                 AB_ALLOC(g, ab_value *, g->value_count)};
     g->main = (ab_region){0};
     for (size_t i = 0; i < old.count; i++) {
-        ab_node *n = old.nodes[i];
-        g->origin = n->origin;
-        kind own = n->op == AB_OP_INPUT && batched[n->attr->index] ? SAMPLES : kind_of(&r, n);
-        ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
-        for (int k = 0; k < n->in_count; k++) in[k] = ab_resolve(n->in[k]);
-        bool passes_on = n->op == AB_OP_OWN_GRADIENT;
-        ab_node *fresh =
-            own == SAMPLES && !passes_on ? emit_resized(&r, n, in) : ab_emit_like(g, n, in);
-        for (int k = 0; k < n->out_count; k++) {
-            r.kinds[n->out[k].id] = passes_on                     ? r.kinds[n->in[k]->id]
-                                    : ab_is_batch_statistic(n, k) ? SHARED
-                                                                  : own;
-            n->out[k].replacement = &fresh->out[k];
-        }
+        g->origin = old.nodes[i]->origin;
+        resize_node(&r, old.nodes[i]);
     }
     g->origin = NULL;
+    for (size_t i = 0; i < old.count; i++)
+        for (ab_value *y = old.nodes[i]->out; y < old.nodes[i]->out + old.nodes[i]->out_count; y++)
+            y->replacement = r.copy[y->id];
 }

@@ -8,7 +8,7 @@ from torch import nn
 import abele
 from model_twins import Twins, arrays, assert_same_outputs, export
 from model_zoo import CLASSES, NETWORKS, Network, conv_norm, floats
-from oracles import assert_close
+from oracles import Graph, assert_close, ints, normal
 
 
 class Viewed(nn.Module):
@@ -73,14 +73,53 @@ class Picked(nn.Module):
         return y.gather(1, best)[:, 0] + nn.functional.pad(y.flip(1), (1, -1))[:, 1]
 
 
+class Spikes(nn.Module):
+    """Steps that are stacked in front of the batch, and summed."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(6, CLASSES)
+
+    def forward(self, x):
+        level, levels = torch.zeros(len(x), CLASSES), []
+        for step in x.transpose(0, 1):
+            level = 0.5 * level + self.linear(step).sigmoid()
+            levels.append(level)
+        return torch.stack(levels).flatten(0, 1).tanh().view(4, -1, CLASSES).sum(0)
+
+
+class Mixed(nn.Module):
+    """A linear layer, and then something that lets samples meet or tells them apart."""
+
+    def __init__(self, mix):
+        super().__init__()
+        self.linear, self.mix = nn.Linear(6, CLASSES), mix
+
+    def forward(self, x):
+        return self.mix(self.linear(x))
+
+
+MIXES = {
+    "mean": lambda y: y - y.mean(0),
+    "softmax": lambda y: y.t().softmax(1).t(),
+    "similarities": lambda y: y @ y.t() @ y,
+    "flipped": lambda y: y.flip(0),
+    "rolled": lambda y: y.roll(1, 0),
+    "cut-anew": lambda y: y.reshape(CLASSES, 4).t(),
+    "numbered": lambda y: y * torch.arange(4.0)[:, None],
+    "numbered-across": lambda y: (y.t() * torch.arange(4.0)).t(),
+    "pairs": lambda y: (y[:, None] * y[None]).sum(1),
+}
 FIXED = NETWORKS | {
+    "spikes": Network(Spikes, floats(4, 6)),
     "viewed": Network(Viewed, floats(3, 6, 6)),
     "squeezed": Network(Squeezed, floats(3, 6, 6)),
     "folded-heads": Network(FoldedHeads, floats(4, 12)),
     "frames": Network(Frames, floats(3, 2, 5, 5)),
     "picked": Network(Picked, floats(4, 6)),
 }
-SMALL = [name for name in FIXED if name not in ("resnet18", "narrow-resnet18", "mobilenet-v2")]
+SLOW = ["resnet18", "narrow-resnet18", "resnet50", "mobilenet-v2", "eager-gpt2", "unet", "t5"]
+SMALL = [name for name in FIXED if name not in SLOW]
 EXPORTS = [
     *((name, "script") for name in SMALL),
     *(pytest.param(name, "dynamo", marks=pytest.mark.full) for name in SMALL),
@@ -106,8 +145,8 @@ def test_samples_never_mix(name):
     assert_close(session.run(inputs)["output"], np.concatenate(alone))
 
 
-# These move the batch off the first axis, or count through it to index.
-MIXING = ["folded-heads", "picked", "roberta"]
+# These count through the batch to index.
+MIXING = ["picked", "roberta"]
 
 
 @pytest.mark.parametrize("name", [name for name in SMALL if name not in MIXING])
@@ -120,10 +159,24 @@ def test_a_larger_fixed_batch_trains_at_other_sizes(name):
     twins.assert_same_weights(2e-3)
 
 
-@pytest.mark.parametrize("name", MIXING)
+@pytest.mark.parametrize("name", [*MIXING, *MIXES])
 def test_a_larger_fixed_batch_is_kept_where_samples_may_mix(name):
-    network = FIXED[name]
+    network = FIXED.get(name) or Network(lambda: Mixed(MIXES[name]), floats(6))
     twins = Twins(export(network, "script", 18, fixed=4), network.module(), lr=0.01)
     with pytest.raises(abele.Error, match="only batches of 4, not of 3"):
         twins.session.run(arrays(network.batch(3)[0]))
     twins.step(*network.batch(4))
+
+
+@pytest.mark.parametrize("size", [3, 6])
+def test_each_sample_of_a_resized_batch_has_its_own_dropout(size):
+    g = Graph()
+    time_first = g.node("Transpose", g.input(np.ones((4, 8, 16), np.float32)), perm=[1, 0, 2])
+    dropped = g.node("Dropout", g.node("MatMul", time_first, normal(16, 16)), np.float32(0.5))
+    y = g.node("ReduceSum", dropped, ints(0), keepdims=0)
+    session = abele.Session(g.model(y), "mse", abele.SGD(lr=0))
+    session.watch(dropped)
+    session.step([np.ones((size, 8, 16), np.float32)], np.zeros((size, 16), np.float32))
+    kept = session.read(dropped) != 0
+    assert kept.shape == (8, size, 16)
+    assert len({kept[:, i].tobytes() for i in range(size)}) == size
