@@ -6,6 +6,7 @@
 #include "autodiff/autodiff.h"
 #include "ir/attention.h"
 #include "ir/build.h"
+#include "ir/decide.h"
 
 #define RULE(name)                                                                                 \
     static ab_value *name(__attribute__((unused)) ab_graph *g,                                     \
@@ -223,26 +224,60 @@ RULE(sum_pool_grad) { return windowed(g, AB_OP_SUM_POOL_DX, n, i, *dy, NULL); }
 RULE(sum_pool_dx_grad) { return windowed(g, AB_OP_SUM_POOL, n, i, *dy, NULL); }
 RULE(max_pool_grad) { return AB_EMIT(g, AB_OP_MAX_POOL_DX, n->attr, X, Y, *dy); }
 
-RULE(softmax_grad) {
-    ab_value *dot = ab_sum(g, ab_mul(g, *dy, Y), AB_AXIS(Y->type.rank - 1));
-    return ab_mul(g, Y, ab_sub(g, *dy, dot));
+// What each window sees of x at one of its taps. The padding is zeros.
+static ab_value *at_tap(ab_graph *g, const ab_node *n, ab_value *x, int64_t tap) {
+    const ab_window *w = &n->attr->window;
+    ab_type padded = x->type;
+    int64_t before[AB_MAX_RANK] = {0}, ones[AB_MAX_RANK] = {1, 1, 1, 1, 1};
+    int64_t start[AB_MAX_RANK] = {0}, step[AB_MAX_RANK] = {1, 1};
+    for (int i = x->type.rank - 3; i >= 0; tap /= w->kernel[i--]) {
+        padded.dim[i + 2] += w->pad_before[i] + w->pad_after[i];
+        before[i + 2] = w->pad_before[i];
+        start[i + 2] = tap % w->kernel[i] * w->dilation[i];
+        step[i + 2] = w->stride[i];
+    }
+    return ab_slice(g, ab_unslice(g, x, &padded, before, ones), &n->in[1]->type, start, step);
 }
+
+// Each window takes the gradient at its first largest element.
+RULE(max_pool_dx_grad) {
+    if (i != 2) return NULL;
+    int64_t taps = 1;
+    for (int k = 0; k < X->type.rank - 2; k++) {
+        taps *= n->attr->window.kernel[k];
+        ab_expect_unrollable(g, taps, 9);
+    }
+    ab_value *inside = ab_broadcast(g, ab_scalar(g, ABELE_BOOL, 1), &X->type);
+    ab_value *taken = ab_number(g, X, 0);
+    for (int64_t tap = taps - 1; tap >= 0; tap--) {
+        ab_value *won = ab_binary(g, AB_OP_EQ, at_tap(g, n, X, tap), n->in[1]);
+        won = ab_binary(g, AB_OP_MIN, won, at_tap(g, n, inside, tap));
+        taken = ab_where(g, won, at_tap(g, n, *dy, tap), taken);
+    }
+    return taken;
+}
+
+RULE(softmax_grad) { return ab_softmax_gradient(g, Y, *dy); }
 
 RULE(log_softmax_grad) {
     ab_value *total = ab_sum(g, *dy, AB_AXIS(Y->type.rank - 1));
     return ab_sub(g, *dy, ab_mul(g, ab_unary(g, AB_OP_EXP, Y), total));
 }
 
+// The maxima count as constants, so the logarithms of the sums have all the gradient of both.
 RULE(cross_entropy_grad) {
     ab_value *labels = n->in[1];
     int last = labels->type.rank;
-    ab_value *counted = ab_binary(g, AB_OP_LE, ab_number(g, labels, 0), labels);
-    ab_value *weight = ab_unsqueeze(g, ab_mask(g, counted, *dy), last);
     ab_value *peak = ab_unsqueeze(g, &n->out[1], last),
              *log_sum = ab_unsqueeze(g, &n->out[2], last);
-    ab_value *hot = ab_cast(g, ab_label_mask(g, labels, X->type.dim[last]), X->type.dtype);
     ab_value *p = ab_unary(g, AB_OP_EXP, ab_sub(g, ab_sub(g, X, peak), log_sum));
-    return ab_mul(g, ab_sub(g, p, hot), weight);
+    ab_value *of_sum = dy[2] ? ab_mul(g, p, ab_unsqueeze(g, dy[2], last)) : NULL;
+    if (!dy[0]) return of_sum;
+    ab_value *counted = ab_binary(g, AB_OP_LE, ab_number(g, labels, 0), labels);
+    ab_value *weight = ab_unsqueeze(g, ab_mask(g, counted, dy[0]), last);
+    ab_value *hot = ab_cast(g, ab_label_mask(g, labels, X->type.dim[last]), X->type.dtype);
+    ab_value *dx = ab_mul(g, ab_sub(g, p, hot), weight);
+    return of_sum ? ab_add(g, dx, of_sum) : dx;
 }
 
 // The two sums over the normalised axes that a norm's gradients are made of, taken in one sweep.
@@ -379,6 +414,7 @@ ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
     [AB_OP_SUM_POOL] = sum_pool_grad,
     [AB_OP_SUM_POOL_DX] = sum_pool_dx_grad,
     [AB_OP_MAX_POOL] = max_pool_grad,
+    [AB_OP_MAX_POOL_DX] = max_pool_dx_grad,
     [AB_OP_SOFTMAX] = softmax_grad,
     [AB_OP_LOG_SOFTMAX] = log_softmax_grad,
     [AB_OP_CROSS_ENTROPY] = cross_entropy_grad,

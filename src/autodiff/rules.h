@@ -21,7 +21,7 @@ extern ab_joint_rule *const ab_joint_rules[AB_OP_COUNT];
 // Whether gradients flow back from result `k` of `n`.
 static inline bool ab_carries_gradient(const ab_node *n, int k) {
     return (ab_gradient_rules[n->op] || ab_joint_rules[n->op]) &&
-           ab_is_float(n->out[k].type.dtype) && (k == 0 || n->op != AB_OP_CROSS_ENTROPY);
+           ab_is_float(n->out[k].type.dtype) && (k != 1 || n->op != AB_OP_CROSS_ENTROPY);
 }
 
 #endif

@@ -136,7 +136,7 @@ void ab_write_out_attention(ab_graph *g, const ab_node *n, ab_value **results) {
     }
     ab_value *dy = n->in[AB_ATTENTION_DY];
     ab_value *d = mask_if_any(g, how.kept, ab_matmul(g, dy, transposed(g, values)));
-    d = ab_mul(g, weights, ab_sub(g, d, ab_sum(g, ab_mul(g, d, weights), AB_AXIS(3))));
+    d = ab_softmax_gradient(g, weights, d);
     if (how.causal) d = ab_mask(g, causal_mask(g, &d->type, how.past), d);
     results[AB_ATTENTION_BIAS] = d;
     d = ab_scale(g, mask_if_any(g, how.gate, d), how.scale);

@@ -156,6 +156,10 @@ ab_value *ab_pool(ab_graph *g, ab_op op, ab_value *x, const ab_window *window);
 // AB_OP_SOFTMAX or AB_OP_LOG_SOFTMAX.
 ab_value *ab_softmax(ab_graph *g, ab_op op, ab_value *x, int axis);
 
+// The gradient of x, given y = softmax(x) over the last axis and that of y. It is 0 for a row whose
+// `dy` is, even if that row is NaN, as it is when all of it was masked and is then replaced.
+ab_value *ab_softmax_gradient(ab_graph *g, ab_value *y, ab_value *dy);
+
 // If `p` is a softmax, perhaps reshaped, transposed or cast: its logarithm as a log-softmax, which
 // stays finite and has a stable gradient. Otherwise NULL.
 ab_value *ab_log_of_softmax(ab_graph *g, ab_value *p);

@@ -73,6 +73,17 @@ ab_value *ab_softmax(ab_graph *g, ab_op op, ab_value *x, int axis) {
     return ab_cast(g, ab_move_axis(g, ab_unary(g, op, rows), last, axis), x->type.dtype);
 }
 
+// x * y, but 0 where x is, even if y is NaN. Its own gradient is the product's.
+static ab_value *times_unless_zero(ab_graph *g, ab_value *x, ab_value *y) {
+    ab_value *zero = ab_number(g, x, 0), *product = ab_mul(g, x, y);
+    return ab_surrogate(g, ab_where(g, ab_binary(g, AB_OP_EQ, x, zero), zero, product), product);
+}
+
+ab_value *ab_softmax_gradient(ab_graph *g, ab_value *y, ab_value *dy) {
+    ab_value *mean = ab_sum(g, times_unless_zero(g, dy, y), AB_AXIS(y->type.rank - 1));
+    return times_unless_zero(g, ab_sub(g, dy, mean), y);
+}
+
 ab_value *ab_log_of_softmax(ab_graph *g, ab_value *p) {
     const ab_node *steps[8], *n = p->node;
     size_t count = 0;

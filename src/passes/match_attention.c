@@ -18,8 +18,9 @@ typedef struct {
 
 typedef struct {
     const ab_matcher *m;
-    const ab_node *products, *dropout;
-    double gain; // of the weights
+    const ab_node *products;
+    step dropout; // of the weights, and not of the scores
+    double gain;  // of the weights
     ab_zeroed_rows zeroed;
     step steps[MAX_STEPS]; // the last comes first
     int step_count;
@@ -76,9 +77,11 @@ static bool zeroes_nan(const ab_matcher *m, const ab_node *where) {
 
 static bool find_pattern(pattern *p, ab_value *weights) {
     const ab_node *n = bare(p->m, weights, &p->gain)->node;
-    if (may_be_scores(n, 1) && n->op == AB_OP_WHERE && ab_number_in(p->m, n->in[2]) == 0) {
-        p->dropout = n;
-        n = bare(p->m, n->in[1], &p->gain)->node;
+    for (int i = 1; i < 3 && n->op == AB_OP_WHERE && !p->dropout.node; i++) {
+        if (!may_be_scores(n, i) || ab_number_in(p->m, n->in[3 - i]) != 0 || zeroes_nan(p->m, n))
+            continue;
+        p->dropout = (step){1, n, i};
+        n = bare(p->m, n->in[i], &p->gain)->node;
     }
     if (n->op == AB_OP_WHERE && may_be_scores(n, 2) && zeroes_nan(p->m, n)) {
         p->zeroed = AB_ZERO_NAN_ROWS;
@@ -119,14 +122,19 @@ static ab_value *operand_of(const pattern *p, const ab_node *n, int i) {
     return regrouped(p, n->in[i], &n->out->type);
 }
 
+// Where a mask lets its operand through.
+static ab_value *gate_of(const pattern *p, const step *s) {
+    ab_value *condition = operand_of(p, s->node, 0);
+    return s->scores == 1 ? condition : ab_not(p->m->g, condition);
+}
+
 static void apply(const pattern *p, const step *s, ab_scoring *how) {
     ab_graph *g = p->m->g;
     if (s->node && s->node->op == AB_OP_ADD) {
         ab_value *term = operand_of(p, s->node, 1 - s->scores);
         how->bias = how->bias ? ab_add(g, how->bias, term) : term;
     } else if (s->node) {
-        ab_value *gate = operand_of(p, s->node, 0), *fill = operand_of(p, s->node, 3 - s->scores);
-        if (s->scores == 2) gate = ab_not(g, gate);
+        ab_value *gate = gate_of(p, s), *fill = operand_of(p, s->node, 3 - s->scores);
         how->bias = ab_where(g, gate, how->bias ? how->bias : ab_number(g, fill, 0), fill);
         how->gate = how->gate ? ab_binary(g, AB_OP_MIN, how->gate, gate) : gate;
     }
@@ -170,7 +178,7 @@ static ab_value *build(pattern *p, const ab_node *last) {
         v = fewer_v;
     }
     for (int i = p->step_count - 1; i >= 0; i--) apply(p, &p->steps[i], &how);
-    if (p->dropout) how.kept = operand_of(p, p->dropout, 0);
+    if (p->dropout.node) how.kept = gate_of(p, &p->dropout);
     if (!isnormal((float)how.scale) || !isnormal((float)p->gain)) return NULL;
     ab_value *y = ab_attention(g, ab_widen(g, q), k, v, &how);
     return ab_reshape(g, p->gain == 1 ? y : ab_scale(g, y, p->gain), &last->out->type);

@@ -46,16 +46,16 @@ static float make_scores(ab_score_row r) {
     return ab_vlargest(larger(even, odd));
 }
 
-static bool is_blind(const float *scores, int64_t count) {
+static bool are_all(const float *x, int64_t count, float number) {
     for (int64_t j = 0; j < count; j++)
-        if (scores[j] != -INFINITY) return false;
+        if (x[j] != number) return false;
     return true;
 }
 
 static void weigh(const ab_score_row *row) {
     float *x = row->weights, peak = make_scores(*row);
     int64_t count = row->count;
-    bool zeroed = row->zeroed == AB_ZERO_BLIND_ROWS && is_blind(x, count);
+    bool zeroed = row->zeroed == AB_ZERO_BLIND_ROWS && are_all(x, count, -INFINITY);
     ab_vec sums = ab_vsplat(0);
     for (int64_t j = 0; j < count; j += AB_LANES) {
         ab_vec raised = ab_vexp_to_one(ab_vload(x + j) - peak);
@@ -66,7 +66,7 @@ static void weigh(const ab_score_row *row) {
     int64_t j = 0;
     if (isnan(share)) {
         float fill = zeroed || row->zeroed == AB_ZERO_NAN_ROWS ? 0 : NAN;
-        for (; j < row->padded; j += AB_LANES) ab_vstore(x + j, ab_vsplat(fill));
+        for (; j < ab_max64(count, 1); j += AB_LANES) ab_vstore(x + j, ab_vsplat(fill));
     }
     for (; j < count; j += AB_LANES) ab_vstore(x + j, ab_vload(x + j) * share);
     for (; j < row->padded; j += AB_LANES) ab_vstore(x + j, ab_vsplat(0));
@@ -88,9 +88,11 @@ static void differentiate(const ab_score_row *row, float *slopes, float *of_scor
     for (; j < r.count; j += AB_LANES)
         even = ab_vfma(ab_vload(r.weights + j), ab_vload_upto(slopes + j, r.count - j), even);
     float mean = ab_vtotal(even + odd);
+    bool is_unused = isnan(mean) && are_all(slopes, r.count, 0); // see ab_softmax_gradient
     for (j = 0; j < r.count; j += AB_LANES) {
         int64_t left = r.count - j;
         ab_vec slope = ab_vload(r.weights + j) * (ab_vload_upto(slopes + j, left) - mean);
+        if (is_unused) slope = ab_vsplat(0);
         if (of_scores) ab_vstore_upto(of_scores + j, slope, left);
         if (r.gate) slope = unless_zero(r.gate + j, left, slope);
         ab_vstore(slopes + j, ab_vfirst(slope * r.scale, left, 0));

@@ -191,6 +191,19 @@ static ab_value *variance_alone(ab_graph *g, ab_trial *t, ab_op op) {
     return ab_norm(g, input(t, F64(3, 4)), NULL, NULL, AB_AXIS(1), 0, false).variance;
 }
 
+// The gradient of a layer is what is differentiated.
+static ab_value *twice(ab_graph *g, ab_trial *t, ab_op op) {
+    case_fn *layer = op == AB_OP_MAX_POOL_DX ? windowed
+                     : op == AB_OP_NORM      ? layer_norm
+                     : op == AB_OP_SOFTMAX   ? softmax
+                                             : cross_entropy;
+    ab_value *y = layer(g, t, op == AB_OP_MAX_POOL_DX ? AB_OP_MAX_POOL : op), *x = NULL, *dx;
+    for (size_t i = 0; !x; i++)
+        if (g->main.nodes[i]->out->type.dtype == ABELE_FLOAT64) x = g->main.nodes[i]->out;
+    ab_differentiate(g, ab_mul(g, y, y), &x, 1, &dx);
+    return dx;
+}
+
 // The first query sees no key.
 static ab_value *attention(ab_graph *g, ab_trial *t, ab_op op) {
     ab_value *in[4] = {input(t, F64(1, 4, 4, 2))}, *dx[4];
@@ -274,6 +287,10 @@ static const gradient_case cases[] = {
     {AB_OP_NORM, layer_norm},
     {AB_OP_NORM, instance_norm},
     {AB_OP_NORM, variance_alone},
+    {AB_OP_MAX_POOL_DX, twice},
+    {AB_OP_SOFTMAX, twice},
+    {AB_OP_CROSS_ENTROPY, twice},
+    {AB_OP_NORM, twice},
     {AB_OP_ATTENTION, attention},
     {AB_OP_ATTENTION_GRADIENTS, attention},
     {AB_OP_IF, branch},
@@ -345,7 +362,7 @@ static void test_every_primitive_is_covered(ab_test *t) {
         AB_OP_GUARD,      AB_OP_ASSUME,      AB_OP_AND,         AB_OP_OR,      AB_OP_XOR,
         AB_OP_SHIFT_LEFT, AB_OP_SHIFT_RIGHT, AB_OP_DETACH,      AB_OP_EQ,      AB_OP_LT,
         AB_OP_LE,         AB_OP_RANDOM,      AB_OP_CHECK_INDEX, AB_OP_BITCAST, AB_OP_ARGSORT,
-        AB_OP_ARGMAX,     AB_OP_FUSED,       AB_OP_MAX_POOL_DX};
+        AB_OP_ARGMAX,     AB_OP_FUSED};
     for (ab_op op = 0; op < AB_OP_COUNT; op++) {
         bool tested = false, exempt = false;
         for (size_t i = 0; i < AB_LEN(cases); i++) tested |= cases[i].op == op;

@@ -101,7 +101,7 @@ class Mixed(nn.Module):
 
 MIXES = {
     "mean": lambda y: y - y.mean(0),
-    "softmax": lambda y: y.t().softmax(1).t(),
+    "softmax": lambda y: y.t().softmax(1).t() + y,
     "similarities": lambda y: y @ y.t() @ y,
     "flipped": lambda y: y.flip(0),
     "rolled": lambda y: y.roll(1, 0),

@@ -382,21 +382,25 @@ def test_float32_constants_are_not_rounded_away_in_float64():
     assert not found_in(lambda g, x: x * erf_gate(x, float(np.float32(2**0.5))), np.float64, 0)
 
 
-@pytest.mark.parametrize("guarded", [False, True])
+@pytest.mark.parametrize("guard", [None, "IsNaN", "the mask"])
 @pytest.mark.parametrize("added", [False, True])
-def test_rows_masked_with_infinity(added, guarded):
+def test_rows_masked_with_infinity(added, guard):
     def mask(s):
         masked = g.call("Where", padding(g), 0 if added else s, -math.inf)
         return s + masked if added else masked
 
+    def guarded(p):
+        return unless_nan(g, p) if guard == "IsNaN" else g.call("Where", padding(g).op("Not"), 0, p)
+
     g = Written()
-    y = attention(g, mask, lambda p: unless_nan(g, p) if guarded else p)
+    y = attention(g, mask, guarded if guard else lambda p: p)
     layers, results = g.results(y)
     assert layers == {"attention": 1}
     g.assert_like_onnxruntime(y.name)
-    np.testing.assert_array_equal(results[y.name][1], 0 if guarded else np.nan)
-    # The guard stands for PyTorch's attention, whose gradients are finite too.
-    assert guarded == all(np.isfinite(x).all() for x in results.values())
+    np.testing.assert_array_equal(results[y.name][1], 0 if guard else np.nan)
+    if guard:  # as in PyTorch's attention, which is exported so, the gradients are finite too
+        assert all(np.isfinite(x).all() for x in results.values())
+        g.compare(y)
 
 
 def test_the_log_of_a_softmax_that_underflows_keeps_its_gradient():
