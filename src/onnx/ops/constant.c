@@ -1,4 +1,6 @@
 // Operators that make a tensor from attributes or shapes.
+#include <string.h>
+
 #include "base/element.h"
 #include "ir/decide.h"
 #include "onnx/lower/call.h"
@@ -9,7 +11,7 @@ static ab_value *constant_vector(ab_graph *g, abele_dtype dtype, const void *dat
     return ab_const(g, &(ab_type){dtype, 1, {(int64_t)count}}, data);
 }
 
-static ab_value *attribute_value(ab_graph *g, ab_call *c) {
+static ab_value *attribute_value(ab_graph *g, ab_call *c, const char *name) {
     const ab_onnx_attr *attr = ab_find_attr(c, "value", ABELE_ATTR_TENSOR);
     if (!attr) attr = ab_find_attr(c, "sparse_value", ATTR_SPARSE_TENSOR);
     if (attr) return ab_tensor_value(g, attr->tensor);
@@ -24,15 +26,20 @@ static ab_value *attribute_value(ab_graph *g, ab_call *c) {
     if (ab_find_attr(c, "value_string", ABELE_ATTR_STRING) ||
         ab_find_attr(c, "value_strings", ABELE_ATTR_STRINGS))
         ab_raise(g, ABELE_UNSUPPORTED, "strings are not supported");
-    ab_raise(g, ABELE_INVALID, "attribute '%s' is not a value", c->node->attrs[0].name);
+    ab_raise(g, ABELE_INVALID, "attribute '%s' is not a value", name);
 }
 
 static ab_value *lower_constant(ab_graph *g, ab_call *c) {
-    AB_EXPECT(g, c->node->attr_count == 1, "it must have one attribute, its value, but has %zu",
-              c->node->attr_count);
+    size_t count = 0, value = 0;
+    for (size_t i = 0; i < c->node->attr_count; i++) {
+        if (strncmp(c->node->attrs[i].name, "__", 2) == 0) continue; // a tool's note
+        value = i;
+        count++;
+    }
+    AB_EXPECT(g, count == 1, "it must have one attribute, its value, but has %zu", count);
     ab_value *weight = ab_names_get(c->scope->values, c->node->outputs[0]);
-    if (!weight) return attribute_value(g, c);
-    c->was_read[0] = true;
+    if (!weight) return attribute_value(g, c, c->node->attrs[value].name);
+    c->was_read[value] = true;
     return weight;
 }
 

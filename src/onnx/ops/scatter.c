@@ -61,21 +61,12 @@ static ab_value *scatter_at(ab_graph *g, ab_call *c, ab_value *offsets, int coun
     return ab_reshape(g, y, &c->in[0]->type);
 }
 
-static ab_value *offsets_along(ab_graph *g, const ab_type *shape, ab_value *indices, int axis) {
-    ab_value *offsets = ab_int_scalar(g, ABELE_INT64, 0);
-    for (int i = 0; i < shape->rank; i++) {
-        ab_value *at = i == axis ? indices : ab_positions(g, &indices->type, i);
-        offsets = ab_add(g, ab_scale(g, offsets, (double)shape->dim[i]), at);
-    }
-    return offsets;
-}
-
 static ab_value *lower_scatter_elements(ab_graph *g, ab_call *c) {
     const ab_type *shape = &c->in[0]->type;
     int axis = ab_axis_attr(c, 0, shape->rank);
     ab_value *indices = ab_element_indices(g, c, axis);
     expect_updates(g, c->in[2], indices->type, shape->dtype);
-    return scatter_at(g, c, offsets_along(g, shape, indices, axis), shape->rank);
+    return scatter_at(g, c, ab_offsets_along(g, shape, indices, axis), shape->rank);
 }
 
 static ab_value *lower_scatter_nd(ab_graph *g, ab_call *c) {

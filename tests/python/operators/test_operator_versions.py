@@ -186,3 +186,9 @@ def test_mod_takes_the_sign_of_the_divisor(dtype):
         want = np.mod(values[:, None].astype(float), values.astype(float))
     np.testing.assert_array_equal(got.astype(float), want)
     assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
+
+
+def test_a_constant_may_carry_the_notes_of_a_tool():
+    graph = Graph()
+    y = graph.node("Constant", value_floats=[1.0, 2.0], __stage=3)
+    assert graph.run(y)[0].tolist() == [1, 2]
