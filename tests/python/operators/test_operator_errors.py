@@ -208,7 +208,8 @@ def test_all_unsupported_operators_are_listed_once():
     with pytest.raises(abele.UnsupportedError) as caught:
         graph.run(y)
     assert str(caught.value).endswith(
-        "4 unsupported operators: StringSplit (2 nodes), Gelu before opset 20 (1 node), "
+        "4 unsupported operators: StringSplit, as Abele has no strings (2 nodes), "
+        "Gelu before opset 20 (1 node), "
         "Unheard (1 node), com.example.Relu (1 node)"
     )
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from onnx import helper
 
 import abele
+import popart
 from operator_cases import CASES, POSITIVE, TIES, Case, Known, X
 from operator_table import versions
 from oracles import NEWEST_OPSET, Graph, assert_close, ints, normal
@@ -192,3 +193,13 @@ def test_a_constant_may_carry_the_notes_of_a_tool():
     graph = Graph()
     y = graph.node("Constant", value_floats=[1.0, 2.0], __stage=3)
     assert graph.run(y)[0].tolist() == [1, 2]
+
+
+def test_the_popart_dialect_has_int32_indices_and_rounds_halves_away():
+    builder = popart.Builder(opsets={"ai.onnx": 11})
+    ops, x = builder.aiOnnx, builder.addInputTensor("FLOAT", [2, 3])
+    for indices in ops.argmax([x]), ops.argmin([x]), ops.topk([x, ops.constant(ints(2))])[1]:
+        assert builder.getTensorDtypeString(indices) == "int32"
+    sizes = ops.round([ops.constant(np.float32([0.49999997, 0.5, 2.5, -2.5]))])
+    zeros = ops.constantofshape([ops.cast([ops.abs([sizes])], "INT64")], np.float32([0]))
+    assert builder.getTensorShape(zeros) == [0, 1, 3, 3]
