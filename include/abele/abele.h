@@ -16,6 +16,7 @@
 #include "abele/iterate.h"
 #include "abele/model.h"
 #include "abele/operator.h"
+#include "abele/outline.h"
 #include "abele/session.h"
 #include "abele/state.h"
 #include "abele/storage.h"

@@ -9,7 +9,7 @@ ab_reduction ab_reduction_attr(ab_call *c) {
 }
 
 ab_value *ab_reduce_losses(ab_graph *g, ab_reduction how, ab_value *losses) {
-    if (how == AB_NO_REDUCTION) return losses;
+    if (how == AB_NO_REDUCTION || losses->type.rank == 0) return losses;
     ab_axes all = AB_AXES(0, losses->type.rank);
     return how == AB_REDUCE_SUM ? ab_total(g, losses) : ab_squeeze(g, ab_mean(g, losses, all), all);
 }
@@ -31,8 +31,11 @@ static ab_value *lower_l1(ab_graph *g, ab_call *c) {
 static ab_value *at_labels(ab_graph *g, ab_value *p, ab_value *labels, int64_t ignored) {
     int last = labels->type.rank;
     ab_value *checked = ab_check_labels(g, labels, p->type.dim[last], ignored);
-    ab_value *classes = ab_unsqueeze(g, ab_unary(g, AB_OP_RELU, checked), last);
-    return ab_squeeze(g, ab_take_along(g, p, classes, last), AB_AXIS(last));
+    // With both bounds in sight, a pass can turn the pick into a cross-entropy.
+    ab_value *highest = ab_int_scalar(g, ABELE_INT64, p->type.dim[last] - 1);
+    ab_value *classes = ab_binary(g, AB_OP_MIN, ab_unary(g, AB_OP_RELU, checked), highest);
+    ab_value *picked = ab_take_along(g, p, ab_unsqueeze(g, classes, last), last);
+    return ab_squeeze(g, picked, AB_AXIS(last));
 }
 
 static ab_value *at_least(ab_graph *g, ab_value *x, double least) {
@@ -87,7 +90,7 @@ static ab_value *lower_nll(ab_graph *g, ab_call *c) {
 }
 
 const ab_operator ab_graphcore_loss_operators[] = {
-    {"ai.graphcore.IdentityLoss", 0, 1, 1, 1, AB_NUMBERS | AB_WIDENS, lower_identity_loss, 0},
+    {"ai.graphcore.IdentityLoss", 0, 1, 1, 1, AB_NUMBERS, lower_identity_loss, 0},
     {"ai.graphcore.L1", 0, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_l1, 0},
     {"ai.graphcore.Nll", 0, 2, 2, 1, AB_FLOATS, lower_nll, 0},
     {0},
