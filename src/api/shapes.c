@@ -2,6 +2,8 @@
 // guessed shape: that carries its element type on to the nodes that read it, which share its doubt.
 #include "api/shapes.h"
 
+#include <string.h>
+
 #include "cpu/cpu.h"
 #include "ir/decide.h"
 #include "onnx/model.h"
@@ -122,16 +124,28 @@ static void check_reads(step *t, const ab_onnx_node *node) {
     }
 }
 
-// The table is made for the first node, and again for a custom operator, which may be newer.
+static bool is_registered(const char *name) {
+    for (const ab_operator *row = NULL; (row = ab_next_custom_operator(row));)
+        if (strcmp(row->name, name) == 0) return true;
+    return false;
+}
+
+// A subgraph shares the table around it. A custom operator that is newer needs a new table.
+static void find_operators(ab_shapes *s, const ab_onnx_node *node) {
+    ab_graph *g = s->g;
+    ab_names *table = &s->shared.operators, fresh = {0};
+    if (!table->count && s->outer) *table = s->outer->shared.operators;
+    const char *name = ab_need(g, (void *)ab_operator_name(&g->arena, node));
+    if (table->count && (ab_names_get(table, name) || !is_registered(name))) return;
+    if (!ab_index_operators(&fresh, &g->arena)) ab_need(g, NULL);
+    *table = fresh;
+}
+
 static void lower(ab_graph *g, void *context) {
     step *t = context;
-    ab_shared *shared = &t->s->shared;
-    const char *name = ab_need(g, (void *)ab_operator_name(&g->arena, t->node));
-    if (!ab_names_get(&shared->operators, name) &&
-        !ab_index_operators(&shared->operators, &g->arena))
-        ab_need(g, NULL);
-    shared->lowered = 0;
-    ab_lower_node(g, shared, t->s->lowering.scope, t->node);
+    find_operators(t->s, t->node);
+    t->s->shared.lowered = 0;
+    ab_lower_node(g, &t->s->shared, t->s->lowering.scope, t->node);
 }
 
 static void try_to_lower(step *t) {

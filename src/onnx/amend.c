@@ -32,7 +32,8 @@ static abele_status check_amendable(const ab_symbol *symbol, const abele_attr *a
                                     abele_error *err) {
     const ab_site *site = symbol->maker;
     if (!site) return ab_fail(err, ABELE_INVALID, "no node makes '%s'", symbol->name);
-    if (site->origin != site->message)
+    if (strcmp(ab_pb_text(site->origin, AB_NODE_OP), site->node.op) != 0 ||
+        strcmp(ab_pb_domain(site->origin, AB_NODE_DOMAIN), site->node.domain) != 0)
         return ab_fail(err, ABELE_UNSUPPORTED, "'%s' is made by a function", symbol->name);
     const ab_onnx_attr *old = ab_site_attr(site, attr->name);
     if (is_plain((int)attr->type) &&
@@ -52,26 +53,22 @@ abele_status ab_set_attr(abele_model *model, const char *output, const abele_att
     ab_pb_pool *pool = &model->store->pool;
     ab_onnx_attr *attrs = AB_NEW(&model->arena, ab_onnx_attr, site->node.attr_count + 1);
     if (!attrs) return ab_no_memory(err);
-    ab_message *node = ab_pb_copy(pool, site->message);
-    ab_pb_trim(node, AB_NODE_ATTR, 0);
     size_t count = 0;
-    const ab_onnx_attr *old = site->node.attrs;
-    AB_PB_EACH (field, site->message, AB_NODE_ATTR) {
-        if (strcmp(old->name, attr->name) != 0) {
-            ab_pb_add(pool, node, *field);
-            attrs[count++] = *old;
-        }
-        old++;
-    }
-    AB_TRY(ab_pool_check(pool, err));
+    for (size_t i = 0; i < site->node.attr_count; i++)
+        if (strcmp(site->node.attrs[i].name, attr->name) != 0) attrs[count++] = site->node.attrs[i];
+    ab_message *message = NULL;
     if (attr->type) {
-        ab_message *message;
         AB_TRY(ab_encode_attr(pool, attr, &message, err));
         AB_TRY(ab_attr_read(&model->arena, message, &attrs[count++], err));
-        ab_pb_add_child(pool, node, AB_NODE_ATTR, message);
     }
-    AB_TRY(put_child(model, model->main, AB_GRAPH_NODE, site->message, node, err));
-    site->message = site->origin = node;
+    // The two differ where calls in the node's subgraphs are inlined.
+    ab_message *origin = ab_node_with_attr(pool, site->origin, attr->name, message);
+    const ab_message *node = site->message == site->origin
+                                 ? origin
+                                 : ab_node_with_attr(pool, site->message, attr->name, message);
+    AB_TRY(put_child(model, model->main, AB_GRAPH_NODE, site->origin, origin, err));
+    site->origin = origin;
+    site->message = node;
     site->node.attrs = attrs;
     site->node.attr_count = count;
     ((ab_onnx_node *)model->graph.nodes)[site->position] = site->node;

@@ -102,3 +102,35 @@ ab_message *ab_attr_new(ab_pb_pool *pool, const char *name, abele_attr_type type
     ab_pb_add_int(pool, attr, AB_ATTR_TYPE, type);
     return attr;
 }
+
+bool ab_node_is(const ab_message *node, const char *op) {
+    return !ab_pb_domain(node, AB_NODE_DOMAIN)[0] && strcmp(ab_pb_text(node, AB_NODE_OP), op) == 0;
+}
+
+const ab_message *ab_node_attr(const ab_message *node, const char *name) {
+    return ab_pb_find(node, AB_NODE_ATTR, AB_ATTR_NAME, name);
+}
+
+ab_message *ab_node_with_attr(ab_pb_pool *pool, const ab_message *node, const char *name,
+                              const ab_message *attr) {
+    ab_message *copy = ab_pb_copy(pool, node);
+    ab_pb_trim(copy, AB_NODE_ATTR, 0);
+    AB_PB_EACH (old, node, AB_NODE_ATTR)
+        if (strcmp(ab_pb_text(old->message, AB_ATTR_NAME), name) != 0) ab_pb_add(pool, copy, *old);
+    ab_pb_add_child(pool, copy, AB_NODE_ATTR, attr);
+    return copy;
+}
+
+ab_message *ab_node_with_int(ab_pb_pool *pool, const ab_message *node, const char *name,
+                             int64_t value) {
+    ab_message *attr = ab_attr_new(pool, name, ABELE_ATTR_INT);
+    ab_pb_add_int(pool, attr, AB_ATTR_I, value);
+    return ab_node_with_attr(pool, node, name, attr);
+}
+
+ab_message *ab_node_with_value(ab_pb_pool *pool, const ab_message *node, const char *replaced,
+                               const ab_message *tensor) {
+    ab_message *attr = ab_attr_new(pool, "value", ABELE_ATTR_TENSOR);
+    ab_pb_add_child(pool, attr, AB_ATTR_T, tensor);
+    return ab_node_with_attr(pool, node, replaced, attr);
+}

@@ -19,4 +19,22 @@ abele_status ab_constant_read(ab_arena *arena, const ab_onnx_node *node, const a
 // An AttributeProto that has no value yet.
 ab_message *ab_attr_new(ab_pb_pool *pool, const char *name, abele_attr_type type);
 
+// ---- Of a NodeProto ----
+
+// Whether it is this operator of the default domain.
+bool ab_node_is(const ab_message *node, const char *op);
+
+// NULL if it has none of this name.
+const ab_message *ab_node_attr(const ab_message *node, const char *name);
+
+// A copy without the attribute `name`, and with `attr` unless that is NULL.
+ab_message *ab_node_with_attr(ab_pb_pool *pool, const ab_message *node, const char *name,
+                              const ab_message *attr);
+ab_message *ab_node_with_int(ab_pb_pool *pool, const ab_message *node, const char *name,
+                             int64_t value);
+
+// A copy with the tensor "value" in place of the attribute `replaced`.
+ab_message *ab_node_with_value(ab_pb_pool *pool, const ab_message *node, const char *replaced,
+                               const ab_message *tensor);
+
 #endif

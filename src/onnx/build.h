@@ -19,6 +19,10 @@ abele_status ab_add_initializer(abele_model *model, const abele_tensor *tensor, 
 abele_status ab_add_node(abele_model *model, const abele_node *node, const abele_attr *attrs,
                          size_t attr_count, bool verbatim, abele_error *err);
 
+// A TensorProto with a copy of the data.
+abele_status ab_copy_tensor(ab_pb_pool *pool, const abele_tensor *tensor, bool listed,
+                            const ab_message **out, abele_error *err);
+
 // An AttributeProto. A tensor or a graph is left for the caller to add.
 abele_status ab_encode_attr(ab_pb_pool *pool, const abele_attr *attr, ab_message **out,
                             abele_error *err);

@@ -132,15 +132,8 @@ abele_status ab_rewrite_tree(ab_rewrite *rw, const ab_message **out, abele_error
     return ab_pool_check(rw->pool, err);
 }
 
-abele_status ab_rewrite_model(ab_rewrite *rw, abele_model **out, abele_error *err) {
-    *out = NULL;
-    const ab_message *root;
-    AB_TRY(ab_rewrite_tree(rw, &root, err));
-    return ab_rewrite_adopt(rw, root, out, err);
-}
-
-abele_status ab_rewrite_adopt(ab_rewrite *rw, const ab_message *root, abele_model **out,
-                              abele_error *err) {
+static abele_status adopt(ab_rewrite *rw, const ab_message *root, abele_model **out,
+                          abele_error *err) {
     ab_store *store = rw->store;
     rw->store = NULL;
     AB_TRY(ab_model_make(store, root, out, err));
@@ -152,4 +145,24 @@ abele_status ab_rewrite_adopt(ab_rewrite *rw, const ab_message *root, abele_mode
         if (source) symbol->marks = source->marks;
     }
     return ABELE_OK;
+}
+
+abele_status ab_rewrite_model(ab_rewrite *rw, abele_model **out, abele_error *err) {
+    *out = NULL;
+    const ab_message *root;
+    AB_TRY(ab_rewrite_tree(rw, &root, err));
+    return adopt(rw, root, out, err);
+}
+
+abele_status ab_edit_tree(abele_model *model, ab_tree_edit_fn *edit, void *context,
+                          abele_error *err) {
+    AB_TRY(ab_check_given(model, "the model", err));
+    ab_rewrite rw;
+    AB_TRY(ab_rewrite_begin(&rw, model, err));
+    const ab_message *root = model->root;
+    abele_model *edited = NULL;
+    abele_status status = edit(&rw, context, &root, err);
+    if (status == ABELE_OK) status = adopt(&rw, root, &edited, err);
+    ab_rewrite_end(&rw);
+    return ab_model_replace_if(status, model, edited);
 }

@@ -45,9 +45,11 @@ abele_status ab_rewrite_tree(ab_rewrite *rw, const ab_message **out, abele_error
 // The new model. Its stored tensors keep their marks.
 abele_status ab_rewrite_model(ab_rewrite *rw, abele_model **out, abele_error *err);
 
-// The same for a tree that the caller has made in the rewrite's pool.
-abele_status ab_rewrite_adopt(ab_rewrite *rw, const ab_message *root, abele_model **out,
-                              abele_error *err);
+// Replaces a model by the tree that `edit` makes of `*root`, in the pool of a rewrite.
+typedef abele_status ab_tree_edit_fn(ab_rewrite *rw, void *context, const ab_message **root,
+                                     abele_error *err);
+abele_status ab_edit_tree(abele_model *model, ab_tree_edit_fn *edit, void *context,
+                          abele_error *err);
 
 // Adds an import to a ModelProto that has none of this domain.
 void ab_import_domain(ab_pb_pool *pool, ab_message *root, const char *domain, int64_t version);

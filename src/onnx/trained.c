@@ -51,10 +51,6 @@ static void write_back(ab_rewrite *rw, const ab_symbol *symbol) {
 
 enum { BATCH_NORM_MEAN = 3, DROPOUT_MODE = 2, LAST_OPSET_WITH_IS_TEST = 6 };
 
-static bool is_op(const ab_message *node, const char *op) {
-    return !ab_pb_domain(node, AB_NODE_DOMAIN)[0] && strcmp(ab_pb_text(node, AB_NODE_OP), op) == 0;
-}
-
 static bool is_mode_attr(const ab_message *attr) {
     const char *name = ab_pb_text(attr, AB_ATTR_NAME);
     return strcmp(name, "training_mode") == 0 || strcmp(name, "is_test") == 0;
@@ -62,9 +58,9 @@ static bool is_mode_attr(const ab_message *attr) {
 
 static bool may_train(const ab_message *node, int opset) {
     bool old = opset <= LAST_OPSET_WITH_IS_TEST;
-    if (is_op(node, "Dropout")) return old || ab_pb_count(node, AB_NODE_INPUT) > DROPOUT_MODE;
-    if (!is_op(node, "BatchNormalization")) return false;
-    const ab_message *mode = ab_pb_find(node, AB_NODE_ATTR, AB_ATTR_NAME, "training_mode");
+    if (ab_node_is(node, "Dropout")) return old || ab_pb_count(node, AB_NODE_INPUT) > DROPOUT_MODE;
+    if (!ab_node_is(node, "BatchNormalization")) return false;
+    const ab_message *mode = ab_node_attr(node, "training_mode");
     return old || ab_pb_int(mode, AB_ATTR_I) || ab_pb_count(node, AB_NODE_OUTPUT) > 1;
 }
 
@@ -78,7 +74,7 @@ static const ab_message *in_inference_mode(ab_rewrite *rw, const ab_message *nod
         ab_pb_add_int(rw->pool, is_test, AB_ATTR_I, 1);
         ab_pb_add_child(rw->pool, copy, AB_NODE_ATTR, is_test);
     }
-    if (is_op(node, "Dropout"))
+    if (ab_node_is(node, "Dropout"))
         ab_pb_trim(copy, AB_NODE_INPUT, DROPOUT_MODE);
     else
         ab_pb_trim(copy, AB_NODE_OUTPUT, 1);
@@ -118,7 +114,7 @@ static bool add_for_inference(ab_rewrite *rw, const ab_message *node, const ab_s
             ? in_inference_mode(rw, node)
             : ab_pb_map(rw->pool, node, AB_PB_GRAPH, subgraph_for_inference, rw);
     ab_pb_add_child(rw->pool, graph, AB_GRAPH_NODE, changed);
-    if (changed != node && is_op(node, "BatchNormalization"))
+    if (changed != node && ab_node_is(node, "BatchNormalization"))
         keep_statistics(rw, node, site, graph);
     return changed != node;
 }

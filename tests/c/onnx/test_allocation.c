@@ -1,4 +1,6 @@
 // Each allocation of each operation fails in turn. That is an error, and changes nothing.
+#include "abele/abele.h"
+#include "onnx/checkpoint.h"
 #include "onnx/sample.h"
 #include "support/allocator.h"
 #include "support/folder.h"
@@ -51,6 +53,65 @@ static abele_status save(abele_model *model, abele_error *err) {
     return ab_model_save_trained(model, fetch, model, true, "model", err);
 }
 
+static abele_status to_halves(abele_model *model, abele_error *err) {
+    return abele_model_convert(model, ABELE_FLOAT32, ABELE_FLOAT16, false, err);
+}
+
+static abele_status make_constant(abele_model *model, abele_error *err) {
+    return abele_model_make_constants(model, (const char *[]){"matrix"}, 1, err);
+}
+
+static void fetch_zeros(void *context, size_t index, void *to) {
+    memset(to, 0, ab_bytes(&((const ab_saved *)context)[index].type));
+}
+
+// Links a weight, saves it with a new tensor beside it, and loads that.
+static abele_status checkpoint(abele_model *model, abele_error *err) {
+    ab_saved saved[] = {{"matrix", {ABELE_FLOAT32, 2, {16, 64}}, NULL},
+                        {"moment", {ABELE_FLOAT32, 1, {4}}, "matrix"}};
+    abele_model *copy, *loaded = NULL;
+    AB_TRY(ab_model_snapshot(model, false, &copy, err));
+    abele_status status = abele_model_link(copy, &saved[0].name, 1, "data", err);
+    if (status == ABELE_OK)
+        status = ab_model_save_with(copy, saved, 2, fetch_zeros, saved, "linked", err);
+    if (status == ABELE_OK) status = abele_model_load_linked("linked", &loaded, err);
+    abele_model_free(loaded);
+    abele_model_free(copy);
+    return status;
+}
+
+static abele_status grow_branches(abele_builder *outer, abele_error *err) {
+    static const bool yes = true;
+    abele_builder *inner;
+    AB_TRY(abele_builder_create_subgraph(outer, &inner, err));
+    AB_TRY(
+        abele_builder_add_initializer(outer, &(abele_tensor){"if", ABELE_BOOL, .data = &yes}, err));
+    const char *names[] = {"matrix", "negated", "if", "chosen"};
+    AB_TRY(abele_builder_add_node(inner, &(abele_node){"Neg", "", "", 1, 1, names, names + 1}, NULL,
+                                  0, true, err));
+    AB_TRY(abele_builder_add_output(inner, "negated", err));
+    abele_attr branches[] = {
+        {"then_branch", ABELE_ATTR_GRAPH, .graph = abele_builder_model(inner)},
+        {"else_branch", ABELE_ATTR_GRAPH, .graph = abele_builder_model(inner)}};
+    AB_TRY(abele_builder_add_node(outer, &(abele_node){"If", "", "", 1, 1, names + 2, names + 3},
+                                  branches, 2, true, err));
+    AB_TRY(
+        abele_builder_set_attr(outer, "chosen", &(abele_attr){"__n", ABELE_ATTR_INT, .i = 1}, err));
+    abele_port port;
+    const char *doubt;
+    AB_TRY(abele_builder_describe(outer, "chosen", &port, &doubt, err));
+    if (!doubt && port.rank == 2 && port.shape[1] == 64) return ABELE_OK;
+    return ab_fail(err, ABELE_INVALID, "the shape is wrong: %s", doubt ? doubt : "");
+}
+
+static abele_status grow(abele_model *model, abele_error *err) {
+    abele_builder *builder;
+    AB_TRY(abele_builder_create(model, false, &builder, err));
+    abele_status status = grow_branches(builder, err);
+    abele_builder_free(builder);
+    return status;
+}
+
 typedef abele_status operation(abele_model *model, abele_error *err);
 
 static void fail_in_turn(ab_test *t, const char *name, operation *run) {
@@ -74,7 +135,7 @@ static void fail_in_turn(ab_test *t, const char *name, operation *run) {
     }
 }
 
-AB_FOLDER_TEST(test_each_allocation_may_fail, 2) {
+AB_FOLDER_TEST(test_each_allocation_may_fail, 4) {
     setenv("ABELE_EXTERNAL_DATA_ABOVE", "2000", 1);
     fail_in_turn(t, "build", build);
     fail_in_turn(t, "add_subgraph", add_subgraph);
@@ -84,6 +145,11 @@ AB_FOLDER_TEST(test_each_allocation_may_fail, 2) {
     fail_in_turn(t, "add_head", add_head);
     fail_in_turn(t, "save", save);
     fail_in_turn(t, "load", load);
+    fail_in_turn(t, "to_halves", to_halves);
+    fail_in_turn(t, "make_constant", make_constant);
+    fail_in_turn(t, "grow", grow);
+    setenv("ABELE_EXTERNAL_DATA_ABOVE", "", 1);
+    fail_in_turn(t, "checkpoint", checkpoint);
 }
 
 AB_TEST_MAIN(test_each_allocation_may_fail)
