@@ -38,6 +38,7 @@ typedef struct {
     const abele_model *model;
     ab_lower_mode mode;
     unsigned dialect;
+    int64_t replicas;     // that a collective operator spans; 0 stands for 1
     unsigned passes;      // of which those that work on the forward graph apply here
     ab_value *random_key; // an int64 scalar, new for each step
 

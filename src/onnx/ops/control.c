@@ -78,7 +78,7 @@ static ab_value *lower_if(ab_graph *g, ab_call *c) {
     choice job = {.c = c, .condition = one_element(g, c->in[0], ABELE_BOOL, "'cond'")};
     job.branches[0] = subgraph(c, "then_branch", 0, c->out_count);
     job.branches[1] = subgraph(c, "else_branch", 0, c->out_count);
-    if (ab_find_attr(c, "__gradients", ABELE_ATTR_STRINGS))
+    if (ab_flag_attr(c, "__backward", false))
         return give(c, ab_lower_with_backward(c, job.branches[0], job.branches[1]));
     if (!ab_known(g, job.condition)) {
         job.closure = ab_capture(c);

@@ -1,0 +1,47 @@
+"""Activations."""
+
+import torch
+from torch import Tensor
+
+from .kit import Number, axis_of, cast, op, rule
+
+rule("relu")(lambda x: op("Relu", x))
+rule("gelu")(lambda x, *, approximate: op("Gelu", x, approximate=approximate))
+rule("silu")(lambda x: x * x.sigmoid())
+rule("mish")(lambda x: op("Mish", x))
+rule("hardswish")(lambda x: x * torch.nn.functional.hardsigmoid(x))
+rule("hardsigmoid")(lambda x: torch.nn.functional.hardtanh(x + 3, 0, 6) / 6)
+rule("leaky_relu")(lambda x, slope: torch.where(x > 0, x, x * slope))
+rule("threshold")(lambda x, threshold, value: torch.where(x <= threshold, cast(value, x.dtype), x))
+rule("log_sigmoid")(lambda x: -op("Softplus", -x))
+
+
+@rule("hardtanh")
+def _hardtanh(x: Tensor, low: Number, high: Number) -> Tensor:
+    """No gradient passes at the bounds."""
+    y = torch.where(x <= low, cast(low, x.dtype), x)
+    return torch.where(y >= high, cast(high, x.dtype), y)
+
+
+@rule("softplus")
+def _softplus(x: Tensor, beta: Number, threshold: Number) -> Tensor:
+    return torch.where(x * beta > threshold, x, op("Softplus", x * beta) / beta)
+
+
+@rule("elu")
+def _elu(x: Tensor, alpha: Number, scale: Number, input_scale: Number) -> Tensor:
+    below = (torch.where(x > 0, 0, x) * input_scale).expm1()
+    return torch.where(x > 0, x * scale, below * (alpha * scale))
+
+
+def _register_softmax(name: str, node: str) -> None:
+    @rule(name)
+    def softmax(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
+        x, axis = cast(x, dtype or x.dtype), axis_of(dim, x.dim())
+        return op(node, x, axis=axis) if x.dim() else op(node, x[None], axis=0)[0]
+
+    rule(f"_{name}")(lambda x, dim, widen: softmax(x, dim, torch.float32 if widen else None))
+
+
+_register_softmax("softmax", "Softmax")
+_register_softmax("log_softmax", "LogSoftmax")

@@ -1,0 +1,130 @@
+"""Norms. Statistics and weights may have another type than the data, whose type the result has."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .kit import Ints, cast, full, op, ops, rule, wide_type
+
+Optional = Tensor | None
+
+
+def _inner_type(x: Tensor, *others: Optional) -> torch.dtype:
+    dtypes = {t.dtype for t in (x, *others) if t is not None}
+    return (
+        x.dtype if len(dtypes) == 1 else torch.float64 if torch.float64 in dtypes else torch.float32
+    )
+
+
+def _or_filled(given: Optional, shape: Ints, number: int, dtype: torch.dtype) -> Tensor:
+    return full(shape, number, dtype) if given is None else cast(given, dtype)
+
+
+def _first_axis(x: Tensor, shape: Ints) -> int:
+    if not shape or list(x.shape[-len(shape) :]) != list(shape):
+        raise RuntimeError(
+            f"Given normalized_shape={list(shape)}, expected an input that ends in that shape, "
+            f"but got input of size {list(x.shape)}"
+        )
+    return -len(shape)
+
+
+@rule("layer_norm")
+def _layer_norm(
+    x: Tensor, shape: Ints, weight: Optional, bias: Optional, eps: float, *_: Any
+) -> Tensor:
+    dtype = _inner_type(x, weight, bias)
+    scale, shift = _or_filled(weight, shape, 1, dtype), None if bias is None else cast(bias, dtype)
+    y = op(
+        "LayerNormalization",
+        cast(x, dtype),
+        scale,
+        shift,
+        axis=_first_axis(x, shape),
+        epsilon=float(eps),
+    )
+    return cast(y, x.dtype)
+
+
+@rule("rms_norm")
+def _rms_norm(x: Tensor, shape: Ints, weight: Optional, eps: float | None) -> Tensor:
+    dtype = _inner_type(x, weight)
+    epsilon = torch.finfo(wide_type(x.dtype)).eps if eps is None else float(eps)
+    scale = _or_filled(weight, shape, 1, dtype)
+    y = op("RMSNormalization", cast(x, dtype), scale, axis=_first_axis(x, shape), epsilon=epsilon)
+    return cast(y, x.dtype)
+
+
+@rule("group_norm")
+def _group_norm(
+    x: Tensor, groups: int, weight: Optional, bias: Optional, eps: float, *_: Any
+) -> Tensor:
+    dtype, channels = _inner_type(x, weight, bias), x.shape[1:2]
+    scale, shift = _or_filled(weight, channels, 1, dtype), _or_filled(bias, channels, 0, dtype)
+    images = cast(x if x.dim() > 2 else x[..., None], dtype)
+    y = op("GroupNormalization", images, scale, shift, num_groups=groups, epsilon=float(eps))
+    return cast(y.reshape(x.shape), x.dtype)
+
+
+def _track(running: Optional, batch: Tensor, momentum: float) -> None:
+    if running is not None:
+        with torch.no_grad():
+            running.copy_(running * (1 - momentum) + batch * momentum)
+
+
+@rule("batch_norm")
+def _batch_norm(
+    x: Tensor,
+    weight: Optional,
+    bias: Optional,
+    mean: Optional,
+    variance: Optional,
+    training: bool,
+    momentum: float,
+    eps: float,
+    *_: Any,
+) -> Tensor:
+    dtype, channels = _inner_type(x, weight, bias, mean, variance), x.shape[1:2]
+    if not training and (mean is None or variance is None):
+        raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
+    given = zip((weight, bias, mean, variance), (1, 0, 0, 1), strict=True)
+    operands = [cast(x, dtype), *(_or_filled(t, channels, number, dtype) for t, number in given)]
+    if not training or x.numel() == 0:
+        return cast(op("BatchNormalization", *operands, epsilon=float(eps)), x.dtype)
+    # With no momentum, the node gives the batch's own statistics. An export puts the real one back.
+    stored = {} if mean is None else {"__momentum": 1 - float(momentum)}
+    y, own_mean, own_variance = ops(
+        "BatchNormalization",
+        3,
+        *operands,
+        epsilon=float(eps),
+        momentum=0.0,
+        training_mode=1,
+        **stored,
+    )
+    count = x.numel() // x.shape[1]
+    _track(mean, own_mean, momentum)
+    _track(variance, own_variance.detach() * (count / max(count - 1, 1)), momentum)
+    return cast(y, x.dtype)
+
+
+@rule("instance_norm")
+def _instance_norm(
+    x: Tensor,
+    weight: Optional,
+    bias: Optional,
+    mean: Optional,
+    variance: Optional,
+    own_statistics: bool,
+    momentum: float,
+    eps: float,
+    *_: Any,
+) -> Tensor:
+    if not own_statistics:
+        return _batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+    if mean is not None and x.numel():
+        each_variance, each_mean = torch.var_mean(x.detach(), list(range(2, x.dim())))
+        _track(mean, each_mean.mean(0), momentum)
+        _track(variance, each_variance.mean(0), momentum)
+    return _group_norm(x, x.shape[1], weight, bias, eps) if x.numel() else x.clone()

@@ -1,0 +1,228 @@
+"""Tensors without storage. Each is a view of a cell that holds a value of the graph, and a write in
+place gives the cell a new value."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import strides
+from .elements import Array, to_numpy, to_torch
+from .graph import Backward, Graph, Value
+from .recorder import Uncapturable, recorder, user_line
+from .strides import Layout
+
+
+class Cell:
+    __slots__ = ("graph", "value")
+
+    def __init__(self, value: Value) -> None:
+        self.graph: Graph = recorder().graph
+        self.value = value
+
+
+class Traced(torch.Tensor):
+    _cell: Cell
+    _layout: Layout
+    _detached: bool
+    _cached: tuple[Value, Value] | None  # the cell's value, and this view of it
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls: Any, cell: Cell, layout: Layout, detached: bool = False) -> "Traced":
+        shape, steps, offset = layout
+        self: Traced = torch.Tensor._make_wrapper_subclass(
+            cls, shape, steps, offset, dtype=cell.value.dtype
+        )
+        self._cell, self._layout, self._detached, self._cached = cell, layout, detached, None
+        # A kernel that reads memory then raises, where it would crash.
+        torch._C._set_throw_on_mutable_data_ptr(self)
+        return self
+
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        recorder()
+        raise Uncapturable(f"{user_line()} calls {func} where the capture cannot see it")
+
+    @property
+    def requires_grad(self) -> bool:
+        return (self._cell.value.tracked and not self._detached) or bool(super().requires_grad)
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self.requires_grad_(wanted)
+
+    @property
+    def data(self) -> torch.Tensor:
+        return Traced(self._cell, self._layout, True)
+
+    @data.setter
+    def data(self, other: torch.Tensor) -> None:
+        set_data(self, other)
+
+    def register_hook(self, hook: Callable[[torch.Tensor], Any]) -> Any:
+        if self._layout != strides.dense(self._cell.value.shape):
+            raise Uncapturable(f"{user_line()} puts a gradient hook on a view")
+        apply_hook(self, hook)
+        return torch.utils.hooks.RemovableHandle(torch.utils.hooks.OrderedDict())  # type: ignore[attr-defined]
+
+    def retain_grad(self) -> None:
+        """Gradients stay on the device."""
+
+    def tolist(self) -> Any:
+        return concrete(self).tolist()
+
+    def numpy(self, *, force: bool = False) -> Array:
+        array = concrete(self).numpy()
+        array.flags.writeable = False  # a write would be lost
+        return array
+
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
+        return concrete(self).__dlpack__(*args, **kwargs)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return wrap(recorder().graph.without_gradient(read(self)))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return to_torch, (recorder().read(read(self)),)
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        # What is printed changes no result, so it takes no guard.
+        try:
+            shown = to_torch(recorder().peek(read(self)))
+        except (RuntimeError, Uncapturable):
+            return f"tensor(..., size={self._layout.shape}, dtype={self._cell.value.dtype})"
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            return repr(shown)
+
+    def __format__(self, spec: str) -> str:
+        return format(recorder().peek(read(self)).item(), spec) if self.dim() == 0 else repr(self)
+
+    def data_ptr(self) -> int:
+        """Equal for tensors that begin at one element, but no address."""
+        return id(self._cell) * 2**20 + self._layout.offset * self.element_size()
+
+
+def wrap(value: Value) -> Traced:
+    return Traced(Cell(value), strides.dense(value.shape))
+
+
+def view(x: Traced, layout: Layout) -> Traced:
+    return Traced(x._cell, layout, x._detached or not torch.is_grad_enabled())
+
+
+def shadow(tensor: torch.Tensor) -> Traced:
+    """The stand-in of any tensor. An ordinary one that is no weight or buffer is a constant."""
+    r = recorder()
+    if type(tensor) is Traced:
+        if tensor._cell.graph is not r.graph:
+            raise Uncapturable(f"{user_line()} uses a tensor that an earlier capture left behind")
+        return tensor
+    if hasattr(tensor, "_materialize"):
+        return shadow(tensor._materialize())
+    if id(tensor) not in r.shadows:
+        r.shadows[id(tensor)] = tensor, _alias_or_constant(tensor)
+    return r.shadows[id(tensor)][1]
+
+
+def _storage_key(tensor: torch.Tensor) -> int:
+    with torch._C.DisableTorchFunction():
+        return int(tensor.untyped_storage()._cdata)
+
+
+def adopt(tensor: torch.Tensor, stand_in: Traced) -> None:
+    """Make a stand-in that of an ordinary tensor, and of the views of it that exist."""
+    r = recorder()
+    r.shadows[id(tensor)] = tensor, stand_in
+    with torch._C.DisableTorchFunction():
+        if tensor.is_contiguous() and tensor.numel() and tensor.shape == stand_in.shape:
+            r.storages.setdefault(_storage_key(tensor), (tensor, stand_in))
+
+
+def _alias_or_constant(tensor: torch.Tensor) -> Traced:
+    r = recorder()
+    array = to_numpy(tensor)
+    owner, stand_in = r.storages.get(_storage_key(tensor), (None, None))
+    with torch._C.DisableTorchFunction():
+        if owner is not None and stand_in is not None and owner.dtype == tensor.dtype:
+            offset = int(tensor.storage_offset() - owner.storage_offset())
+            span = sum(
+                (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+            )
+            if 0 <= offset <= offset + span < owner.numel():
+                layout = Layout(tuple(tensor.shape), tensor.stride(), offset)
+                return Traced(stand_in._cell, layout, not tensor.requires_grad)
+    stand_in = wrap(r.graph.constant(array.copy(order="C")))
+    adopt(tensor, stand_in)
+    return stand_in
+
+
+def read(tensor: torch.Tensor) -> Value:
+    """The value that a tensor has now."""
+    x = shadow(tensor)
+    cell = x._cell
+    if x._cached is None or x._cached[0] is not cell.value:
+        value = strides.read(cell.graph, cell.value, x._layout)
+        x._cached = cell.value, cell.graph.without_gradient(value) if x._detached else value
+    return x._cached[1]
+
+
+def write(tensor: torch.Tensor, value: Value) -> None:
+    """Give a tensor, and all that share its memory, a value of its type and shape."""
+    x = shadow(tensor)
+    cell, g = x._cell, x._cell.graph
+    # Autograd does not see such a write, and passes gradients on as if nothing had happened.
+    unseen = x._detached or not torch.is_grad_enabled()
+    old = cell.value
+    cell.value = strides.write(g, old, x._layout, value)
+    if unseen and old.tracked and not (x._detached and value.tracked):
+        cell.value = g.with_gradient_of(cell.value, old)
+    elif x._detached and value.tracked:
+        x._detached, x._cached = False, None
+
+
+def become(tensor: torch.Tensor, other: Traced) -> None:
+    """Make a tensor the view that another is."""
+    if not isinstance(tensor, Traced):
+        raise Uncapturable(f"{user_line()} changes the shape of an ordinary tensor in place")
+    tensor._cell, tensor._layout, tensor._cached = other._cell, other._layout, None
+    tensor._detached = other._detached
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        torch._C.TensorBase.data.__set__(tensor, other)  # type: ignore[attr-defined]
+
+
+def set_data(tensor: torch.Tensor, other: torch.Tensor) -> None:
+    """`tensor.data = other`"""
+    x, value = shadow(tensor), read(other)
+    if (value.dtype, value.shape) == (x._cell.value.dtype, x._layout.shape):
+        with torch.no_grad():
+            write(x, x._cell.graph.without_gradient(value))
+    else:
+        become(tensor, wrap(x._cell.graph.without_gradient(value)))
+
+
+def concrete(tensor: torch.Tensor) -> torch.Tensor:
+    """An ordinary tensor with the elements at hand. The model checks them."""
+    return to_torch(recorder().read(read(tensor)))
+
+
+def apply_hook(x: Traced, hook: Callable[[torch.Tensor], Any]) -> None:
+    """Pass the gradient of all later uses of a tensor through a function."""
+    g, old = x._cell.graph, x._cell.value
+    first, upstream = len(g.nodes), g.upstream(old)
+    recorder().unknown.add(upstream)
+    with torch.no_grad():
+        changed = hook(wrap(upstream))
+    if changed is not None:
+        backward = Backward(first, [upstream], [old], [read(changed)])
+        x._cell.value = g.with_backward([old], backward)[0]
+
+
+def element_count(x: Traced) -> int:
+    """Of the whole storage."""
+    return math.prod(x._cell.value.shape)
