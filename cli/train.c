@@ -87,6 +87,7 @@ abele_status train_command(const arguments *args, const abele_model *model, abel
     if (status == ABELE_OK && args->validate)
         status = abele_data_load(args->validate, &validation, err);
     if (status == ABELE_OK) status = fit_and_save(args, &t, session, &data, &validation, err);
+    pass_on_warning(session);
     abele_data_free(&validation);
     abele_data_free(&data);
     abele_session_free(session);
