@@ -159,5 +159,5 @@ def add_total(model: abele.Model, losses: Sequence[Loss]) -> str:
     sums = []
     for loss in losses:
         wide = add("Cast", [loss._output], ("to", INT, onnx_code(DataType.FLOAT)))
-        sums.append(add("ai.graphcore.IdentityLoss", [wide], ("reduction", STRING, "Sum")))
+        sums.append(add("ReduceSum", [wide], ("keepdims", INT, 0)))
     return add("Sum", sums)

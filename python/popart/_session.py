@@ -16,10 +16,11 @@ from abele import _core
 from abele._arrays import Array, Path, to_tensor
 from abele._optimizers import Options
 
-from . import _core_options, _model_io
+from . import _core_options, _model_io, _reports
 from ._binding import Binding, numpy_type
 from ._data_flow import DataFlow
 from ._devices import DeviceInfo
+from ._enums import IrSerializationFormat
 from ._errors import (
     popart_exception,
     popart_runtime_error,
@@ -125,10 +126,6 @@ class _Session:
         if info is None:
             raise popart_exception(f"a loss reads '{id}', which is no tensor of the model")
         return info.shape()
-
-    @property
-    def _plan(self) -> abele.Plan:
-        return self._program.plan
 
     @contextlib.contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -313,6 +310,34 @@ class _Session:
                 f"the RNG state is two uint32 numbers, as getRNGState gives, not {words!r:.80}"
             )
         self._random_state("setRNGState", words[0] | words[1] << 32)
+
+    # Reports
+
+    def _serializeIr(self, format: IrSerializationFormat) -> str:
+        with self._in_use():
+            return _reports.serialize_ir(self._handle, self._patterns, format)
+
+    def getGraphReport(self, useCbor: bool = False) -> str:
+        self._require_prepared("getGraphReport")
+        return _reports.graph_report(self._program.plan)
+
+    def getExecutionReport(self, useCbor: bool = False, resetProfile: bool = True) -> str:
+        self._require_prepared("getExecutionReport")
+        with self._in_use():
+            return _reports.execution_report(self._handle, self._program.plan)
+
+    def getSummaryReport(self, resetProfile: bool = True) -> str:
+        self._require_prepared("getSummaryReport")
+        with self._in_use():
+            return _reports.summary_report(self._handle, self._program.plan)
+
+    def getSerializedGraph(self) -> bytes:
+        self._require_prepared("getSerializedGraph")
+        with self._in_use():
+            return _reports.serialized_graph(self._handle)
+
+    def getReport(self) -> NoReturn:
+        raise popart_exception("getReport needs Graphcore's pva package; use getGraphReport")
 
     # One process and one address space leave these nothing to do.
 
