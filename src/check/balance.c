@@ -88,8 +88,8 @@ static ab_value *base_of(const builder *b, ab_value *x) {
 
 // Towards zero, or from zero up, which stays within the domain of most functions.
 static ab_value *shifted(ab_graph *g, const builder *b, size_t source, ab_value *x, double shift) {
-    ab_value *drawn =
-        ab_draw_like(g, b->trial->subject->options.seed, AB_FOR_MOVING, source, &x->type);
+    int64_t key = ab_key_for(b->trial->subject->options.seed, AB_FOR_SHIFT);
+    ab_value *drawn = ab_draw_like(g, ab_int_scalar(g, ABELE_INT64, key), source, &x->type);
     ab_value *part = ab_scale(g, ab_shift(g, drawn, 2), shift / 3);
     return ab_where(g, ab_binary(g, AB_OP_EQ, x, ab_number(g, x, 0)), part,
                     ab_mul(g, x, ab_shift(g, ab_neg(g, part), 1)));
@@ -147,10 +147,11 @@ static void emit_gradients(ab_graph *g, builder *b) {
 static void emit_lane_leaves(ab_graph *g, builder *b, weighing *whole) {
     const ab_subject *s = b->trial->subject;
     ab_value *step = ab_input(g, &(ab_type){.dtype = ABELE_FLOAT64}, s->source_count);
+    ab_value *key = ab_input(g, &(ab_type){.dtype = ABELE_INT64}, s->source_count + 1);
     for (size_t i = 0; i < s->source_count; i++) {
         ab_value *x = b->wanted[i], *gradient = b->gradients[i];
         if (!x) continue;
-        ab_value *way = ab_draw_like(g, s->options.seed, AB_FOR_DIRECTION, i, &x->type);
+        ab_value *way = ab_draw_like(g, key, i, &x->type);
         way = ab_mul(g, gradient ? ab_mask(g, ab_is_finite(g, gradient), way) : way, step);
         ab_lanes lanes = {{x, ab_add(g, x, way), ab_sub(g, x, way)}};
         b->lanes.of[b->trial->leaves[i]->id] = lanes;

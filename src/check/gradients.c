@@ -2,16 +2,17 @@
 //
 // An imbalance that kinks, curvature and rounding cannot account for is a fault if it stays the
 // same when the step changes, and when the data is moved off its ties.
+#include <float.h>
 #include <math.h>
-#include <string.h>
 
 #include "check/balance.h"
 #include "check/check.h"
 #include "ir/control.h"
 
-// The later steps are for custom operators, whose own types may be too coarse for the first.
-static const double steps[] = {1e-6, 1e-4, 1e-8, 1e-5, 1e-3, 4e-3, 1.6e-2, 6.4e-2, 1e-7, 1e-10};
-enum { USUAL_STEPS = 3 };
+// The later steps are for custom operators, whose own types may be too coarse for the first. One
+// direction may then happen to hide a fault, so they get several.
+static const double steps[] = {1e-6, 1e-8, 1e-4, 1e-10, 3e-4, 1e-3, 4e-3, 1.6e-2, 6.4e-2};
+enum { USUAL_STEPS = 4, CUSTOM_DIRECTIONS = 3 };
 
 #define SHIFT 0.01     // moves the data off its ties
 #define TOLERANCE 1e-6 // of a balance in float64, relative to its terms
@@ -20,6 +21,7 @@ enum { USUAL_STEPS = 3 };
 
 typedef struct {
     bool certain;      // it balanced sharply at some step
+    bool settled;      // and along this direction, no other step can tell more
     bool wrong;        // it was off by the same at two steps
     bool suspect;      // it was off at some step
     double excess;     // by this, the last time
@@ -47,13 +49,15 @@ static void judge(verdict *v, const ab_site *site, const ab_balance *b, double w
     double tolerance = fmax(TOLERANCE, sqrt(site->epsilon));
     // The terms have random signs, so their errors add up as the root of their squares does.
     double rounding = sqrt(in->mass + out->mass) + sqrt(out->weight) * in->reach;
-    double doubt = 4 * sqrt(in->bend + out->bend) + 8 * site->epsilon * rounding;
+    double doubt = 4 * sqrt(in->bend + out->bend) + 4 * site->epsilon * rounding;
     if (!isfinite(excess + size + doubt)) return;
     if (fabs(excess) <= tolerance * size + doubt) {
         double scale = site->is_custom ? size : fmax(size, SHARP * SHARP * whole);
         bool is_sharp = doubt <= fmax(SHARP, 4 * tolerance) * scale;
         bool would_show = !v->suspect || doubt < STEADY * fabs(v->excess) * 2 * step;
-        v->certain |= (is_sharp && would_show) || (size == 0 && !site->is_custom) || doubt == 0;
+        bool certain = (is_sharp && would_show) || (size == 0 && !site->is_custom) || doubt == 0;
+        v->certain |= certain;
+        v->settled = certain && (site->epsilon == DBL_EPSILON || doubt <= tolerance * size);
         return;
     }
     excess /= 2 * step;
@@ -77,11 +81,12 @@ static bool try_step(ab_graph *g, inquiry *q, const ab_scales *scales, verdict *
     bool more = false;
     for (size_t i = 1; i < scales->site_count; i++) {
         verdict *v = &verdicts[i];
-        if (v->certain) continue;
-        if (!v->wrong) judge(v, &scales->sites[i], balance_of(scales, i), whole, s->step);
+        bool is_custom = scales->sites[i].is_custom;
+        if (!v->wrong && !v->settled)
+            judge(v, &scales->sites[i], balance_of(scales, i), whole, s->step);
         if (v->wrong) return more;
-        more |= !v->certain && (v->suspect || scales->sites[i].is_custom ||
-                                (q->shift > 0 && index + 1 < USUAL_STEPS));
+        more |=
+            !v->settled && (v->suspect || is_custom || (q->shift > 0 && index + 1 < USUAL_STEPS));
     }
     return more;
 }
@@ -167,15 +172,32 @@ static void sum_up(ab_graph *g, inquiry *q, const ab_scales *scales, const verdi
     }
 }
 
+// Readies the verdicts for another direction, and returns whether to try one.
+static bool turn(const ab_scales *scales, verdict *verdicts) {
+    bool has_custom = false;
+    for (size_t i = 1; i < scales->site_count; i++) {
+        if (verdicts[i].wrong) return false;
+        has_custom |= scales->sites[i].is_custom;
+        verdicts[i].settled &= !scales->sites[i].is_custom;
+        verdicts[i].suspect = false;
+    }
+    return has_custom;
+}
+
 static void inquire(ab_graph *g, void *context) {
     inquiry *q = context;
+    ab_subject *s = q->trial.subject;
     ab_scales scales = ab_build_scales(g, &q->trial, q->shift);
     verdict *verdicts = AB_ALLOC(g, verdict, scales.site_count);
-    bool more = try_step(g, q, &scales, verdicts, 0);
-    find_lost(q, &scales);
-    if (q->report->agrees) find_leak(q, &scales);
-    for (size_t i = 1; more && q->report->agrees && i < AB_LEN(steps); i++)
-        more = try_step(g, q, &scales, verdicts, i);
+    int direction = 0;
+    do {
+        s->direction = ab_key_for(s->options.seed, AB_FOR_DIRECTION + direction);
+        bool more = try_step(g, q, &scales, verdicts, 0);
+        find_lost(q, &scales);
+        if (q->report->agrees) find_leak(q, &scales);
+        for (size_t i = 1; more && q->report->agrees && i < AB_LEN(steps); i++)
+            more = try_step(g, q, &scales, verdicts, i);
+    } while (q->report->agrees && ++direction < CUSTOM_DIRECTIONS && turn(&scales, verdicts));
     sum_up(g, q, &scales, verdicts);
 }
 
@@ -193,13 +215,12 @@ static abele_status examine(ab_subject *s, ab_opening opening, double shift,
 abele_status ab_check_gradients(ab_subject *s, abele_check_report *report, abele_error *err) {
     bool in_control;
     abele_status status = examine(s, AB_OPEN_WHILES, 0, report, &in_control, err);
-    bool tried = status == ABELE_OK;
-    if (tried ? report->agrees && !report->uncertain : status != ABELE_NEEDS_DATA) return status;
-    if (!tried) {
+    if (status == ABELE_NEEDS_DATA) {
         report->uncertain = 1;
         ab_report(report, NULL, "in float64 the data decides a shape or a branch differently");
         return ABELE_OK;
     }
+    if (status != ABELE_OK || (report->agrees && !report->uncertain)) return status;
 
     abele_check_report moved;
     double shift = SHIFT;

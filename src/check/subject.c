@@ -103,7 +103,7 @@ abele_status ab_gather_sources(ab_subject *s, const abele_data *data, ab_drawing
     const ab_onnx_stored *stored = ab_model_stored(s->model, &stored_count);
     s->feeds = (ab_feeds){AB_NEW(&s->arena, ab_feed, inputs.count), inputs.count};
     s->sources = AB_NEW(&s->arena, ab_source, inputs.count + stored_count);
-    s->data = AB_NEW(&s->arena, void *, inputs.count + stored_count + 1);
+    s->data = AB_NEW(&s->arena, void *, inputs.count + stored_count + 2);
     size_t *ends = AB_NEW(&s->arena, size_t, graph->input_count);
     if (!s->feeds.at || !s->sources || !s->data || !ends) return ab_no_memory(err);
     AB_TRY(ab_match_inputs(graph, inputs.arrays, inputs.count, s->feeds.at, ends, err));
@@ -111,5 +111,6 @@ abele_status ab_gather_sources(ab_subject *s, const abele_data *data, ab_drawing
     for (size_t i = 0; i < stored_count; i++)
         if (stored[i].role != ABELE_CONSTANT) AB_TRY(add_stored(s, &stored[i], err));
     s->data[s->source_count] = &s->step;
+    s->data[s->source_count + 1] = &s->direction;
     return ABELE_OK;
 }

@@ -22,8 +22,9 @@ typedef struct {
     ab_feeds feeds;
     ab_source *sources; // the feeds, and then the stored tensors that are no constants
     size_t source_count;
-    void **data; // of each source, and then of the step
-    double step; // of finite differences
+    void **data;       // of each source, and then of these two, which finite differences take:
+    double step;       // a length,
+    int64_t direction; // and the key of random numbers
 } ab_subject;
 
 typedef enum {

@@ -110,9 +110,11 @@ abele_status ab_try(ab_trial *trial, void (*work)(ab_graph *g, void *context), v
     return status;
 }
 
-ab_value *ab_draw_like(ab_graph *g, uint64_t seed, ab_purpose purpose, size_t index,
-                       const ab_type *type) {
-    ab_value *key = ab_int_scalar(g, ABELE_INT64, (int64_t)ab_random_bits(~seed, purpose));
+int64_t ab_key_for(uint64_t seed, int purpose) {
+    return (int64_t)ab_random_bits(~seed, (uint64_t)purpose);
+}
+
+ab_value *ab_draw_like(ab_graph *g, ab_value *key, size_t index, const ab_type *type) {
     ab_value *unit = ab_random(g, key, (int64_t)index, type);
     return ab_cast(g, ab_shift(g, ab_scale(g, unit, 2), -1), type->dtype);
 }
@@ -122,7 +124,7 @@ ab_value *ab_is_finite(ab_graph *g, ab_value *x) {
 }
 
 ab_value *ab_upstream(ab_graph *g, const ab_trial *trial, size_t index, ab_value *y) {
-    ab_value *drawn =
-        ab_draw_like(g, trial->subject->options.seed, AB_FOR_UPSTREAM, index, &y->type);
+    int64_t key = ab_key_for(trial->subject->options.seed, AB_FOR_UPSTREAM);
+    ab_value *drawn = ab_draw_like(g, ab_int_scalar(g, ABELE_INT64, key), index, &y->type);
     return ab_mask(g, ab_is_finite(g, y), drawn);
 }

@@ -36,12 +36,13 @@ typedef struct {
 abele_status ab_try(ab_trial *trial, void (*work)(ab_graph *g, void *context), void *context,
                     abele_error *err);
 
-// What the random numbers of a check are for.
-typedef enum { AB_FOR_UPSTREAM, AB_FOR_MOVING, AB_FOR_DIRECTION, AB_FOR_NOISE } ab_purpose;
+// What the random numbers of a check are for. Each direction has a purpose of its own.
+enum { AB_FOR_UPSTREAM, AB_FOR_SHIFT, AB_FOR_NOISE, AB_FOR_DIRECTION };
 
-// Numbers of this type between -1 and 1, which are the same in each trial.
-ab_value *ab_draw_like(ab_graph *g, uint64_t seed, ab_purpose purpose, size_t index,
-                       const ab_type *type);
+int64_t ab_key_for(uint64_t seed, int purpose);
+
+// Numbers of this type between -1 and 1, which depend on the int64 `key` and on `index` alone.
+ab_value *ab_draw_like(ab_graph *g, ab_value *key, size_t index, const ab_type *type);
 
 ab_value *ab_is_finite(ab_graph *g, ab_value *x);
 

@@ -68,7 +68,8 @@ static bool is_exact(const ab_node *n) {
 static ab_value *shake(ab_graph *g, ab_noise *noise, ab_value *x, abele_dtype original) {
     double size = ab_is_half(original) ? copysign(ab_epsilon(original), noise->gain)
                                        : noise->gain * ab_epsilon(original);
-    ab_value *drawn = ab_draw_like(g, noise->seed, AB_FOR_NOISE, noise->draws++, &x->type);
+    ab_value *key = ab_int_scalar(g, ABELE_INT64, ab_key_for(noise->seed, AB_FOR_NOISE));
+    ab_value *drawn = ab_draw_like(g, key, noise->draws++, &x->type);
     return ab_mul(g, x, ab_shift(g, ab_scale(g, drawn, size), 1));
 }
 

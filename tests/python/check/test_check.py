@@ -164,15 +164,16 @@ def test_kinks_and_ties_are_no_faults(name, value):
     assert (report.agrees, report.uncertain) == (True, 0), report
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_rounding_in_a_deep_model_is_no_fault(dtype):
+# Gradients grow from layer to layer, and soon leave the range of float16.
+@pytest.mark.parametrize(("dtype", "depth"), [(np.float32, 60), (np.float16, 20)])
+def test_rounding_in_a_deep_model_is_no_fault(dtype, depth):
     graph = Graph()
     x = graph.input(normal(8, 32, dtype=dtype))
-    for i in range(60):
+    for i in range(depth):
         x = graph.node("Relu", graph.node("MatMul", x, normal(32, 32, seed=i, dtype=dtype)))
         x = graph.node("LayerNormalization", x, np.ones(32, dtype))
     report = check(graph, x)
-    assert (report.agrees, report.uncertain, report.nodes) == (True, 0, 180), report
+    assert (report.agrees, report.uncertain, report.nodes) == (True, 0, 3 * depth), report
 
 
 @pytest.mark.parametrize("mask", [-1e4, -1e9, np.finfo(np.float32).min])

@@ -182,7 +182,8 @@ def rearrange(d):
     x = d.pick(ranks=AXES)
     order = d.random.sample(range(x.rank), x.rank)
     ones = [axis for axis, n in enumerate(x.shape) if n == 1 and d.chance(0.7)]
-    require(ones != [0] or d.opset >= 13)  # the reference evaluator takes that for no axes
+    if d.opset < 13:  # the reference evaluator then squeezes all that it can
+        ones = [axis for axis, n in enumerate(x.shape) if n == 1]
     op, options = d.one_of(
         ("Transpose", {"perm": order}),
         ("Transpose", {"perm": d.one_of(None, order)}),

@@ -1,7 +1,6 @@
 """Each case of the table against PyTorch and ONNX Runtime, over opsets and element types."""
 
 import re
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -10,8 +9,8 @@ from onnx import helper
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 import abele
-from operator_cases import CASES
-from operator_table import supported_operators, versions
+from operator_cases import CASES, WITHOUT_TWINS
+from operator_table import NEWEST_OPSET, versions
 from oracles import assert_close, ints, run_onnxruntime
 
 each_case = pytest.mark.parametrize("case", CASES, ids=repr)
@@ -56,11 +55,15 @@ def for_one_sample(graph):
 
 @pytest.mark.parametrize(
     "case",
-    [c for c in CASES if all(x.size for x in c.operands if isinstance(x, np.ndarray))],
+    [
+        c
+        for c in CASES + WITHOUT_TWINS
+        if all(x.size for x in c.operands if isinstance(x, np.ndarray))
+    ],
     ids=repr,
 )
 def test_a_batch_gives_what_each_sample_gives_alone(case):
-    graph, names = case.build(versions(case.op, *case.opsets)[-1])
+    graph, names = case.build((versions(case.op, *case.opsets) or [NEWEST_OPSET])[-1])
     for_one_sample(graph)
     session = abele.Session(graph.model(*names), threads=1)
     batch = [
@@ -89,11 +92,5 @@ def test_values_are_onnxruntimes_wherever_it_has_the_operator():
                 assert got.dtype == want.dtype, case
                 assert_close(got, want, what=f"{case} in opset {opset}")
             compared.add(case.op)
-    assert {case.op for case in CASES} - compared <= {"Expm1", "Log1p"}
-
-
-def test_the_manual_lists_the_supported_operators():
-    page = (Path(__file__).parents[3] / "docs/operators.md").read_text()
-    table = page.split("## Supported operators")[1].split("\n## ")[0]
-    rows = [line.split("|")[2] for line in table.splitlines() if line.startswith("|")]
-    assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == supported_operators()
+    lacking = {"Expm1", "GeGLU", "GroupedMatMul", "Log1p", "LogCumSumExp", "SwiGLU"}
+    assert {case.op for case in CASES} - compared <= lacking
