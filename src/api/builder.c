@@ -57,8 +57,8 @@ abele_status abele_builder_create_subgraph(abele_builder *outer, abele_builder *
     AB_TRY(ab_check_given(out, "the place for the builder", err));
     *out = NULL;
     NEED_BUILDER(outer, err);
-    int depth = 0;
-    for (const abele_model *around = outer->model; around; around = around->outer) depth++;
+    int depth = 1;
+    for (const abele_model *around = outer->model->outer; around; around = around->outer) depth++;
     if (depth > MAX_DEPTH)
         return ab_fail(err, ABELE_UNSUPPORTED, "subgraphs nest more than %d deep", MAX_DEPTH);
     abele_model *model;

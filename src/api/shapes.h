@@ -27,6 +27,6 @@ void ab_shapes_forget(ab_shapes *s);
 
 // See abele_builder_describe. It knows what has been taken in.
 abele_status ab_shapes_describe(const ab_shapes *s, const char *name, abele_port *out,
-                                const char **doubt, abele_error *err);
+                                const char **why, abele_error *err);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -21,6 +22,15 @@ typedef struct {
     size_t file_count;
     ab_names numbers; // of the files, by location
 } loader;
+
+const char *ab_own_data_infix(const char *location) {
+    for (const char *infix = location; (infix = strstr(infix, AB_DATA_INFIX)); infix++) {
+        int matched = 0;
+        sscanf(infix, AB_DATA_INFIX "%*[0-9].data%n", &matched);
+        if (matched && !infix[matched]) return infix;
+    }
+    return NULL;
+}
 
 const char *ab_external_entry(const ab_message *tensor, const char *key) {
     return ab_pb_text(ab_pb_find(tensor, AB_TENSOR_EXTERNAL, AB_ENTRY_KEY, key), AB_ENTRY_VALUE);
@@ -141,6 +151,10 @@ static abele_status read_size(const ab_message *tensor, const char *key, uint64_
     return ABELE_OK;
 }
 
+static bool is_linked(const loader *l, const char *location) {
+    return l->rules->linked && !ab_own_data_infix(location);
+}
+
 static abele_status find_data(loader *l, ab_message *tensor, const char *location, ab_field *raw,
                               abele_error *err) {
     ab_type type;
@@ -160,7 +174,7 @@ static abele_status find_data(loader *l, ab_message *tensor, const char *locatio
                        offset + length);
     raw->bytes = (const char *)file->data + offset;
     raw->value = length;
-    tensor->file = l->rules->linked ? (uint32_t)number : 0;
+    tensor->file = is_linked(l, location) ? (uint32_t)number : 0;
     tensor->offset = offset;
     return ABELE_OK;
 }
@@ -168,8 +182,8 @@ static abele_status find_data(loader *l, ab_message *tensor, const char *locatio
 static abele_status load_tensor(void *context, ab_message *tensor, abele_error *err) {
     if (tensor->kind != AB_PB_TENSOR || ab_pb_int(tensor, AB_TENSOR_LOCATION) != 1) return ABELE_OK;
     loader *l = context;
-    l->inlined = !l->rules->linked;
     const char *location = ab_external_entry(tensor, "location");
+    l->inlined |= !is_linked(l, location);
     ab_field raw = {AB_TENSOR_RAW, AB_WIRE_BYTES, .bytes = ""};
     abele_status status = find_data(l, tensor, location, &raw, err);
     if (status != ABELE_OK) {

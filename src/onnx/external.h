@@ -32,6 +32,13 @@ typedef struct {
 abele_status ab_external_load(ab_store *store, ab_message *root, const ab_data_rules *rules,
                               ab_data_files *files, bool *inlined, abele_error *err);
 
+// A model above 2 GB has its tensors in NAME.abele-N.data. That file is the model's alone, so its
+// tensors are never linked.
+#define AB_DATA_INFIX ".abele-"
+
+// Where the infix starts in the name of such a file. NULL for any other name.
+const char *ab_own_data_infix(const char *location);
+
 // One of "location", "offset" and "length" of an external TensorProto, or "".
 const char *ab_external_entry(const ab_message *tensor, const char *key);
 

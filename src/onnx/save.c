@@ -2,7 +2,6 @@
 // model is renamed into place, and only then does the data of the model that was there go.
 #include "onnx/save.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,7 +12,6 @@
 #include "onnx/wire.h"
 
 #define PROTOBUF_LIMIT ((uint64_t)INT32_MAX)
-#define DATA_INFIX ".abele-"
 
 // Smaller tensors stay in the model, where shape inference can read them.
 #define MIN_EXTERNAL_BYTES 1024
@@ -87,7 +85,8 @@ static abele_status write_data(saver *s, const ab_message **root, abele_error *e
         return ab_fail(err, ABELE_IO, "cannot write '%s': a model with external data needs a file",
                        s->job.path);
     for (unsigned i = 1; !s->data_path || lstat(s->data_path, &info) == 0; i++) {
-        s->data_path = ab_arena_printf(&s->pool.arena, "%s" DATA_INFIX "%u.data", s->job.path, i);
+        s->data_path =
+            ab_arena_printf(&s->pool.arena, "%s" AB_DATA_INFIX "%u.data", s->job.path, i);
         if (!s->data_path) return ab_no_memory(err);
     }
     AB_TRY(ab_writer_open(s->data_path, &s->writer, err));
@@ -109,10 +108,8 @@ static abele_status note_old_data(void *context, ab_message *message, abele_erro
     const char *location = ab_external_entry(message, "location"),
                *name = ab_path_name(s->job.path);
     size_t length = strlen(name);
-    int matched = 0;
-    if (strncmp(location, name, length) != 0) return ABELE_OK;
-    sscanf(location + length, DATA_INFIX "%*[0-9].data%n", &matched);
-    if (matched == 0 || location[length + (size_t)matched]) return ABELE_OK;
+    if (strncmp(location, name, length) != 0 || ab_own_data_infix(location) != location + length)
+        return ABELE_OK;
     s->old_data = ab_arena_printf(&s->pool.arena, "%s%s", s->job.path, location + length);
     return s->old_data ? ABELE_OK : ab_no_memory(err);
 }
@@ -133,17 +130,10 @@ static abele_status find_old_data(saver *s, abele_error *err) {
 
 // ---- The model ----
 
-static bool is_linked(const saver *s, const char *path) {
-    for (size_t i = 0; i < s->job.files.count; i++)
-        if (strcmp(ab_path_name(s->job.files.at[i].location), ab_path_name(path)) == 0) return true;
-    return false;
-}
-
 static abele_status write_files(saver *s, abele_error *err) {
     uint64_t limit;
     AB_TRY(size_limit(&limit, err));
     AB_TRY(find_old_data(s, err));
-    if (s->old_data && is_linked(s, s->old_data)) s->old_data = NULL;
     AB_TRY(ab_save_linked(&s->job, &s->pool, err));
     const ab_message *root = s->job.root;
     bool split = ab_pb_size(root) > limit;
