@@ -20,7 +20,9 @@ def add_plainly(model: abele.Model, node: Node, labelled: bool = True) -> None:
     """Add a node, leaving out any backward pass of its own."""
     if node.backward is None:
         label = node.label if labelled else None
-        add_node(model, node.op, _names(node.inputs), _names(node.outputs), node.attrs, label)
+        # An If also lists what its branches read.
+        inputs = node.inputs[:1] if node.op == "If" else node.inputs
+        add_node(model, node.op, _names(inputs), _names(node.outputs), node.attrs, label)
         return
     for x, y in zip(_names(node.inputs), _names(node.outputs), strict=True):
         model.add_node("Identity", x, y)

@@ -110,12 +110,13 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.label = ""  # given to new nodes: where in the user's code they come from
+        self.scope = ""  # put before the names of new values
         self._count = 0
         self._shared: dict[Any, Any] = {}
 
     def _name(self, stem: str) -> str:
         self._count += 1
-        return f"/{stem}_{self._count}_output_0"
+        return f"{self.scope}/{stem}_{self._count}_output_0"
 
     def constant(self, array: Array) -> Value:
         key = _frozen(array) if array.size <= _SMALL else None
