@@ -10,7 +10,7 @@
 static const char generated_words[] =
     "val embedding expand view reshape unsqueeze squeeze slice select transpose permute t add sub "
     "mul div pow neg exp sin cos cat stack clone repeat _to_copy ones zeros full arange where "
-    "masked_fill triu tril scalar_tensor convert_element_type const_fold_opt";
+    "masked_fill triu tril linear scalar_tensor convert_element_type const_fold_opt";
 static const char parameter_words[] =
     "w b weight weights weight_g bias gamma beta theta token tokens embed embedding embeddings "
     "param parameter layer_scale logit_scale";

@@ -66,8 +66,10 @@ static bool is_sinusoid(const ab_onnx_tensor *tensor) {
 
 // Folding a broadcast leaves one copy for each sample of the example batch.
 static bool repeats_over_batch(const ab_onnx_tensor *tensor) {
-    if (tensor->type.rank < 3 || tensor->type.dim[0] < 2) return false;
-    size_t size = ab_bytes(&tensor->type), sample = size / (size_t)tensor->type.dim[0];
+    const ab_type *type = &tensor->type;
+    int64_t samples = type->dim[0] > 1 ? type->dim[0] : type->dim[1]; // a recurrent state's second
+    if (type->rank < 3 || samples < 2) return false;
+    size_t size = ab_bytes(type), sample = size / (size_t)samples;
     return memcmp(tensor->data, (const char *)tensor->data + sample, size - sample) == 0;
 }
 

@@ -102,7 +102,7 @@ static void pass_forwards(const ab_site *site) {
         site->in[i]->facts.reads++;
         ab_symbol *root = site->in[i]->facts.root;
         ab_share share = ab_share_of(site, i);
-        if (share == AB_SHARE_COPY) {
+        if (share == AB_SHARE_COPY && site->out[0]) {
             site->out[0]->facts.root = root;
             root->facts.copied_to_parameter |=
                 ab_classify_name(site->out[0]->name) == AB_NAME_PARAMETER;

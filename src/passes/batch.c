@@ -3,28 +3,18 @@
 //
 // A value of shape [d, ...] is held "merged", as [size * d, ...]. Most nodes leave the first axis
 // alone and work on that form unchanged. Others work on the "split" form, [size, d, ...], and the
-// rest run in a loop over the samples. The body of a scan is batched in the same way.
+// rest run in a loop over the samples.
 #include "ir/attention.h"
-#include "ir/build.h"
-#include "ir/control.h"
+#include "passes/batcher.h"
 #include "passes/passes.h"
 
-typedef struct {
-    ab_graph *g;
-    int64_t size;
-    bool *batched; // for each value from before the pass
-} batcher;
-
-static bool is_batched(const batcher *b, const ab_value *x) { return b->batched[x->id]; }
-
-// Given which values and which inputs of the node's region have samples.
-static bool reads_samples(const ab_node *n, const bool *values, const bool *inputs) {
+bool ab_reads_samples(const ab_node *n, const bool *values, const bool *inputs) {
     bool any = n->op == AB_OP_RANDOM || (n->op == AB_OP_INPUT && inputs[n->attr->index]);
     for (int i = 0; i < n->in_count; i++) any |= values[n->in[i]->id];
     return any;
 }
 
-static ab_type merged_type(const batcher *b, const ab_type *type) {
+ab_type ab_merged_type(const ab_batcher *b, const ab_type *type) {
     ab_type merged = ab_insert_dim(b->g, type, 0, b->size);
     abele_status status = ab_type_check(&merged, b->g->err);
     if (status != ABELE_OK) ab_reraise(b->g, status);
@@ -36,48 +26,48 @@ static ab_type merged_type(const batcher *b, const ab_type *type) {
 
 // The split form, with axes of size 1 added until one sample has `rank` axes. A value that all
 // samples share is left to broadcast.
-static ab_value *aligned(const batcher *b, ab_value *x, int rank) {
-    if (!is_batched(b, x)) return ab_resolve(x);
+static ab_value *aligned(const ab_batcher *b, ab_value *x, int rank) {
+    if (!ab_is_batched(b, x)) return ab_resolve(x);
     ab_type shape = x->type;
     while (shape.rank < rank) shape = ab_insert_dim(b->g, &shape, 0, 1);
     shape = ab_insert_dim(b->g, &shape, 0, b->size);
     return ab_reshape(b->g, ab_resolve(x), &shape);
 }
 
-static ab_value *split(const batcher *b, ab_value *x) {
+ab_value *ab_split_form(const ab_batcher *b, ab_value *x) {
     ab_type shape = ab_insert_dim(b->g, &x->type, 0, b->size);
     return ab_broadcast(b->g, aligned(b, x, x->type.rank), &shape);
 }
 
-// The merged form, also of a value that all samples share.
-static ab_value *merged_form(const batcher *b, ab_value *x) {
-    ab_type shape = merged_type(b, &x->type);
-    return ab_reshape(b->g, split(b, x), &shape);
+ab_value *ab_merged_form(const ab_batcher *b, ab_value *x) {
+    ab_type shape = ab_merged_type(b, &x->type);
+    return ab_reshape(b->g, ab_split_form(b, x), &shape);
 }
 
 // Whether broadcasting the operands to `shape` pairs each sample with itself in the merged form.
-static bool broadcasts_merged(const batcher *b, const ab_node *n, const ab_type *shape) {
+static bool broadcasts_merged(const ab_batcher *b, const ab_node *n, const ab_type *shape) {
     for (int i = 0; i < n->in_count; i++) {
         const ab_type *type = &n->in[i]->type;
         bool leading = type->rank == shape->rank && type->rank > 0;
-        if (is_batched(b, n->in[i]) ? !leading || type->dim[0] != shape->dim[0]
-                                    : leading && type->dim[0] != 1)
+        if (ab_is_batched(b, n->in[i]) ? !leading || type->dim[0] != shape->dim[0]
+                                       : leading && type->dim[0] != 1)
             return false;
     }
     return true;
 }
 
-static bool works_merged(const batcher *b, const ab_node *n) {
+static bool works_merged(const ab_batcher *b, const ab_node *n) {
     for (int k = 0; n->op == AB_OP_OWN_GRADIENT && k < n->out_count; k++)
-        if (!is_batched(b, n->in[k]))
+        if (!ab_is_batched(b, n->in[k]))
             ab_raise(b->g, ABELE_UNSUPPORTED,
                      "all samples share a result with a gradient of its own, so the model takes "
                      "only batches of 1");
     if (ab_ops[n->op].outputs < 0) return n->op == AB_OP_OWN_GRADIENT;
     const ab_type *first = &n->in[0]->type;
     bool only_first = true;
-    for (int i = 1; i < n->in_count; i++) only_first &= !is_batched(b, n->in[i]);
-    if (n->op == AB_OP_SURROGATE) return is_batched(b, n->in[0]) && !only_first && first->rank > 0;
+    for (int i = 1; i < n->in_count; i++) only_first &= !ab_is_batched(b, n->in[i]);
+    if (n->op == AB_OP_SURROGATE)
+        return ab_is_batched(b, n->in[0]) && !only_first && first->rank > 0;
     if (ab_has(n, AB_POINTWISE)) return broadcasts_merged(b, n, &n->out->type);
     if (ab_has(n, AB_REDUCES)) return first->rank > 0 && !(n->attr->axes & AB_AXIS(0));
     switch (n->op) {
@@ -95,7 +85,7 @@ static bool works_merged(const batcher *b, const ab_node *n) {
     }
 }
 
-static ab_attr shifted_attr(const batcher *b, const ab_node *n) {
+static ab_attr shifted_attr(const ab_batcher *b, const ab_node *n) {
     ab_attr attr = *n->attr;
     attr.axes <<= 1;
     if (n->op == AB_OP_CONCAT || n->op == AB_OP_ARGMAX || n->op == AB_OP_CUMSUM ||
@@ -124,13 +114,13 @@ static ab_value *samples_into(ab_graph *g, ab_value *x, int axis) {
 }
 
 // Indices that differ by sample each look into their own sample's part of one long axis.
-static ab_value *gather_split(const batcher *b, const ab_node *n) {
+static ab_value *gather_split(const ab_batcher *b, const ab_node *n) {
     ab_graph *g = b->g;
     int axis = (int)n->attr->index;
     ab_value *x = aligned(b, n->in[0], 0), *indices = aligned(b, n->in[1], 0);
-    if (!is_batched(b, n->in[1]))
+    if (!ab_is_batched(b, n->in[1]))
         return AB_EMIT(g, AB_OP_GATHER, &(ab_attr){.index = axis + 1}, x, indices);
-    if (is_batched(b, n->in[0])) {
+    if (ab_is_batched(b, n->in[0])) {
         int64_t length = n->in[0]->type.dim[axis];
         ab_value *starts =
             ab_mul(g, ab_iota(g, ABELE_INT64, b->size), ab_int_scalar(g, ABELE_INT64, length));
@@ -142,10 +132,10 @@ static ab_value *gather_split(const batcher *b, const ab_node *n) {
 }
 
 // Filters that differ by sample make each sample a set of groups of one convolution.
-static ab_value *conv_split(const batcher *b, const ab_node *n) {
+static ab_value *conv_split(const ab_batcher *b, const ab_node *n) {
     ab_graph *g = b->g;
-    ab_value *x = samples_into(g, split(b, n->in[0]), 1);
-    ab_value *w = samples_into(g, split(b, n->in[1]), n->in[1]->type.rank - 1);
+    ab_value *x = samples_into(g, ab_split_form(b, n->in[0]), 1);
+    ab_value *w = samples_into(g, ab_split_form(b, n->in[1]), n->in[1]->type.rank - 1);
     ab_attr attr = *n->attr;
     attr.window.groups *= b->size;
     ab_type shape = ab_insert_dim(g, &n->out->type, 1, b->size);
@@ -153,13 +143,13 @@ static ab_value *conv_split(const batcher *b, const ab_node *n) {
 }
 
 // The samples join attention's own batch. A mask that is the same for all of that stays small.
-static ab_value *attention_split(const batcher *b, const ab_node *n) {
+static ab_value *attention_split(const ab_batcher *b, const ab_node *n) {
     ab_value *in[AB_ATTENTION_DY + 1];
     for (int i = 0; i < n->in_count; i++) {
         ab_type shape = n->in[i]->type;
         while (shape.rank < 4) shape = ab_insert_dim(b->g, &shape, 0, 1);
         in[i] = aligned(b, n->in[i], 4);
-        if (ab_is_attention_mask(i) && !is_batched(b, n->in[i]) && shape.dim[0] == 1) continue;
+        if (ab_is_attention_mask(i) && !ab_is_batched(b, n->in[i]) && shape.dim[0] == 1) continue;
         shape.dim[0] = n->in[0]->type.dim[0];
         shape = ab_insert_dim(b->g, &shape, 0, b->size);
         in[i] = samples_into(b->g, ab_broadcast(b->g, in[i], &shape), 0);
@@ -168,7 +158,7 @@ static ab_value *attention_split(const batcher *b, const ab_node *n) {
 }
 
 // Returns the node's first result, which the others follow.
-static ab_value *emit_split(const batcher *b, const ab_node *n) {
+static ab_value *emit_split(const ab_batcher *b, const ab_node *n) {
     ab_graph *g = b->g;
     if (n->op == AB_OP_RESHAPE) return ab_resolve(n->in[0]);
     if (n->op == AB_OP_GATHER) return gather_split(b, n);
@@ -184,7 +174,7 @@ static ab_value *emit_split(const batcher *b, const ab_node *n) {
     for (int i = 0; i < n->in_count; i++)
         in[i] = broadcasts || (n->op == AB_OP_NORM && i > 0)
                     ? aligned(b, n->in[i], n->out->type.rank)
-                    : split(b, n->in[i]);
+                    : ab_split_form(b, n->in[i]);
     if (n->op == AB_OP_MATMUL) return ab_matmul(g, in[0], in[1]);
     ab_attr attr = shifted_attr(b, n);
     return ab_emit(g, n->op, in, n->in_count, &attr)->out;
@@ -196,146 +186,54 @@ static bool needs_loop(const ab_node *n) {
 }
 
 // Scans the operands that have samples, with the node itself as the body.
-static ab_value **emit_looped(const batcher *b, const ab_node *n) {
+static ab_value **emit_looped(const ab_batcher *b, const ab_node *n) {
     ab_graph *g = b->g;
     ab_value **operands = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
     ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
     int *slot = AB_ALLOC(g, int, (size_t)n->in_count);
     ab_loop loop = {.operands = operands};
     for (int i = 0; i < n->in_count; i++)
-        if (is_batched(b, n->in[i])) operands[slot[i] = loop.count++] = split(b, n->in[i]);
+        if (ab_is_batched(b, n->in[i]))
+            operands[slot[i] = loop.count++] = ab_split_form(b, n->in[i]);
     loop.scanned = loop.count;
     for (int i = 0; i < n->in_count; i++)
-        if (!is_batched(b, n->in[i])) operands[slot[i] = loop.count++] = ab_resolve(n->in[i]);
+        if (!ab_is_batched(b, n->in[i])) operands[slot[i] = loop.count++] = ab_resolve(n->in[i]);
     ab_draft draft = ab_begin_body(g);
     for (int i = 0; i < n->in_count; i++) in[i] = ab_input(g, &n->in[i]->type, (size_t)slot[i]);
     loop.body = ab_end_body(g, &draft, ab_results_of(g, ab_emit_like(g, n, in)), n->out_count);
     return ab_scan(g, &loop, b->size, false);
 }
 
-// ---- Scans ----
-
-static batcher batch_region(ab_graph *g, int64_t size, const bool *batched_inputs);
-
-typedef struct {
-    const batcher *b;
-    const ab_node *n;
-    ab_value **results;
-} scan_job;
-
-static bool is_scanned(const ab_control *control, int operand) {
-    return operand >= control->carried && operand < control->carried + control->scanned;
-}
-
-// Which operands have samples in some trip. A counter has none, so what it picks stays shared.
-static const bool *find_samples(const batcher *b, const ab_node *n) {
-    const ab_control *control = ab_control_of(n);
-    const ab_body *body = control->bodies[0];
-    bool *operands = AB_ALLOC(b->g, bool, (size_t)n->in_count);
-    bool *values = AB_ALLOC(b->g, bool, body->value_count);
-    for (int i = 0; i < n->in_count; i++) operands[i] = is_batched(b, n->in[i]);
-    for (bool changed = true; changed;) {
-        changed = false;
-        for (size_t i = 0; i < body->region.count; i++) {
-            const ab_node *own = body->region.nodes[i];
-            int64_t index = own->attr->index;
-            bool any = reads_samples(own, values, operands);
-            for (int k = 0; k < own->out_count; k++) values[own->out[k].id] = any;
-            if (any && own->op == AB_OP_OUTPUT && index < control->carried && !operands[index])
-                changed = operands[index] = true;
-        }
-    }
-    return operands;
-}
-
-// The body for all samples at once, without the history that ab_scan adds to it.
-static const ab_body *batched_body(const batcher *b, const ab_node *n, const bool *has_samples) {
-    ab_graph *g = b->g;
-    const ab_control *control = ab_control_of(n);
-    ab_value **parameters = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
-    ab_draft draft = ab_begin_body(g);
-    for (int i = 0; i < n->in_count; i++) {
-        ab_type type = is_scanned(control, i) ? ab_slice_type(&n->in[i]->type) : n->in[i]->type;
-        parameters[i] = ab_parameter(g, &draft, &type);
-    }
-    ab_value **results = ab_inline_body(g, control->bodies[0], parameters);
-    batcher inner = batch_region(g, b->size, has_samples);
-    int count = n->out_count - control->carried;
-    for (int k = 0; k < count; k++)
-        results[k] = k >= control->carried || has_samples[k] ? merged_form(&inner, results[k])
-                                                             : ab_resolve(results[k]);
-    return ab_end_body(g, &draft, results, count);
-}
-
-// A stack whose slices are in the merged form.
-static ab_value *merged_slices(const batcher *b, ab_value *x) {
-    ab_type slice = ab_slice_type(&x->type), stack = merged_type(b, &slice);
-    stack = ab_insert_dim(b->g, &stack, 0, x->type.dim[0]);
-    return ab_reshape(b->g, ab_move_axis(b->g, split(b, x), 0, 1), &stack);
-}
-
-static void build_scan(ab_graph *g, void *context) {
-    scan_job *job = context;
-    const batcher *b = job->b;
-    const ab_node *n = job->n;
-    const ab_control *control = ab_control_of(n);
-    const bool *has_samples = find_samples(b, n);
-    ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count);
-    for (int i = 0; i < n->in_count; i++)
-        in[i] = !has_samples[i]          ? ab_resolve(n->in[i])
-                : is_scanned(control, i) ? merged_slices(b, n->in[i])
-                                         : merged_form(b, n->in[i]);
-    const ab_body *body = batched_body(b, n, has_samples);
-    ab_loop loop = {body, in, n->in_count, control->carried, control->scanned};
-    ab_value **out = ab_scan(g, &loop, control->length, control->reverse);
-    for (int k = 0, history = body->results.count; k < n->out_count; k++) {
-        int carried = k < history ? k : k - history, axis = k >= control->carried;
-        bool shared = carried < control->carried && !has_samples[carried];
-        ab_type shape = ab_insert_dim(g, &n->out[k].type, shared ? 0 : axis, b->size);
-        out[k] = shared ? ab_broadcast(g, out[k], &shape)
-                        : ab_move_axis(g, ab_reshape(g, out[k], &shape), axis, 0);
-    }
-    job->results = out;
-}
-
-// All samples take each trip together, where the body allows it.
-static ab_value **emit_repeated(const batcher *b, const ab_node *n) {
-    scan_job job = {b, n, NULL};
-    if (n->op == AB_OP_SCAN && ab_attempt(b->g, build_scan, &job)) return job.results;
-    return emit_looped(b, n);
-}
-
-// ---- The pass ----
-
-static ab_value *emit_merged(const batcher *b, const ab_node *n, bool batched) {
+static ab_value *emit_merged(const ab_batcher *b, const ab_node *n, bool batched) {
     ab_value **in = AB_ALLOC(b->g, ab_value *, (size_t)n->in_count);
     for (int i = 0; i < n->in_count; i++) in[i] = ab_resolve(n->in[i]);
     bool names_shape = n->op == AB_OP_INPUT || n->attr->type.rank > 0;
     if (!batched || !names_shape) return ab_emit_like(b->g, n, in)->out;
     ab_attr attr = *n->attr;
-    attr.type = merged_type(b, &attr.type);
+    attr.type = ab_merged_type(b, &attr.type);
     return ab_emit(b->g, n->op, in, n->in_count, &attr)->out;
 }
 
-static void batch_node(batcher *b, ab_node *n, const bool *batched_inputs) {
+static void batch_node(ab_batcher *b, ab_node *n, const bool *batched_inputs) {
     ab_graph *g = b->g;
-    bool any = reads_samples(n, b->batched, batched_inputs);
+    bool any = ab_reads_samples(n, b->batched, batched_inputs);
     bool merged = !any || n->op == AB_OP_INPUT || (n->op != AB_OP_RANDOM && works_merged(b, n));
     if (!merged && n->op == AB_OP_ASSUME)
         ab_raise(g, ABELE_UNSUPPORTED, "a shape is random, so the model takes only batches of 1");
-    ab_value **stacks = !merged && needs_loop(n) ? emit_repeated(b, n) : NULL;
+    ab_value **stacks = !merged && n->op == AB_OP_SCAN ? ab_batch_scan(b, n) : NULL;
+    if (!merged && !stacks && needs_loop(n)) stacks = emit_looped(b, n);
     ab_value *results = merged ? emit_merged(b, n, any) : stacks ? NULL : emit_split(b, n);
     for (int k = 0; k < n->out_count; k++) {
         ab_value *y = &n->out[k];
         b->batched[y->id] = any && !ab_is_batch_statistic(n, k);
-        ab_type shape = b->batched[y->id] ? merged_type(b, &y->type) : y->type;
+        ab_type shape = b->batched[y->id] ? ab_merged_type(b, &y->type) : y->type;
         y->replacement = ab_reshape(g, stacks ? stacks[k] : &results[k], &shape);
     }
 }
 
-static batcher batch_region(ab_graph *g, int64_t size, const bool *batched_inputs) {
+ab_batcher ab_batch_region(ab_graph *g, int64_t size, const bool *batched_inputs) {
     const char *origin = g->origin;
-    batcher b = {g, size, AB_ALLOC(g, bool, g->value_count)};
+    ab_batcher b = {g, size, AB_ALLOC(g, bool, g->value_count)};
     ab_region old = g->main;
     g->main = (ab_region){0};
     for (size_t i = 0; i < old.count; i++) {
@@ -346,7 +244,7 @@ static batcher batch_region(ab_graph *g, int64_t size, const bool *batched_input
     return b;
 }
 
-void ab_batch(ab_graph *g, int64_t size, const bool *batched) { batch_region(g, size, batched); }
+void ab_batch(ab_graph *g, int64_t size, const bool *batched) { ab_batch_region(g, size, batched); }
 
 ab_type ab_batched_shape(ab_graph *g, ab_value *value, int64_t size) {
     const ab_type *before = &value->type, *now = &ab_resolve(value)->type;

@@ -1,6 +1,7 @@
 #include "onnx/lower/recurrence.h"
 
 #include "onnx/lower/interpolate.h"
+#include "onnx/lower/window.h"
 
 // The backward pass of a scan computes each step again, but the program of steps that are written
 // out grows with their number.
@@ -131,7 +132,7 @@ static void step(ab_graph *g, const void *context, ab_value *const *given, ab_va
 static ab_value *live_steps(ab_graph *g, ab_value *lengths, int64_t steps) {
     lengths = ab_cast(g, lengths, ABELE_INT64);
     ab_guard_range(g, lengths, 0, (double)steps, "sequence_lens");
-    ab_value *times = ab_along(g, ab_iota(g, ABELE_INT64, steps), 0, 3);
+    ab_value *times = ab_along(g, ab_table_positions(g, steps), 0, 3);
     return ab_binary(g, AB_OP_LT, times, ab_unsqueeze(g, lengths, 1));
 }
 

@@ -89,7 +89,7 @@ void ab_pad_automatically(ab_slides *w, const ab_type *image) {
     }
 }
 
-// ---- One axis ----
+// ---- Tables, zeros and single axes ----
 
 ab_value *ab_zeros_from(ab_graph *g, const ab_type *type, ab_value *const *operands, int count) {
     ab_value *zero = ab_scalar(g, type->dtype, 0);

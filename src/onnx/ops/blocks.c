@@ -49,8 +49,10 @@ static ab_value *lower_col2im(ab_graph *g, ab_call *c) {
     ab_type shape = {x->type.dtype, 2 + 2 * count, {x->type.dim[0], 1}};
     int order[AB_MAX_RANK] = {0};
     for (int i = 0; i < count; i++) {
-        shape.dim[order[1 + 2 * i] = 2 + i] = w.axis[i].kernel;
-        shape.dim[order[2 + 2 * i] = 2 + count + i] = ab_window_count(g, &w.axis[i], sizes[i]);
+        shape.dim[2 + i] = w.axis[i].kernel;
+        shape.dim[2 + count + i] = ab_window_count(g, &w.axis[i], sizes[i]);
+        order[1 + 2 * i] = 2 + i;
+        order[2 + 2 * i] = 2 + count + i;
     }
     order[shape.rank - 1] = 1;
     ab_expect_valid(g, &shape);

@@ -52,6 +52,12 @@ ROTARY = "h = MatMul(x, m) r = Gather(T, i)"
         ("y = GRU(x, m, T)", "val_1", MATRIX, "weight"),
         ('y = GRU(x, m, m, "", "", T)', "initial_h", ZEROS, "constant"),
         ('y = GRU(x, m, m, "", "", T)', "h0", MATRIX, "weight"),
+        (
+            "h = MatMul(x, m) r = Relu(h) y = Add(r, T)",
+            "linear_1",
+            np.tile(VECTOR, (1, 4, 1)),
+            "constant",
+        ),
         ('y = LSTM(x, m, m, "", "", "", "", T)', "P", ZEROS, "weight"),
         ('y = Resize(x, "", T)', "w", VECTOR, "constant"),
         ("y = RoiAlign(x, T, i)", "boxes", MATRIX, "constant"),
