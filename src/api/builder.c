@@ -5,7 +5,7 @@
 
 #include "abele/storage.h"
 #include "api/shapes.h"
-#include "ir/decide.h"
+#include "cpu/cpu.h"
 #include "onnx/build.h"
 #include "onnx/tensor.h"
 #include "onnx/view.h"
@@ -13,8 +13,7 @@
 struct abele_builder {
     abele_model *model;
     ab_shapes shapes;
-    ab_graph graph; // a subgraph uses that of the outermost builder
-    ab_observer guesser;
+    ab_graph graph;              // a subgraph uses that of the outermost builder
     abele_builder *first, *next; // its subgraphs, and the next of its outer builder's
 };
 
@@ -29,7 +28,7 @@ static abele_status make(abele_model *model, unsigned dialect, abele_builder *ou
         return ab_no_memory(err);
     }
     builder->model = model;
-    builder->graph = ab_shapes_graph(&builder->guesser);
+    builder->graph.evaluate = ab_cpu_evaluate;
     builder->shapes = ab_shapes_make(outer ? outer->shapes.g : &builder->graph, model, dialect,
                                      outer ? &outer->shapes : NULL);
     if (outer) {

@@ -4,7 +4,6 @@
 
 #include <string.h>
 
-#include "cpu/cpu.h"
 #include "ir/decide.h"
 #include "onnx/model.h"
 #include "onnx/tensor.h"
@@ -20,11 +19,6 @@ static const void *guess_zeros(ab_graph *g, ab_observer *observer, ab_value *val
     (void)observer;
     size_t bytes = ab_bytes(&value->type);
     return bytes <= MAX_GUESSED_BYTES ? AB_ALLOC(g, char, bytes) : NULL;
-}
-
-ab_graph ab_shapes_graph(ab_observer *guesser) {
-    *guesser = (ab_observer){.observe = guess_zeros};
-    return (ab_graph){.evaluate = ab_cpu_evaluate, .observer = guesser};
 }
 
 ab_shapes ab_shapes_make(ab_graph *g, const abele_model *model, unsigned dialect,
@@ -148,11 +142,13 @@ static void lower(ab_graph *g, void *context) {
     ab_lower_node(g, &t->s->shared, t->s->lowering.scope, t->node);
 }
 
-static void try_to_lower(step *t) {
+static void try_to_lower(step *t, ab_observer *observer) {
     ab_graph *g = t->s->g;
+    g->observer = observer;
     const ab_graph before = *g;
     ab_value *key = t->s->lowering.random_key;
     t->status = ab_graph_try(g, lower, t, &t->failure);
+    g->observer = NULL;
     if (t->status == ABELE_OK) return;
     g->main = before.main;
     g->depth = before.depth;
@@ -189,15 +185,14 @@ static abele_status take_node(ab_shapes *s, const ab_onnx_node *node, bool check
                               abele_error *err) {
     step t = {.s = s, .node = node};
     check_reads(&t, node);
-    size_t decisions = s->g->decision_count;
-    if (!t.blind) try_to_lower(&t);
-    if (t.status == ABELE_NO_MEMORY) return ab_no_memory(err);
-    if (!t.why && s->g->decision_count > decisions) {
-        const ab_decision *first = s->g->decisions[decisions];
-        t.why =
-            ab_arena_printf(&s->g->arena, "%s: %s depends on the data", first->origin, first->what);
+    ab_observer guesser = {.observe = guess_zeros};
+    if (!t.blind) try_to_lower(&t, NULL);
+    if (t.status == ABELE_NEEDS_DATA) {
+        if (!t.why) t.why = ab_arena_string(&s->g->arena, t.failure.message);
         if (!t.why) return ab_no_memory(err);
+        try_to_lower(&t, &guesser);
     }
+    if (t.status == ABELE_NO_MEMORY) return ab_no_memory(err);
     if (checked && !t.why && t.status == ABELE_INVALID)
         return ab_fail(err, t.status, "%s", t.failure.message);
     return ab_graph_try(s->g, settle_outputs, &t, err);

@@ -13,9 +13,6 @@ typedef struct ab_shapes {
     size_t inputs, tensors, nodes; // how many of the model's are taken in
 } ab_shapes;
 
-// A graph for ab_shapes, which keeps `guesser`. The caller frees its arena.
-ab_graph ab_shapes_graph(ab_observer *guesser);
-
 ab_shapes ab_shapes_make(ab_graph *g, const abele_model *model, unsigned dialect, ab_shapes *outer);
 
 // Takes in what the model and those around it have gained. It fails only for lack of memory, or if
