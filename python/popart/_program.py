@@ -16,6 +16,7 @@ from ._model_io import initializers
 from ._tensor_info import TensorInfo, from_onnx_code
 
 _RUN, _STEP = 0, 2
+_MAY_LOOP = ("Loop", "Scan", "If", "Call")
 _VELOCITY_STAGES = ("Accl___", "AcclIntoReduce___", "AcclIntoUpdate___")
 
 
@@ -93,7 +94,7 @@ class Program:
             decided = False
         except abele.NeedsDataError:
             # The gradient of a loop needs its number of trips. Each run compiles for its own.
-            if self._mode != _STEP or all(node.op != "Loop" for node in self._model.nodes):
+            if self._mode != _STEP or all(node.op not in _MAY_LOOP for node in self._model.nodes):
                 raise
             lanes = tuple(
                 port.lane(FROM_SLICES, np.ones(port.shape, numpy_type(port.id, port.info)))

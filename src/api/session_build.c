@@ -13,7 +13,9 @@ ab_value *ab_state_of(ab_graph *g, const ab_held *held) {
 // ---- The forward pass ----
 
 static ab_lower_mode lowering_mode(const abele_session *s, abele_mode mode) {
-    if (s->options.dialect == ABELE_CAPTURED || !ab_trains(s)) return AB_AS_WRITTEN;
+    abele_dialect dialect = s->options.dialect;
+    if (dialect == ABELE_CAPTURED || (dialect == ABELE_STANDARD && !ab_trains(s)))
+        return AB_AS_WRITTEN;
     return mode == ABELE_STEP ? AB_TRAINING : AB_INFERENCE;
 }
 
@@ -63,18 +65,22 @@ static void build_forward(ab_graph *g, ab_builder *b) {
     if (b->forward.samples == b->forward.declared) b->c->lowered = lowering->tensors;
 }
 
-// An infinity is an overflow only in a node whose operands have none.
+static bool is_float_tensor(const ab_value *x) {
+    return x && ab_is_tensor(x) && ab_is_float(x->type.dtype);
+}
+
+// An infinity is an overflow only in a node whose operands have none. Constants are meant.
 static void check_node(ab_graph *g, const ab_lowered_node *n) {
     g->origin = n->origin;
     ab_value *unbounded = ab_scalar(g, ABELE_BOOL, 0);
     for (int i = 0; i < n->in_count; i++) {
-        if (!n->in[i] || !ab_is_tensor(n->in[i]) || !ab_is_float(n->in[i]->type.dtype)) continue;
+        if (!is_float_tensor(n->in[i])) continue;
         ab_value *own = ab_not(g, ab_is_bounded(g, ab_resolve(n->in[i])));
         own = ab_sum_all(g, ab_cast(g, own, ABELE_FLOAT32));
         unbounded = ab_binary(g, AB_OP_MAX, unbounded, ab_cast(g, own, ABELE_BOOL));
     }
     for (int k = 0; k < n->out_count; k++)
-        if (n->out[k] && ab_is_tensor(n->out[k]) && ab_is_float(n->out[k]->type.dtype))
+        if (is_float_tensor(n->out[k]) && n->out[k]->varies)
             ab_guard_finite(g, ab_resolve(n->out[k]), unbounded, "the result holds");
     g->origin = NULL;
 }
@@ -195,10 +201,12 @@ static void build(ab_graph *g, void *context) {
     ab_built built = {lowering, steps ? b->step.backward_from : g->main.count,
                       steps ? b->step.updates_from : g->main.count, steps ? &b->step : NULL};
     if (applies_updates(b)) update_stored(g, b);
-    if (j->visit)
+    if (j->visit) {
         j->visit(g, &built, j->context);
-    else
-        ab_finish_program(g, b, &b->s->memory);
+        return;
+    }
+    if (s->options.dialect == ABELE_POPART) ab_drop_idle_guards(g, lowering);
+    ab_finish_program(g, b, &b->s->memory);
 }
 
 static bool has_data(const abele_session *s) {

@@ -25,6 +25,9 @@ ab_value *ab_float_tensor(ab_graph *g, ab_builder *b, const char *name);
 void ab_build_backward(ab_graph *g, ab_builder *b);
 void ab_build_training(ab_graph *g, ab_builder *b);
 
+// Drops the guards of those nodes of the model that no result or update needs.
+void ab_drop_idle_guards(ab_graph *g, const ab_lowering *lowering);
+
 // The last of building: it rounds stochastically if the options ask for that, and compiles.
 void ab_finish_program(ab_graph *g, ab_builder *b, ab_memory *memory);
 
