@@ -77,14 +77,14 @@ def serialize_ir(session: object, patterns: Patterns, format: IrSerializationFor
     IrSerializationFormat(format)
     with translated():
         parts = [_Part(*part) for part in _core.session_outline(session)]
-    given = {part.graph_index: part.graph for part in parts}
-    main = given.pop(0, "")
-    names = {0: main if main and "BuilderGraph_" not in main else "maingraph"}
-    for index, name in given.items():
-        names[index] = f"{name}_{index}" if not name or name in names.values() else name
-    graphs: dict[str, list[dict[str, Any]]] = {name: [] for name in names.values()}
+    listed: dict[int, tuple[str, list[dict[str, Any]]]] = {}
     for part in parts:
-        graphs[names[part.graph_index]].append(_op(part, patterns))
+        listed.setdefault(part.graph_index, (part.graph, []))[1].append(_op(part, patterns))
+    main, ops = listed.pop(0, ("", []))
+    graphs = {main if main and "BuilderGraph_" not in main else "maingraph": ops}
+    for index, (name, ops) in listed.items():
+        # Each call holds its own copy of the callee, and equal ones show once.
+        graphs[name if graphs.get(name, ops) == ops else f"{name}_{index}"] = ops
     return json.dumps(graphs)
 
 

@@ -4,6 +4,7 @@
 
 #include "abele/state.h"
 #include "api/inputs.h"
+#include "ir/exchange.h"
 #include "runtime/program.h"
 #include "train/step.h"
 
@@ -137,6 +138,8 @@ struct abele_session {
     const ab_compiled *last_run, *last_update; // whose results are in the arenas, or NULL
 
     // Of the call in progress.
+    ab_turn turn;
+    int64_t open_exchanges; // those that all replicas have rehearsed
     ab_feeds feeds;
     ab_staging *staging;
     size_t feed_capacity;
@@ -221,6 +224,11 @@ abele_status ab_feed_input(void *context, size_t index, const ab_type *type, abe
 // One micro-batch: it runs the program, and counts it. An update that is due is left to
 // ab_update_if_due.
 abele_status ab_run_request(abele_session *s, const ab_request *request, abele_error *err);
+
+// Runs the replica that is `ahead` turns away up to its next exchange, which changes no state.
+abele_status ab_rehearse(abele_session *s, const ab_request *request, int64_t ahead,
+                         abele_error *err);
+
 abele_status ab_update_if_due(abele_session *s, abele_error *err);
 
 // Starts a new update, without the gradients that were accumulated.

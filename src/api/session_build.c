@@ -52,6 +52,7 @@ static void build_forward(ab_graph *g, ab_builder *b) {
                         (o->strided_groups ? AB_STRIDED_GROUPS : 0);
     lowering->passes = s->passes;
     lowering->replicas = o->replicas;
+    lowering->turn = &b->s->turn;
     lowering->random_key = ab_state(g, &(ab_type){.dtype = ABELE_INT64}, AB_STATE_RANDOM_KEY);
     bind_variables(g, b);
     ab_names *distinct = AB_ALLOC(g, ab_names, 1);

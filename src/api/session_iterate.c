@@ -7,6 +7,7 @@
 #include "api/session.h"
 #include "base/element.h"
 #include "base/random.h"
+#include "ir/decide.h"
 
 // A stream or an anchor.
 typedef struct {
@@ -23,7 +24,8 @@ typedef struct {
     size_t stream_count;
     abele_tensor *tensors; // of the streams, for the micro-batch at hand
     lane *streams, *anchors;
-    char *scratch; // for one slice of state
+    char *scratch;  // for one slice of state
+    int64_t filled; // the first micro-batch whose inputs have not been made
 } loop;
 
 // Where a micro-batch stands in [B, A, R].
@@ -122,6 +124,11 @@ static abele_status carve_lane(carver *c, const abele_tensor *slice, int64_t sli
     return ABELE_OK;
 }
 
+// A rehearsal needs the slices of all replicas at once.
+static bool is_filled_per_replica(const abele_stream *stream) {
+    return stream->source == ABELE_FROM_CALLBACK && !stream->broadcast;
+}
+
 static abele_status lay_out(loop *l, carver *c, abele_error *err) {
     const abele_iterations *it = l->it;
     l->tensors = carve(c, l->stream_count, sizeof *l->tensors);
@@ -129,8 +136,9 @@ static abele_status lay_out(loop *l, carver *c, abele_error *err) {
     l->anchors = carve(c, it->anchor_count, sizeof *l->anchors);
     for (size_t i = 0; i < l->stream_count; i++) {
         const abele_stream *stream = stream_at(it, i);
-        AB_TRY(carve_lane(c, &stream->slice, stream->source != ABELE_FROM_SLICES,
-                          c->base ? &l->streams[i] : NULL, err));
+        int64_t slices =
+            is_filled_per_replica(stream) ? l->replicas : stream->source != ABELE_FROM_SLICES;
+        AB_TRY(carve_lane(c, &stream->slice, slices, c->base ? &l->streams[i] : NULL, err));
     }
     size_t largest_state = 0;
     for (size_t i = 0; i < it->anchor_count; i++) {
@@ -181,18 +189,51 @@ static abele_status fetch_inputs(loop *l, int64_t n, abele_error *err) {
     for (size_t i = 0; i < l->stream_count; i++) {
         const abele_stream *stream = stream_at(it, i);
         const lane *own = &l->streams[i];
-        l->tensors[i] = stream->slice;
-        l->tensors[i].data = own->own;
+        char *slice = own->own;
+        if (is_filled_per_replica(stream)) slice += (size_t)(n % l->replicas) * own->bytes;
         if (stream->source == ABELE_FROM_SLICES)
-            l->tensors[i].data =
-                slice_at(&stream->slices, own, stream->broadcast ? n / l->replicas : n);
-        else if (stream->source != ABELE_FROM_CALLBACK && n == it->from)
+            slice = slice_at(&stream->slices, own, stream->broadcast ? n / l->replicas : n);
+        l->tensors[i] = stream->slice;
+        l->tensors[i].data = slice;
+        if (stream->source == ABELE_FROM_SLICES || n < l->filled) continue;
+        if (stream->source != ABELE_FROM_CALLBACK && n == it->from)
             make_up(own, stream->source, i);
         else if (stream->source == ABELE_FROM_CALLBACK &&
                  (!stream->broadcast || n % l->replicas == 0 || n == it->from))
-            AB_TRY(it->fill(it->context, i, own->own, err));
+            AB_TRY(it->fill(it->context, i, slice, err));
     }
+    l->filled = ab_max64(l->filled, n + 1);
     return ABELE_OK;
+}
+
+// ---- Exchanges between replicas; see ir/exchange.h ----
+
+// The replicas of the round that starts at micro-batch `first`.
+static abele_status rehearse(loop *l, const ab_request *request, int64_t first, abele_error *err) {
+    abele_session *s = l->s;
+    const ab_graph *g = &s->programs->graph;
+    if (g->decision_count)
+        return ab_fail(err, ABELE_UNSUPPORTED,
+                       "replicas cannot exchange tensors in a program that is compiled for %s",
+                       g->decisions[0]->what);
+    for (int64_t count = ab_count_exchanges(g); s->open_exchanges < count; s->open_exchanges++)
+        for (int64_t ahead = 0; ahead < l->replicas; ahead++) {
+            AB_TRY(fetch_inputs(l, first + ahead, err));
+            AB_TRY(ab_rehearse(s, request, ahead, err));
+        }
+    return fetch_inputs(l, first, err);
+}
+
+static abele_status run_micro_batch(loop *l, const ab_request *request, int64_t n, int64_t end,
+                                    abele_error *err) {
+    abele_session *s = l->s;
+    if (n % l->replicas == 0) s->open_exchanges = 0;
+    AB_TRY(fetch_inputs(l, n, err));
+    s->turn.stopped = false;
+    abele_status status = ab_run_request(s, request, err);
+    if (!s->turn.stopped || n % l->replicas || n + l->replicas > end) return status;
+    AB_TRY(rehearse(l, request, n, err));
+    return ab_run_request(s, request, err);
 }
 
 // ---- Anchors ----
@@ -349,13 +390,15 @@ abele_status abele_session_iterate(abele_session *s, const abele_iterations *it,
     ab_request request = {ab_trains(s) ? ABELE_STEP : ABELE_RUN, l.tensors,
                           it->target ? &l.tensors[it->input_count] : NULL, it->input_count,
                           it->target != NULL};
-    for (int64_t n = it->from; n < end; n++) {
+    abele_status status = ABELE_OK;
+    for (int64_t n = it->from; n < end && status == ABELE_OK; n++) {
         note_time(it, 2 * n);
-        AB_TRY(fetch_inputs(&l, n, err));
-        AB_TRY(ab_run_request(s, &request, err));
+        status = run_micro_batch(&l, &request, n, end, err);
+        if (status != ABELE_OK) break;
         if (reached) *reached = n + 1;
-        AB_TRY(finish_micro_batch(&l, n, err));
+        status = finish_micro_batch(&l, n, err);
         note_time(it, 2 * n + 1);
     }
-    return ABELE_OK;
+    s->open_exchanges = 0;
+    return status;
 }

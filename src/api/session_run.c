@@ -109,13 +109,25 @@ abele_status ab_run_request(abele_session *s, const ab_request *request, abele_e
     // Inference between training steps draws nothing, and is no replica's turn.
     bool counts = mode == ABELE_STEP || (mode == ABELE_RUN && !ab_trains(s));
     AB_TRY(ab_match_request(s, request, err));
-    select_replica(s, counts ? *ab_counter(s, AB_STATE_POSITION) % s->options.replicas : 0);
+    int64_t replica = counts ? *ab_counter(s, AB_STATE_POSITION) % s->options.replicas : 0;
+    select_replica(s, replica);
+    s->turn = (ab_turn){replica, s->open_exchanges, false};
     *ab_counter(s, AB_STATE_RANDOM_KEY) = (int64_t)ab_mix(s->random_state);
     s->last_update = NULL;
     AB_TRY(run_until_decided(s, mode, err));
     ab_arena_free(&s->reads);
     if (counts) count_micro_batch(s, s->last_run);
     return ABELE_OK;
+}
+
+abele_status ab_rehearse(abele_session *s, const ab_request *request, int64_t ahead,
+                         abele_error *err) {
+    *ab_counter(s, AB_STATE_POSITION) += ahead;
+    s->random_state += (uint64_t)ahead * RANDOM_STRIDE;
+    abele_status status = ab_run_request(s, request, err);
+    *ab_counter(s, AB_STATE_POSITION) -= ahead;
+    s->random_state -= (uint64_t)ahead * RANDOM_STRIDE;
+    return s->turn.stopped ? ABELE_OK : status;
 }
 
 static double metric(const ab_compiled *c, size_t output) {

@@ -46,7 +46,8 @@ static ab_value *lower_copy_update(ab_graph *g, ab_call *c) {
     AB_EXPECT(g, ab_same_type(&old->type, &c->in[1]->type), "'%s' is %s, but its new value is %s",
               c->node->inputs[0], ab_type_text(&old->type).text,
               ab_type_text(&c->in[1]->type).text);
-    if (!g->observer) return c->in[1]; // only types are wanted, and the callers may be unknown
+    // Outside a session only types are wanted, and a subgraph's callers may not be known yet.
+    if (!c->shared->lowering->turn) return c->in[1];
     const char *name = initializer_of(c, old);
     AB_EXPECT(g, name, "'%s' is no initializer, so it cannot be updated", c->node->inputs[0]);
     ab_value *now = ab_unary(g, AB_OP_DETACH, c->in[1]);

@@ -129,6 +129,26 @@ CASES = [
         lambda x, w, b, z: (F.conv2d(x, w, b) + z).relu(),
         {"activation": "Relu"},
     ),
+    (
+        "NhwcConv",
+        [normal(2, 5, 5, 4), normal(3, 3, 2, 4), normal(3)],
+        lambda x, w, b: F.conv2d(x.movedim(3, 1), w.movedim(3, 1), b, 2).movedim(1, 3),
+        CUDA_ONLY | {"strides": [2, 2]},
+    ),
+    (
+        "GroupNorm",
+        [normal(2, 8, 3, 2), *V[:2]],
+        lambda x, g, b: F.silu(F.group_norm(x, 4, g, b)),
+        CUDA_ONLY | {"groups": 4, "activation": 1, "channels_last": 0},
+    ),
+    (
+        "SkipGroupNorm",
+        [normal(2, 3, 2, 8), *V[:2], normal(2, 8), V[2]],
+        lambda x, g, beta, s, b: F.group_norm(
+            (x + s[:, None, None] + b).movedim(3, 1), 2, g, beta, 0.5
+        ).movedim(1, 3),
+        CUDA_ONLY | {"groups": 2, "activation": 0, "epsilon": 0.5, "outputs": 2},
+    ),
     ("SimplifiedLayerNormalization", [X, V[0]], lambda x, g: rms_norm(x, g, 1e-5), {}),
     (
         "SimplifiedLayerNormalization",

@@ -1,0 +1,29 @@
+// Exchanges of tensors between replicas that take turns on one program.
+//
+// A run that fails writes no state, so the replicas can rehearse. In rehearsal k each runs up to
+// the program's exchange k, leaves its tensor there and stops. After one rehearsal for each
+// exchange all tensors are there, and each replica runs to the end.
+#ifndef AB_IR_EXCHANGE_H
+#define AB_IR_EXCHANGE_H
+
+#include "ir/graph.h"
+
+// Whoever runs the program sets it before each run.
+typedef struct ab_turn {
+    int64_t replica;
+    int64_t open; // how many exchanges the run may pass; it stops at the next with ABELE_NEEDS_DATA
+    bool stopped; // on return
+} ab_turn;
+
+typedef struct {
+    ab_value *all;     // [replicas, shape of x]
+    ab_value *replica; // which of them this one is, an int64 scalar
+} ab_gathered;
+
+// Every replica's x. The gradient of x is the sum of what all replicas send back.
+ab_gathered ab_all_gather(ab_graph *g, ab_value *x, int64_t replicas, ab_turn *turn);
+
+// The exchanges of a graph, those of gradients included.
+int64_t ab_count_exchanges(const ab_graph *g);
+
+#endif
