@@ -363,7 +363,9 @@ def test_recurrent_layers(data, op, steps):
     attrs = {"hidden_size": units, "direction": choice(draw, "forward", "reverse", "bidirectional")}
     ways = 1 + (attrs["direction"] == "bidirectional")
     if draw(st.booleans()):
-        names = attrs["activations"] = [choice(draw, *FUNCTIONS) for _ in range(ways * functions)]
+        # Over many steps, gates that are not bounded blow up the rounding of float32.
+        allowed = FUNCTIONS if steps < 10 else ["Sigmoid", "HardSigmoid", "Softsign", "ScaledTanh"]
+        names = attrs["activations"] = [choice(draw, *allowed) for _ in range(ways * functions)]
         for i, key in enumerate(["activation_alpha", "activation_beta"]):
             if values := [choice(draw, 0.25, 0.5) for name in names if FUNCTIONS[name] > i]:
                 attrs[key] = values
