@@ -6,7 +6,9 @@
 static const char *plural(size_t count) { return count == 1 ? "" : "s"; }
 
 static void print_agreement(const abele_check_report *r) {
-    if (r->gradients)
+    if (r->uncertain && r->uncertain >= r->nodes)
+        printf("gradients   could not be checked on this data\n");
+    else if (r->gradients)
         printf("gradients   agree with finite differences, for %zu tensor%s through %zu node%s\n",
                r->gradients, plural(r->gradients), r->nodes, plural(r->nodes));
     else

@@ -74,7 +74,8 @@ typedef struct {
     ab_trial *trial;
     ab_region model;
     ab_twin base, lanes;
-    bool *moves; // by id: the value depends differentiably on a leaf
+    bool *moves;   // by id: the value depends differentiably on a leaf
+    bool *matters; // by id: an output depends on it
     // The gradients that are wanted: of each leaf, and then of each node's operands and results.
     ab_value **wanted, **gradients;
     size_t wanted_count;
@@ -175,7 +176,7 @@ static void emit_lanes(ab_graph *g, builder *b, const ab_node *n, ab_value *cons
             if (own->at[lane] == own->at[AB_BASE]) own->at[lane] = base_of(b, y);
         add_term(g, w, gradients[n->in_count + k], ab_twin_of(&b->lanes, y));
     }
-    bool stops = n->op == AB_OP_DETACH && b->moves[n->in[0]->id];
+    bool stops = n->op == AB_OP_DETACH && b->moves[n->in[0]->id] && b->matters[n->out->id];
     if (!w->count && !stops) return;
     emit_weighing(g, w, b->scales.site_count);
     double custom = ab_coarsest(n, true);
@@ -183,12 +184,25 @@ static void emit_lanes(ab_graph *g, builder *b, const ab_node *n, ab_value *cons
             ((ab_site){n, fmax(custom, DBL_EPSILON), custom > 0}));
 }
 
+static bool *find_what_matters(ab_graph *g, const ab_trial *trial) {
+    bool *matters = AB_ALLOC(g, bool, g->value_count);
+    for (size_t i = 0; i < trial->output_count; i++) matters[trial->outputs[i].value->id] = true;
+    for (size_t i = g->main.count; i-- > 0;) {
+        const ab_node *n = g->main.nodes[i];
+        bool any = false;
+        for (int k = 0; k < n->out_count; k++) any |= matters[n->out[k].id];
+        for (int k = 0; any && k < n->in_count; k++) matters[n->in[k]->id] = true;
+    }
+    return matters;
+}
+
 ab_scales ab_build_scales(ab_graph *g, ab_trial *trial, double shift) {
     builder b = {.trial = trial,
                  .model = g->main,
                  .base = ab_make_twin(g, 1),
                  .lanes = ab_make_twin(g, AB_LANES_AT_MOST),
-                 .moves = AB_ALLOC(g, bool, g->value_count)};
+                 .moves = AB_ALLOC(g, bool, g->value_count),
+                 .matters = find_what_matters(g, trial)};
     emit_base_leaves(g, &b, shift);
     for (size_t i = 0; i < b.model.count; i++) emit_base(g, &b, b.model.nodes[i]);
     emit_gradients(g, &b);

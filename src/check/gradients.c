@@ -14,7 +14,9 @@
 static const double steps[] = {1e-6, 1e-8, 1e-4, 1e-10, 3e-4, 1e-3, 4e-3, 1.6e-2, 6.4e-2};
 enum { USUAL_STEPS = 4, CUSTOM_DIRECTIONS = 3 };
 
-#define SHIFT 0.01     // moves the data off its ties
+// The fractions by which the data is moved off its ties.
+static const double shifts[] = {1e-2, 1e-6};
+
 #define TOLERANCE 1e-6 // of a balance in float64, relative to its terms
 #define SHARP 0.01     // a balance tells something if it would show an error of this fraction
 #define STEADY 0.25    // two imbalances are the same if they are within this fraction
@@ -29,10 +31,15 @@ typedef struct {
 } verdict;
 
 typedef struct {
-    ab_trial trial;
-    double shift;
-    abele_check_report *report;
+    abele_check_report report;
+    double shift;    // of the data that it was made on
     bool in_control; // the fault is somewhere in control flow
+    bool is_lost;    // it is a gradient that is not finite
+} finding;
+
+typedef struct {
+    ab_trial trial;
+    finding *found;
 } inquiry;
 
 static const ab_balance *balance_of(const ab_scales *scales, size_t site) {
@@ -85,30 +92,31 @@ static bool try_step(ab_graph *g, inquiry *q, const ab_scales *scales, verdict *
         if (!v->wrong && !v->settled)
             judge(v, &scales->sites[i], balance_of(scales, i), whole, s->step);
         if (v->wrong) return more;
-        more |=
-            !v->settled && (v->suspect || is_custom || (q->shift > 0 && index + 1 < USUAL_STEPS));
+        more |= !v->settled &&
+                (v->suspect || is_custom || (q->found->shift > 0 && index + 1 < USUAL_STEPS));
     }
     return more;
 }
 
 static void blame(inquiry *q, const ab_site *site) {
-    q->report->agrees = false;
-    q->in_control = site->node && ab_has(site->node, AB_CONTROLS);
+    q->found->report.agrees = false;
+    q->found->in_control = site->node && ab_has(site->node, AB_CONTROLS);
 }
 
 // A gradient that is not finite, though all outputs are.
 static void find_lost(inquiry *q, const ab_scales *scales) {
     const ab_balance *whole = balance_of(scales, 0);
-    q->report->gradients = scales->reached;
-    q->report->finite = whole->results.wild == 0;
-    if (!q->report->finite || whole->operands.lost == 0) return;
+    q->found->report.gradients = scales->reached;
+    q->found->report.finite = whole->results.wild == 0;
+    if (!q->found->report.finite || whole->operands.lost == 0) return;
     const ab_site *site = scales->sites;
     for (size_t i = scales->site_count; i-- > 1;) {
         const ab_balance *b = balance_of(scales, i);
         if (b->operands.lost > 0 && b->results.lost == 0) site = &scales->sites[i];
     }
     blame(q, site);
-    ab_report(q->report, site->node ? site->node->origin : NULL,
+    q->found->is_lost = true;
+    ab_report(&q->found->report, site->node ? site->node->origin : NULL,
               "its gradient is NaN or infinite, and so are %.0f elements of the model's, though "
               "all outputs are finite",
               whole->operands.lost);
@@ -124,7 +132,7 @@ static void find_leak(inquiry *q, const ab_scales *scales) {
     }
     if (!(fabs(leak) > TOLERANCE * size)) return;
     blame(q, scales->sites);
-    ab_report(q->report, NULL,
+    ab_report(&q->found->report, NULL,
               "the nodes' gradients do not add up: along a random direction the model's gives "
               "the derivative %.7g, but finite differences give %.7g",
               whole->operands.change / span, whole->results.change / span);
@@ -149,7 +157,7 @@ static void count(ab_graph *g, ab_names *seen, const char *origin, size_t *total
 }
 
 static void sum_up(ab_graph *g, inquiry *q, const ab_scales *scales, const verdict *verdicts) {
-    abele_check_report *report = q->report;
+    abele_check_report *report = &q->found->report;
     ab_names nodes = {0}, ruled = {0}, uncertain = {0};
     for (size_t i = 1; i < scales->site_count; i++) {
         const ab_node *n = scales->sites[i].node;
@@ -187,57 +195,72 @@ static bool turn(const ab_scales *scales, verdict *verdicts) {
 static void inquire(ab_graph *g, void *context) {
     inquiry *q = context;
     ab_subject *s = q->trial.subject;
-    ab_scales scales = ab_build_scales(g, &q->trial, q->shift);
+    ab_scales scales = ab_build_scales(g, &q->trial, q->found->shift);
     verdict *verdicts = AB_ALLOC(g, verdict, scales.site_count);
     int direction = 0;
     do {
         s->direction = ab_key_for(s->options.seed, AB_FOR_DIRECTION + direction);
         bool more = try_step(g, q, &scales, verdicts, 0);
         find_lost(q, &scales);
-        if (q->report->agrees) find_leak(q, &scales);
-        for (size_t i = 1; more && q->report->agrees && i < AB_LEN(steps); i++)
+        if (q->found->report.agrees) find_leak(q, &scales);
+        for (size_t i = 1; more && q->found->report.agrees && i < AB_LEN(steps); i++)
             more = try_step(g, q, &scales, verdicts, i);
-    } while (q->report->agrees && ++direction < CUSTOM_DIRECTIONS && turn(&scales, verdicts));
+    } while (q->found->report.agrees && ++direction < CUSTOM_DIRECTIONS && turn(&scales, verdicts));
     sum_up(g, q, &scales, verdicts);
 }
 
-// Sets the report only if it succeeds.
-static abele_status examine(ab_subject *s, ab_opening opening, double shift,
-                            abele_check_report *report, bool *in_control, abele_error *err) {
-    abele_check_report own = {.agrees = true};
-    inquiry q = {.trial = {.subject = s, .opening = opening}, .shift = shift, .report = &own};
+// Sets *out only if it succeeds.
+static abele_status examine(ab_subject *s, ab_opening opening, double shift, finding *out,
+                            abele_error *err) {
+    finding found = {.report.agrees = true, .shift = shift};
+    inquiry q = {.trial = {.subject = s, .opening = opening}, .found = &found};
     AB_TRY(ab_try(&q.trial, inquire, &q, err));
-    *report = own;
-    *in_control = q.in_control;
+    *out = found;
     return ABELE_OK;
 }
 
-abele_status ab_check_gradients(ab_subject *s, abele_check_report *report, abele_error *err) {
-    bool in_control;
-    abele_status status = examine(s, AB_OPEN_WHILES, 0, report, &in_control, err);
-    if (status == ABELE_NEEDS_DATA) {
-        report->uncertain = 1;
-        ab_report(report, NULL, "in float64 the data decides a shape or a branch differently");
+// Moving the data may change a shape that depends on it, and is then refused.
+static abele_status examine_off_ties(ab_subject *s, finding *found, abele_error *err) {
+    for (size_t i = 0; i < AB_LEN(shifts); i++) {
+        finding moved;
+        abele_status status = examine(s, AB_OPEN_WHILES, shifts[i], &moved, err);
+        if (ab_is_refusal(status)) continue;
+        AB_TRY(status);
+        const abele_check_report *before = &found->report, *after = &moved.report;
+        moved.report.finite = before->finite;
+        if (!before->agrees || !after->agrees || after->uncertain < before->uncertain)
+            *found = moved;
         return ABELE_OK;
     }
-    if (status != ABELE_OK || (report->agrees && !report->uncertain)) return status;
-
-    abele_check_report moved;
-    double shift = SHIFT;
-    status = examine(s, AB_OPEN_WHILES, shift, &moved, &in_control, err);
-    if (ab_is_refusal(status)) {
-        shift = 0;
-    } else {
-        AB_TRY(status);
-        moved.finite = report->finite;
-        if (!report->agrees || !moved.agrees || moved.uncertain < report->uncertain)
-            *report = moved;
+    if (found->is_lost) { // as it may well be at a singular point
+        found->report.agrees = true;
+        found->report.uncertain = 1;
     }
-    if (report->agrees || !in_control) return ABELE_OK;
+    return ABELE_OK;
+}
 
-    // If no node within the control flow is at fault, or it is too long to write out, it is named.
-    abele_check_report inner;
-    status = examine(s, AB_OPEN_ALL, shift, &inner, &in_control, err);
-    if (status == ABELE_OK && !inner.agrees) ab_report(report, inner.node, "%s", inner.message);
+// The control flow keeps the blame if no node within is at fault, or it is too long to write out.
+static abele_status look_within(ab_subject *s, finding *found, abele_error *err) {
+    finding inner;
+    abele_status status = examine(s, AB_OPEN_ALL, found->shift, &inner, err);
+    if (status == ABELE_OK && !inner.report.agrees)
+        ab_report(&found->report, inner.report.node, "%s", inner.report.message);
     return status == ABELE_NO_MEMORY ? status : ABELE_OK;
+}
+
+abele_status ab_check_gradients(ab_subject *s, abele_check_report *report, abele_error *err) {
+    finding found;
+    abele_status status = examine(s, AB_OPEN_WHILES, 0, &found, err);
+    if (ab_is_refusal(status)) { // if the model's own programs fail too, their check will say so
+        report->uncertain = 1;
+        ab_report(report, NULL,
+                  "no gradient was checked, since in float64 the data decides a "
+                  "shape or an index differently");
+        return ABELE_OK;
+    }
+    AB_TRY(status);
+    if (!found.report.agrees || found.report.uncertain) AB_TRY(examine_off_ties(s, &found, err));
+    if (!found.report.agrees && found.in_control) AB_TRY(look_within(s, &found, err));
+    *report = found.report;
+    return ABELE_OK;
 }

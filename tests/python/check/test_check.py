@@ -127,6 +127,22 @@ def test_a_gradient_that_is_nan_behind_a_where():
     assert "NaN" in report.message
 
 
+def test_a_fault_is_found_though_moving_the_data_would_change_a_shape():
+    for op in ("Doubled", "NotANumber"):
+        graph = Graph()
+        x = graph.input(np.linspace(0.99, 1.01, 50, dtype=np.float32))
+        y = graph.node("Compress", x, graph.node("Greater", x, np.float32(1)))
+        report = check(graph, graph.node(op, y, domain=DOMAIN))
+        assert (report.agrees, report.node) == (False, f"node 'n2' ({op})")
+
+
+def test_a_point_without_a_derivative_that_cannot_be_left_is_uncertain():
+    graph = Graph()
+    y = graph.node("Pow", graph.input(np.float32([-2, 3])), graph.input(np.float32(2)))
+    report = check(graph, graph.node("Compress", y, graph.node("Greater", y, np.float32(0))))
+    assert (report.agrees, report.uncertain, report.node) == (True, 1, "node 'n0' (Pow)")
+
+
 def test_a_gradient_that_overflows_only_in_the_models_type():
     graph = Graph()
     raised = graph.node("Exp", graph.node("Neg", graph.input(np.float32([1, 2]))))
