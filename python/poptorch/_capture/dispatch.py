@@ -93,7 +93,9 @@ class Dispatch(TorchDispatchMode):
         kwargs = kwargs or {}
         if func.namespace == "profiler":
             return func(*args, **kwargs)
-        with self._reentered(func), torch._C.DisableTorchFunction():
+        if self._depth == 0:
+            recorder().graph.label = f"{_facts(func).name} at {user_line()}"
+        with self._reentered(), torch._C.DisableTorchFunction():
             try:
                 return self._lower(func, args, kwargs)
             except NotImplementedError as error:  # abele.UnsupportedError is one
@@ -107,9 +109,7 @@ class Dispatch(TorchDispatchMode):
                 raise RuntimeError(f"{_facts(func).name} at {user_line()}: {detail}") from None
 
     @contextmanager
-    def _reentered(self, func: OpOverload) -> Iterator[None]:
-        if self._depth == 0:
-            recorder().graph.label = f"{_facts(func).name} at {user_line()}"
+    def _reentered(self) -> Iterator[None]:
         self._depth += 1
         torch._C._push_on_torch_dispatch_stack(self)
         try:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from . import masked
+from . import masked, subscripts
 from .recorder import Uncapturable, recorder, user_line
 from .tensor import Traced, read, set_data, shadow, wrap
 
@@ -52,23 +52,6 @@ def _make(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     return result.to(kwargs.get("dtype") or (result if like is None else like).dtype)
 
 
-def _index(x: torch.Tensor, index: Any) -> Any:
-    """Indexing that would read a value, though the result's shape does not depend on it."""
-    items = index if isinstance(index, tuple) else (index,)
-    scalars = [
-        isinstance(i, Traced) and i.dim() == 0 and i.dtype in (torch.int64, torch.int32)
-        for i in items
-    ]
-    if not any(scalars) or not all(
-        s or isinstance(i, slice) for s, i in zip(scalars, items, strict=True)
-    ):
-        return masked.select(x, index)
-    for axis in reversed(range(len(items))):
-        rest = (*[slice(None)] * axis, items[axis][None] if scalars[axis] else items[axis])
-        x = x[rest].squeeze(axis) if scalars[axis] else x[rest]
-    return x
-
-
 class Functions(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -80,7 +63,10 @@ class Functions(TorchFunctionMode):
         if _is_ipu(kwargs.get("device")):
             kwargs["device"] = "cpu"
         if func is _T.__getitem__:
-            return _index(*args)
+            part = subscripts.view_at(*args)
+            return masked.select(*args) if part is None else part
+        if func is _T.__setitem__ and (part := subscripts.view_at(*args[:2])) is not None:
+            return func(part, ..., args[2])
         if func is _T.to:
             args = ["cpu" if _is_ipu(item) else item for item in args]
         elif func is _T.ipu:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from . import strides
@@ -75,15 +76,15 @@ class Traced(torch.Tensor):
         """Gradients stay on the device."""
 
     def tolist(self) -> Any:
-        return concrete(self).tolist()
+        return recorder().read(read(self)).tolist()
 
     def numpy(self, *, force: bool = False) -> Array:
-        array = concrete(self).numpy()
+        array = np.array(recorder().read(read(self)))
         array.flags.writeable = False  # a write would be lost
         return array
 
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any:
-        return concrete(self).__dlpack__(*args, **kwargs)
+        return np.array(recorder().read(read(self))).__dlpack__(*args, **kwargs)
 
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return wrap(recorder().graph.without_gradient(read(self)))
@@ -204,11 +205,6 @@ def set_data(tensor: torch.Tensor, other: torch.Tensor) -> None:
             write(x, x._cell.graph.without_gradient(value))
     else:
         become(tensor, wrap(x._cell.graph.without_gradient(value)))
-
-
-def concrete(tensor: torch.Tensor) -> torch.Tensor:
-    """An ordinary tensor with the elements at hand. The model checks them."""
-    return to_torch(recorder().read(read(tensor)))
 
 
 def apply_hook(x: Traced, hook: Callable[[torch.Tensor], Any]) -> None:

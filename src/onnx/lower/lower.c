@@ -48,6 +48,17 @@ static void check_input(ab_graph *g, const ab_call *c, int i) {
               ab_type_text(&c->in[0]->type).text, names[i], ab_type_text(&x->type).text);
 }
 
+// PopART computed int64 in 32 bits, so its programs mix the two.
+static void join_integer_types(ab_graph *g, const ab_call *c) {
+    bool wide = strcmp(c->row->name, "Loop") == 0;
+    int count = wide ? c->in_count > 0 : c->in_count;
+    if (!wide && !(c->row->flags & AB_ALIKE) && strcmp(c->row->name, "Where") != 0) return;
+    for (int i = 0; i < count; i++) wide |= c->in[i] && c->in[i]->type.dtype == ABELE_INT64;
+    for (int i = 0; wide && i < count; i++)
+        if (c->in[i] && ab_is_tensor(c->in[i]) && c->in[i]->type.dtype == ABELE_INT32)
+            c->in[i] = ab_cast(g, c->in[i], ABELE_INT64);
+}
+
 static void bind_inputs(ab_graph *g, ab_call *c) {
     const ab_operator *row = c->row;
     const char *const *names = c->node->inputs;
@@ -60,8 +71,10 @@ static void bind_inputs(ab_graph *g, ab_call *c) {
         if ((optional || row->flags & AB_OMITS_ANY) && !*names[i]) continue;
         AB_EXPECT(g, *names[i], "input %d is omitted, but is not optional", i);
         c->in[i] = ab_look_up(g, c->shared->lowering, c->scope, names[i]);
-        check_input(g, c, i);
     }
+    if (c->shared->lowering->dialect & AB_INT32_INDICES) join_integer_types(g, c);
+    for (int i = 0; i < c->in_count; i++)
+        if (c->in[i]) check_input(g, c, i);
 }
 
 static ab_value *apply(ab_graph *g, ab_call *c) {
