@@ -79,6 +79,7 @@ static const signature signatures[] = {
     {"MultiHeadAttention", "wwwbkix"},
     {"Multinomial", "k"},
     {"NegativeLogLikelihoodLoss", "xk"},
+    {"NhwcConv", "xw"},
     {"NonMaxSuppression", "k"},
     {"Nop", "v"},
     {"OneHot", "k"},

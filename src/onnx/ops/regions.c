@@ -22,24 +22,29 @@ static ab_value *ceiling(ab_graph *g, ab_value *x) {
 }
 
 // A number of samples for each bin that none of `counts` exceeds. It is rounded up, so that few
-// programs serve all data. A program that may not depend on data serves regions that are no larger
-// than the image, whose axis has `size` elements in `bins`.
+// programs serve all data. Where there is no data to compile for, it serves the regions that are no
+// larger than the image, whose axis has `size` elements in `bins`.
 static int64_t most_samples(ab_graph *g, ab_value *counts, int64_t size, int64_t bins) {
-    counts = ab_cast(g, ab_hold_within(g, counts, 0, AB_WINDOW_LIMIT), ABELE_INT64);
-    if (counts->varies && g->observer && g->observer->refusal) {
-        int64_t most = ab_ceil_div(size, bins) + 2;
-        ab_guard(g, ab_is_within(g, counts, 0, (double)most), counts, ABELE_UNSUPPORTED,
-                 "a region is larger than the image, which needs the batch size that the model was "
-                 "exported with: the samples along a bin number");
-        return most;
-    }
     enum { POWERS = 32 };
     int64_t powers[POWERS];
     for (int i = 0; i < POWERS; i++) powers[i] = (int64_t)1 << i;
+    counts = ab_cast(g, ab_hold_within(g, counts, 0, AB_WINDOW_LIMIT), ABELE_INT64);
     ab_value *most = ab_reduce(g, AB_OP_LARGEST, ab_as_vector(g, counts), AB_AXIS(0));
     ab_value *exceeded = ab_binary(g, AB_OP_LT, ab_int_list(g, powers, POWERS - 1), most);
     ab_value *power = ab_total(g, ab_cast(g, exceeded, ABELE_INT64));
-    return powers[*(const int64_t *)ab_decide(g, power, "the size of the regions")];
+    // Raising makes the control flow around the node write itself out, and then there is data.
+    const int64_t *decided =
+        (g->depth > 0 ? ab_decide : ab_try_to_decide)(g, power, "the size of the regions");
+    if (decided) return powers[*decided];
+    int64_t bound = ab_ceil_div(size, bins) + 2;
+    const char *what =
+        ab_arena_printf(&g->arena,
+                        "a region is larger than the image: the program takes %" PRId64
+                        " samples along a bin, but one needs",
+                        bound);
+    ab_guard(g, ab_is_within(g, counts, 0, (double)bound), counts, ABELE_UNSUPPORTED,
+             ab_need(g, (void *)what));
+    return bound;
 }
 
 // The taps [regions, bins, samples] of each axis as [regions, rows, columns, samples] in the pixel

@@ -9,7 +9,7 @@ import abele
 from image_cases import IMAGE, IMAGE_CASES
 from operator_cases import Case, Known, floats
 from operator_table import versions
-from oracles import ints, normal, sampled
+from oracles import Graph, ints, normal, sampled
 
 BYTES, ONE = np.ones((1, 2, 3, 3), np.uint8), Known(1, np.float32)
 LSTM, BOXES = [(3, 2, 4), (1, 8, 4), (1, 8, 2)], floats([0, 0, 2, 2])
@@ -200,3 +200,15 @@ def test_a_damaged_node_runs_or_is_refused(data, case):
         session.compile(graph.feeds)
     except (abele.InvalidError, abele.UnsupportedError) as error:
         assert "'n0'" in str(error)
+
+
+def test_regions_need_no_data_to_compile_unless_they_are_larger_than_the_image():
+    graph = Graph()
+    y = graph.node("RoiAlign", graph.input(normal(1, 2, 4, 4)), graph.input(BOXES), ints(0))
+    assert graph.model(y).infer(y).shape == (1, 2, 1, 1)
+    session = abele.Session(graph.model(y), threads=1)
+    session.run([normal(1, 2, 4, 4), BOXES * 9])
+    with pytest.raises(
+        abele.UnsupportedError, match="takes 6 samples along a bin, but one needs 18"
+    ):
+        session.run([normal(2, 2, 4, 4), np.vstack([BOXES, BOXES * 9])])
