@@ -87,7 +87,7 @@ _SESSION = [
         True,
         "Integers are computed at their full width with either value.",
     ),
-    _r("strictOpVersions", True, "Refuses an operator set that is not known."),
+    _r("strictOpVersions", True, "An unknown ai.onnx opset is refused with either value."),
     _r(
         "enableDistributedReplicatedGraphs",
         False,
@@ -219,7 +219,7 @@ TABLE: dict[str, list[Option]] = {
         _r("replicaGroupSize", 0, "The replicas in a `Consecutive` or `Orthogonal` group."),
     ],
     "VariableSettings": [
-        _r("commGroup", Nested("CommGroup"), "The replicas that share one value of a weight."),
+        _r("commGroup", Nested("CommGroup"), "More than one group of replicas is an error."),
         _r("retrievalMode", e.VariableRetrievalMode.OnePerGroup, "Which values are read back."),
     ],
     "AccumulateOuterFragmentSettings": [

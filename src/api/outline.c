@@ -112,7 +112,7 @@ static bool is_identity(const ab_lowered_node *n) {
     const ab_value *y = n->out_count ? n->out[0] : NULL;
     while (y && ab_is_tensor(y) && y->node->op == AB_OP_COPY && y->node->origin == n->origin)
         y = y->node->in[0];
-    for (int k = 0; k < (int)n->node->attr_count; k++)
+    for (size_t k = 0; k < n->node->attr_count; k++)
         if (n->node->attrs[k].graph) return false;
     return y && n->in_count && y == n->in[0];
 }

@@ -1,8 +1,10 @@
-"""docs/popart.md is current, and its example works."""
+"""docs/popart.md is current, and what it shows works."""
 
+import importlib
 import re
 
 import numpy as np
+import pytest
 
 import option_page
 
@@ -17,3 +19,9 @@ def test_the_example_trains(tmp_path, monkeypatch):
     exec(re.search("```python\n(.*?)```", option_page.PAGE.read_text(), re.DOTALL)[1], names)
     assert names["anchors"][names["loss"]] < np.log(3) / 2
     assert (tmp_path / "trained.onnx").exists()
+
+
+@pytest.mark.parametrize("name", ["popxl", "popxl.ops", "popart._internal.ir"])
+def test_what_is_out_of_scope_says_so(name):
+    with pytest.raises(ImportError, match="out of scope"):
+        importlib.import_module(name)
