@@ -197,6 +197,12 @@ const ab_onnx_tensor *ab_stored_tensor(const abele_model *model, const char *nam
 // NULL unless it is a weight or a statistic.
 ab_variable *ab_find_variable(const abele_session *s, const char *name);
 
+abele_status ab_find_held(const abele_session *s, const char *name, ab_held **out,
+                          abele_error *err);
+
+// Whether an initializer of this name is state that was saved, and no part of the model.
+bool ab_is_saved_state(const char *name);
+
 // These three move a tensor of held->type that is row-major.
 void ab_get_held(const ab_held *held, int64_t replica, void *to);
 void ab_set_held(abele_session *s, const ab_held *held, int64_t replica, const void *from);

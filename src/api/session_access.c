@@ -1,10 +1,9 @@
-// Listing, reading, writing and saving a session's state.
+// Listing, reading and writing a session's state.
 #include <string.h>
 
 #include "api/session.h"
 #include "base/element.h"
 #include "ir/view.h"
-#include "onnx/checkpoint.h"
 #include "onnx/model.h"
 
 // ---- Copying ----
@@ -90,8 +89,8 @@ bool abele_session_state(const abele_session *s, size_t index, abele_state *out)
     return true;
 }
 
-static abele_status find_held(const abele_session *s, const char *name, ab_held **out,
-                              abele_error *err) {
+abele_status ab_find_held(const abele_session *s, const char *name, ab_held **out,
+                          abele_error *err) {
     if (!name) return ab_fail(err, ABELE_INVALID, "the name is NULL");
     *out = ab_names_get(&s->held_names, name);
     if (*out) return ABELE_OK;
@@ -109,7 +108,7 @@ abele_status abele_session_get_state(abele_session *s, const char *name, int64_t
                                      size_t bytes, abele_error *err) {
     AB_NEED_SESSION(s, err);
     ab_held *held;
-    AB_TRY(find_held(s, name, &held, err));
+    AB_TRY(ab_find_held(s, name, &held, err));
     AB_TRY(check_replica(s, replica, ABELE_AS_CREATED, err));
     if (bytes != ab_bytes(&held->type) || !to)
         return ab_fail(err, ABELE_INVALID, "'%s' is %s, which takes %zu bytes, not %zu", name,
@@ -130,7 +129,7 @@ static abele_status find_writable(abele_session *s, const char *name, ab_held **
     if (s->options.dialect != ABELE_STANDARD && symbol && symbol->tensor && !symbol->maker &&
         !ab_names_get(&s->held_names, name))
         AB_TRY(ab_promote(s, symbol->tensor, err));
-    return find_held(s, name, out, err);
+    return ab_find_held(s, name, out, err);
 }
 
 abele_status abele_session_set_state(abele_session *s, const abele_tensor *value, int64_t replica,
@@ -166,55 +165,4 @@ abele_status abele_session_set_state(abele_session *s, const abele_tensor *value
 
 abele_status abele_session_write(abele_session *s, const abele_tensor *value, abele_error *err) {
     return abele_session_set_state(s, value, ABELE_EVERY_REPLICA, err);
-}
-
-// ---- Saving ----
-
-static void fetch_stored(void *context, size_t index, void *to) {
-    const abele_session *s = context;
-    size_t count;
-    const ab_onnx_stored *stored = &ab_model_stored(s->model, &count)[index];
-    const ab_held *held = ab_names_get(&s->held_names, stored->name);
-    if (held && ab_same_type(&held->type, &stored->tensor->type))
-        ab_get_held(held, 0, to);
-    else
-        memcpy(to, stored->tensor->data, ab_bytes(&stored->tensor->type));
-}
-
-abele_status abele_session_save(abele_session *s, const char *path, abele_error *err) {
-    AB_NEED_SESSION(s, err);
-    if (!path) return ab_fail(err, ABELE_INVALID, "the path is NULL");
-    return ab_model_save_trained(s->model, fetch_stored, s, ab_trains(s), path, err);
-}
-
-static void fetch_listed(void *context, size_t index, void *to) {
-    ab_get_held(((ab_held **)context)[index], 0, to);
-}
-
-static bool is_needed_to_resume(const ab_held *held) {
-    return held->kind != ABELE_ACCUMULATOR_STATE &&
-           (held->kind == ABELE_MODEL_STATE || !held->owner || held->owner->is_reached ||
-            held->initial.data);
-}
-
-abele_status abele_session_save_state(abele_session *s, const abele_model *model,
-                                      const abele_names *names, const char *path,
-                                      abele_error *err) {
-    AB_NEED_SESSION(s, err);
-    if (!path || (names && names->count && !names->names))
-        return ab_fail(err, ABELE_INVALID, "the path or the array of names is NULL");
-    size_t most = names ? names->count : s->held_count, count = 0;
-    ab_held **chosen = AB_NEW(&s->reads, ab_held *, most);
-    ab_saved *saved = AB_NEW(&s->reads, ab_saved, most);
-    if (!chosen || !saved) return ab_no_memory(err);
-    for (size_t i = 0; i < most; i++) {
-        ab_held *held = names ? NULL : s->held[i];
-        if (names) AB_TRY(find_held(s, names->names[i], &held, err));
-        if (!names && !is_needed_to_resume(held)) continue;
-        chosen[count] = held;
-        saved[count++] =
-            (ab_saved){held->name, held->type, held->owner ? held->owner->held->name : NULL};
-    }
-    return ab_model_save_with(model ? model : s->model, saved, count, fetch_listed, (void *)chosen,
-                              path, err);
 }

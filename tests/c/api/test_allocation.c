@@ -24,6 +24,48 @@ static void test_a_step_allocates_nothing(ab_test *t) {
     abele_session_free(session);
 }
 
+static void test_the_loop_allocates_nothing(ab_test *t) {
+    abele_error err = {0};
+    abele_clipping clipping = {.max_norm = 1};
+    abele_options options = {.threads = 1,
+                             .clippings = &clipping,
+                             .clipping_count = 1,
+                             .accumulation = 2,
+                             .replicas = 2};
+    abele_session *session = ab_network_session(options, &err);
+    AB_REQUIRE(t, session, "%s", err.message);
+    float filters[12 * 27];
+    abele_stream x = {.slice = ab_network_images(2), .source = ABELE_FROM_NORMAL};
+    abele_stream y = {.slice = ab_network_labels(2), .source = ABELE_FROM_ZEROS};
+    abele_anchor anchor = {.slice = {"filters", ABELE_FLOAT32, 1, {AB_LEN(filters)}, NULL},
+                           .slices = {filters, 1, 0}};
+    abele_iterations call = {2, &x, 1, &y, &anchor, .anchor_count = 1};
+    for (int round = 0; round < 2; round++) {
+        allocations = 0;
+        AB_CHECK(t, abele_session_iterate(session, &call, NULL, &err) == ABELE_OK, "%s",
+                 err.message);
+        AB_CHECK(t, (allocations == 0) == (round > 0), "%ld allocations", (long)allocations);
+    }
+    abele_session_free(session);
+}
+
+static void test_running_out_of_memory_for_a_session(ab_test *t) {
+    abele_weight_group group = {{(const char *[]){"matrix"}, 1},
+                                abele_optimizer_defaults(ABELE_LAMB)};
+    abele_options options = {.threads = 1, .groups = &group, .group_count = 1, .replicas = 2};
+    abele_session *session = NULL;
+    for (long failing = 0; !session && failing < 1000; failing++) {
+        abele_error err = {0};
+        allocations = 0;
+        fail_at = failing;
+        session = ab_network_session(options, &err);
+        fail_at = -1;
+        AB_CHECK(t, session || err.status == ABELE_NO_MEMORY, "%ld: '%s'", failing, err.message);
+    }
+    AB_CHECK(t, session, "no session was made");
+    abele_session_free(session);
+}
+
 static void test_the_cache_of_programs_is_bounded(ab_test *t) {
     static const struct {
         int64_t batch;
@@ -73,5 +115,6 @@ static void test_running_out_of_memory(ab_test *t) {
     } while (failed);
 }
 
-AB_TEST_MAIN(test_a_step_allocates_nothing, test_the_cache_of_programs_is_bounded,
+AB_TEST_MAIN(test_a_step_allocates_nothing, test_the_loop_allocates_nothing,
+             test_running_out_of_memory_for_a_session, test_the_cache_of_programs_is_bounded,
              test_running_out_of_memory)

@@ -1,0 +1,91 @@
+// Saving a session's model: for use, or with all that training needs to go on.
+#include <string.h>
+
+#include "api/session.h"
+#include "onnx/checkpoint.h"
+#include "onnx/prepare.h"
+
+// ---- For use ----
+
+// The state that the session began with no longer suits the weights.
+static bool is_old_state(const void *context, const char *name) {
+    (void)context;
+    return ab_is_saved_state(name);
+}
+
+typedef struct {
+    const abele_session *s;
+    const abele_model *model;
+} source;
+
+static void fetch_stored(void *context, size_t index, void *to) {
+    const source *from = context;
+    size_t count;
+    const ab_onnx_stored *stored = &ab_model_stored(from->model, &count)[index];
+    const ab_held *held = ab_names_get(&from->s->held_names, stored->name);
+    if (held && ab_same_type(&held->type, &stored->tensor->type))
+        ab_get_held(held, 0, to);
+    else
+        memcpy(to, stored->tensor->data, ab_bytes(&stored->tensor->type));
+}
+
+abele_status abele_session_save(abele_session *s, const char *path, abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    if (!path) return ab_fail(err, ABELE_INVALID, "the path is NULL");
+    abele_model *copy;
+    AB_TRY(ab_model_without_unread(s->model, is_old_state, NULL, &copy, err));
+    source from = {s, copy ? copy : s->model};
+    abele_status status =
+        ab_model_save_trained(from.model, fetch_stored, &from, ab_trains(s), path, err);
+    abele_model_free(copy);
+    return status;
+}
+
+// ---- With its state ----
+
+static bool is_variable(const void *session, const char *name) {
+    return ab_find_variable(session, name) != NULL;
+}
+
+static void fetch_listed(void *context, size_t index, void *to) {
+    ab_get_held(((ab_held **)context)[index], 0, to);
+}
+
+static bool is_needed_to_resume(const ab_held *held) {
+    return held->kind != ABELE_ACCUMULATOR_STATE &&
+           (held->kind == ABELE_MODEL_STATE || !held->owner || held->owner->is_reached ||
+            held->initial.data);
+}
+
+abele_status abele_session_save_state(abele_session *s, const abele_model *model,
+                                      const abele_names *names, const char *path,
+                                      abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    if (!path || (names && names->count && !names->names))
+        return ab_fail(err, ABELE_INVALID, "the path or the array of names is NULL");
+    int64_t position = *ab_counter(s, AB_STATE_POSITION);
+    if (!names && ab_trains(s) && position > 0)
+        return ab_fail(err, ABELE_INVALID,
+                       "state is saved between updates, but %" PRId64 " of %" PRId64
+                       " micro-batches have been accumulated",
+                       position, ab_micro_batches(&s->options));
+    size_t most = names ? names->count : s->held_count, count = 0;
+    ab_held **chosen = AB_NEW(&s->reads, ab_held *, most);
+    ab_saved *saved = AB_NEW(&s->reads, ab_saved, most);
+    if (!chosen || !saved) return ab_no_memory(err);
+    for (size_t i = 0; i < most; i++) {
+        ab_held *held = names ? NULL : s->held[i];
+        if (names) AB_TRY(ab_find_held(s, names->names[i], &held, err));
+        if (!names && !is_needed_to_resume(held)) continue;
+        chosen[count] = held;
+        saved[count++] =
+            (ab_saved){held->name, held->type, held->owner ? held->owner->held->name : NULL};
+    }
+    if (!model) model = s->model;
+    abele_model *copy;
+    AB_TRY(ab_model_with_initializers(model, is_variable, s, &copy, err));
+    abele_status status = ab_model_save_with(copy ? copy : model, saved, count, fetch_listed,
+                                             (void *)chosen, path, err);
+    abele_model_free(copy);
+    return status;
+}

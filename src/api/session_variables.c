@@ -1,0 +1,158 @@
+// Making state of a model's weights and statistics, with the optimizer's state for each.
+#include "api/session_state.h"
+
+enum { VALUE, FIRST_MOMENT, STEPS = FIRST_MOMENT + ABELE_MAX_MOMENTS, ACCUMULATOR, PARTS };
+
+// A variable before it has memory. The name of a part is only its prefix, or NULL if it is absent.
+typedef struct {
+    const char *name;
+    ab_variable variable;
+    ab_held parts[PARTS];
+} draft;
+
+static ab_held *draft_part(draft *d, int part, const char *prefix, abele_dtype dtype) {
+    ab_held *held = &d->parts[part];
+    *held = (ab_held){.name = prefix,
+                      .kind = part == ACCUMULATOR ? ABELE_ACCUMULATOR_STATE : ABELE_OPTIMIZER_STATE,
+                      .type = part == STEPS ? (ab_type){0} : d->parts[VALUE].type,
+                      .stored_dtype = part == STEPS ? ABELE_INT64 : dtype,
+                      .copies = 1};
+    held->type.dtype = dtype;
+    return held;
+}
+
+static void draft_optimizer_state(const abele_session *s, draft *d) {
+    const abele_options *options = &s->options;
+    ab_variable *v = &d->variable;
+    const ab_group *own = ab_names_get(&s->group_of, d->name);
+    v->group = own ? own : s->groups;
+    bool clips_all = options->clipping_count && !options->clippings->weights.count;
+    v->clipping = clips_all ? options->clippings : ab_names_get(&s->clipping_of, d->name);
+    const abele_optimizer *o = &v->group->settings;
+    abele_dtype dtype = d->parts[VALUE].type.dtype;
+    for (int k = 0; k < ABELE_MAX_MOMENTS; k++) {
+        ab_held *moment = draft_part(d, FIRST_MOMENT + k, ab_moment_prefix(o, k),
+                                     ab_state_dtype(o, o->moment_types[k], dtype));
+        ab_moment_start(o, k, &moment->base, &moment->slope);
+    }
+    if (ab_counts_steps(o))
+        draft_part(d, STEPS, "Step___",
+                   options->dialect == ABELE_POPART ? ABELE_FLOAT32 : ABELE_INT64);
+    if (ab_micro_batches(options) == 1 || ab_accumulates_in_velocity(options, o, v->clipping))
+        return;
+    ab_held *sum =
+        draft_part(d, ACCUMULATOR, "Accum___", ab_state_dtype(o, o->accumulator_type, dtype));
+    if (options->replica_accumulators) sum->copies = options->replicas;
+}
+
+// `order` may be NULL. Returns the bytes that it needs, or SIZE_MAX.
+static size_t draft_variable(const abele_session *s, const char *name, const ab_onnx_tensor *tensor,
+                             const int *order, bool trained, draft *d) {
+    *d = (draft){.name = name, .variable.trained = trained};
+    for (int i = 0; i < AB_MAX_RANK; i++) d->variable.order[i] = order ? order[i] : i;
+    d->parts[VALUE] = (ab_held){.name = "",
+                                .type = tensor->type,
+                                .stored_dtype = tensor->type.dtype,
+                                .copies = 1,
+                                .initial = *tensor};
+    if (trained) draft_optimizer_state(s, d);
+    size_t bytes = 0;
+    for (int k = 0; k < PARTS; k++)
+        if (d->parts[k].name && __builtin_add_overflow(bytes, ab_held_bytes(&d->parts[k]), &bytes))
+            return SIZE_MAX;
+    return bytes;
+}
+
+// Takes its memory from *next on.
+static abele_status add_variable(abele_session *s, const ab_member *member, const draft *d,
+                                 char **next, abele_error *err) {
+    AB_TRY(ab_reserve_places(s, PARTS + 1, err));
+    ab_variable *v = AB_NEW(&s->arena, ab_variable, 1);
+    if (!v || !AB_GROW(s, variables, variable_count)) return ab_no_memory(err);
+    *v = d->variable;
+    v->position = s->variable_count;
+    ab_held **places[PARTS] = {&v->held,       &v->moments[0], &v->moments[1],
+                               &v->moments[2], &v->steps,      &v->accumulator};
+    for (int k = 0; k < PARTS; k++) {
+        if (!d->parts[k].name) continue;
+        ab_held *held = *places[k] = ab_arena_copy(&s->arena, &d->parts[k], sizeof *held);
+        if (held) held->name = ab_arena_printf(&s->arena, "%s%s", held->name, d->name);
+        if (!held || !held->name) return ab_no_memory(err);
+        held->owner = v;
+        held->source = member;
+        held->data = *next;
+        *next += ab_held_bytes(held);
+        held->index = ab_add_place(s, held->data);
+        if (k == ACCUMULATOR) ab_add_place(s, held->data);
+        *(k == VALUE ? &s->weight_bytes : &s->optimizer_bytes) += ab_held_bytes(held);
+        if (k != VALUE) AB_TRY(ab_find_saved(member, held, err));
+        AB_TRY(ab_set_to_start(s, held, err));
+    }
+    // The weight goes last, so that a failure leaves none that a program could read.
+    for (int k = PARTS - 1; k > VALUE; k--)
+        if (*places[k]) AB_TRY(ab_list_held(s, *places[k], err));
+    AB_TRY(ab_list_held(s, v->held, err));
+    s->variables[s->variable_count++] = v;
+    return ABELE_OK;
+}
+
+// False for a tensor that needs no new state.
+static bool draft_stored(const abele_session *s, const ab_onnx_stored *stored, draft *d,
+                         size_t *bytes) {
+    if (stored->role == ABELE_CONSTANT || ab_is_saved_state(stored->name) ||
+        ab_names_get(&s->held_names, stored->name))
+        return false;
+    bool trained = ab_trains(s) && stored->role == ABELE_WEIGHT && stored->trained;
+    size_t own = draft_variable(s, stored->name, stored->tensor, stored->order, trained, d);
+    if (__builtin_add_overflow(*bytes, own, bytes)) *bytes = SIZE_MAX;
+    return true;
+}
+
+static abele_status check_listed(const abele_session *s, abele_names list, abele_error *err) {
+    for (size_t i = 0; i < list.count; i++) {
+        const ab_variable *v = ab_find_variable(s, list.names[i]);
+        if (!v || !v->trained)
+            return ab_fail(err, ABELE_INVALID, "'%s' is no weight that is trained", list.names[i]);
+    }
+    return ABELE_OK;
+}
+
+static abele_status finish_first_model(abele_session *s, const ab_member *member, size_t scalars,
+                                       abele_error *err) {
+    const abele_options *o = &s->options;
+    for (size_t i = 0; i < scalars; i++) {
+        AB_TRY(ab_find_saved(member, s->held[i], err));
+        AB_TRY(ab_set_to_start(s, s->held[i], err));
+    }
+    if (o->dialect != ABELE_STANDARD) return ABELE_OK;
+    for (size_t i = 0; i < o->group_count; i++) AB_TRY(check_listed(s, o->groups[i].weights, err));
+    for (size_t i = 0; i < o->clipping_count; i++)
+        AB_TRY(check_listed(s, o->clippings[i].weights, err));
+    return ABELE_OK;
+}
+
+abele_status ab_add_state(abele_session *s, const ab_member *member, abele_error *err) {
+    size_t count, bytes = 0, held_before = s->held_count;
+    const ab_onnx_stored *stored = ab_model_stored(member->model, &count);
+    draft d;
+    bool any = false;
+    for (size_t i = 0; i < count; i++) any |= draft_stored(s, &stored[i], &d, &bytes);
+    char *next = NULL;
+    if (any) AB_TRY(ab_add_block(s, bytes, &next, err));
+    // The accumulating programs of other models must learn of new weights.
+    if (any && ab_micro_batches(&s->options) > 1) ab_drop_programs(s, NULL);
+    for (size_t i = 0; i < count; i++)
+        if (draft_stored(s, &stored[i], &d, &bytes))
+            AB_TRY(add_variable(s, member, &d, &next, err));
+    return s->member ? ABELE_OK : finish_first_model(s, member, held_before, err);
+}
+
+abele_status ab_promote(abele_session *s, const ab_onnx_tensor *tensor, abele_error *err) {
+    if (!tensor->data || ab_names_get(&s->held_names, tensor->name))
+        return ab_fail(err, ABELE_UNSUPPORTED, "'%s' cannot become state", tensor->name);
+    draft d;
+    char *next;
+    AB_TRY(ab_add_block(s, draft_variable(s, tensor->name, tensor, NULL, false, &d), &next, err));
+    ab_drop_programs(s, NULL);
+    return add_variable(s, s->member, &d, &next, err);
+}
