@@ -12,8 +12,8 @@ extern "C" {
 // All zero is the defaults.
 typedef struct {
     uint64_t seed; // of generated inputs, of the directions that are tried, and of dropout
-    // How many samples to take from the data, or to generate. 0: all of the data, or 2 where the
-    // model's batch is free.
+    // How many samples to take from the data, or to generate. 0: the model's fixed batch if that is
+    // above 1, or else all of the data, or 2 generated ones where the batch is free.
     int64_t batch_size;
     bool training; // batch norm and dropout are as in a training step, not as the model has them
     int threads;   // as in abele_options

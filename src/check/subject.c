@@ -6,12 +6,15 @@
 #include "base/random.h"
 #include "fit/batches.h"
 
-enum { FREE_BATCH = 2 };
+enum { FREE_BATCH = 2, MOST_DRAWN = 1 << 27 };
 
 static abele_status draw(ab_subject *s, abele_tensor *input, uint64_t key, ab_drawing drawing,
                          abele_error *err) {
     ab_type type;
     AB_TRY(ab_tensor_type(input, &type, err));
+    if (ab_elements(&type) > MOST_DRAWN)
+        return ab_fail(err, ABELE_UNSUPPORTED, "input '%s' is %s, which is too large to generate",
+                       input->name, ab_type_text(&type).text);
     void *data = ab_arena_alloc(&s->arena, ab_bytes(&type), 1);
     if (!data) return ab_no_memory(err);
     bool is_mask = strcasestr(input->name, "mask"), wide = drawing == AB_DRAW_WIDELY;
@@ -50,9 +53,11 @@ static abele_status pick_inputs(ab_subject *s, const abele_data *data, abele_dat
     abele_status status = ab_batches_match(s->model, data, NULL, false, &s->arena, &batches, err);
     if (status != ABELE_OK) ab_error_context(err, "the data");
     AB_TRY(status);
-    for (size_t i = 0; s->options.batch_size && i < batches.input_count; i++) {
-        abele_tensor *input = &batches.inputs[i];
-        if (input->rank > 0) input->shape[0] = ab_min64(input->shape[0], s->options.batch_size);
+    for (size_t i = 0; i < batches.input_count; i++) {
+        const abele_port *port = &graph->inputs[i];
+        int64_t size = s->options.batch_size, *rows = batches.inputs[i].shape;
+        if (!size && port->rank > 0 && port->shape[0] > 1) size = port->shape[0];
+        if (size && batches.inputs[i].rank > 0) *rows = ab_min64(*rows, size);
     }
     *out = (abele_data){.arrays = batches.inputs, .count = batches.input_count};
     return ABELE_OK;

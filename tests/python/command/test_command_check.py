@@ -21,6 +21,16 @@ def test_a_sound_model_agrees(batch, flags):
     assert "the optimised one agrees" in printed
 
 
+def test_a_fixed_batch_takes_the_first_samples():
+    onnx.save(mlp(20), "model.onnx")
+    assert "gradients   agree" in command("check", "model.onnx", "--data", "train.npz").stdout
+
+
+def test_a_huge_input_is_not_generated():
+    onnx.save(mlp(2**33), "model.onnx")
+    assert "too large to generate" in command("check", "model.onnx", status=1).stderr
+
+
 def test_generated_tokens_in_training_mode():
     onnx.save(encoder(), "model.onnx")
     assert "gradients   agree" in command("check", "model.onnx", "--train").stdout
