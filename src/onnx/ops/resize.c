@@ -106,8 +106,8 @@ static bool changes(const resizing *r, const resized_axis *a) {
 
 // Whether the indices take each element the same number of times, in order.
 static bool repeats(ab_graph *g, ab_value *indices, const resized_axis *a) {
-    int64_t times = a->to / a->from;
-    const int64_t *at = times && a->to % a->from == 0 ? ab_known(g, indices) : NULL;
+    int64_t times = a->from ? a->to / a->from : 0;
+    const int64_t *at = times && times * a->from == a->to ? ab_known(g, indices) : NULL;
     for (int64_t i = 0; at && i < a->to; i++)
         if (at[i] != i / times) return false;
     return at != NULL;
