@@ -1,46 +1,74 @@
-"""The cost of a call: popart's `run` on a model of one operator, beside ONNX Runtime's."""
+"""The cost of a poptorch training call beside eager PyTorch's step, on models that compute little.
 
+Run: python bench/overhead.py
+"""
+
+import argparse
+import functools
 from collections.abc import Callable
-from functools import partial
 
-import numpy as np
-import onnxruntime
+import torch
+from torch import nn
 
-import popart
+import poptorch
 from timing import burst, take_turns
 
-# The clock is read around this many calls.
-CALLS = 100
+CALLS = 100  # in one timing, so that reading the clock does not count
 
 
-def engines() -> dict[str, Callable[[], object]]:
-    x = np.ones((1, 8), np.float32)
-    builder = popart.Builder()
-    inputs = {builder.addInputTensor(popart.TensorInfo(x)): x}
-    y = builder.aiOnnx.relu(list(inputs))
-    builder.addOutputTensor(y)
-    model = builder.getModelProto()
+class Toy(nn.Module):
+    """One layer with its loss. `idle` more parameters are in the model and the optimizer."""
 
-    device = popart.DeviceManager().createCpuDevice()
-    ours = popart.InferenceSession(model, popart.DataFlow(1, [y]), device)
-    ours.prepareDevice()
-    anchors = ours.initAnchorArrays()
-    stepio = popart.PyStepIO(inputs, anchors)
-    theirs = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    return {
-        "popart": lambda: ours.run(stepio),
-        "popart with a new PyStepIO": lambda: ours.run(popart.PyStepIO(inputs, anchors)),
-        "ONNX Runtime": lambda: theirs.run([y], inputs),
-    }
+    def __init__(self, idle: int) -> None:
+        super().__init__()
+        self.layer = nn.Linear(8, 4)
+        self.idle = nn.ParameterList(nn.Parameter(torch.zeros(1)) for _ in range(idle))
+
+    def forward(self, x: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        return nn.functional.mse_loss(self.layer(x), target)
 
 
-def repeat(call: Callable[[], object]) -> None:
+def eager_step(model: nn.Module, kind: str, *batch: torch.Tensor) -> Callable[[], object]:
+    optimizer = getattr(torch.optim, kind)(model.parameters(), lr=0.01)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(*batch).backward()
+        optimizer.step()
+
+    return step
+
+
+def compiled_step(model: nn.Module, kind: str, *batch: torch.Tensor) -> Callable[[], object]:
+    options = poptorch.Options().showCompilationProgressBar(False)
+    optimizer = getattr(poptorch.optim, kind)(model.parameters(), lr=0.01)
+    executor = poptorch.trainingModel(model, options, optimizer)
+    return lambda: executor(*batch)
+
+
+def repeat(step: Callable[[], object]) -> None:
     for _ in range(CALLS):
-        call()
+        step()
 
 
-def report(rounds: int, seconds: float) -> None:
-    bursts = {name: partial(burst, partial(repeat, f), seconds) for name, f in engines().items()}
-    print("One call of a Relu on 8 numbers, in microseconds")
-    for name, time in take_turns(bursts, rounds).items():
-        print(f"  {name:28}{time / CALLS * 1e6:6.2f}")
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds = parser.parse_args().rounds
+    batch = torch.randn(4, 8), torch.randn(4, 4)
+    print("| Optimizer | Parameters | Eager, µs | poptorch, µs | Share |\n|---|---|---|---|---|")
+    for kind, idle in (("SGD", 0), ("Adam", 0), ("SGD", 1000)):
+        makers = {"eager": eager_step, "poptorch": compiled_step}
+        steps = {name: make(Toy(idle), kind, *batch) for name, make in makers.items()}
+        for step in steps.values():
+            step()
+        bursts = {
+            name: functools.partial(burst, functools.partial(repeat, step), 0.1)
+            for name, step in steps.items()
+        }
+        eager, own = (1e6 * seconds / CALLS for seconds in take_turns(bursts, rounds).values())
+        print(f"| {kind} | {2 + idle} | {eager:.1f} | {own:.1f} | {own / eager:.3f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -8,12 +8,15 @@ if importlib.util.find_spec("torch") is None:
         name="torch",
     )
 
-from . import _impl, _logging, enums, optim, options, poptorch_core, profiling, testing
+from . import _impl, _logging, enums, ops, optim, options, poptorch_core, profiling, testing
 from ._accessor import AsynchronousDataAccessor
 from ._blocks import BeginBlock, Block, BlockFunction, removeBlocks
 from ._dataloader import DataLoader
-from ._impl import createPoptorchError, isRunningOnIpu
+from ._hooks import registerPostCompileHook, registerPreCompileHook
+from ._impl import createPoptorchError, ipuHardwareIsAvailable, ipuHardwareVersion, isRunningOnIpu
 from ._logging import setLogLevel
+from ._poplar_executor import PoplarExecutor, inferenceModel, load, trainingModel
+from ._saved_file import VERSION as __version__
 from ._structure import ICustomArgParser, registerCustomArgParser
 from .enums import (
     AutoStage,
@@ -32,6 +35,27 @@ from .enums import (
     SyncPattern,
     VariableRetrievalMode,
 )
+from .ops import (
+    CPU,
+    MultiConv,
+    NameScope,
+    cond,
+    ctc_beam_search_decoder,
+    custom_op,
+    dynamic_slice,
+    dynamic_update,
+    for_loop,
+    fps,
+    identity_loss,
+    ipu_print_tensor,
+    nearest,
+    nop,
+    recomputationCheckpoint,
+    serializedMatMul,
+    set_available_memory,
+    set_overlap_for_input,
+    set_overlap_for_output,
+)
 from .options import (
     Options,
     ParallelPhasedExecution,
@@ -44,9 +68,8 @@ from .options import (
 )
 from .poptorch_core import Error, RecoverableError, UnrecoverableError
 
-__version__ = "3.4.0+abele"
-
 __all__ = [
+    "CPU",
     "AsynchronousDataAccessor",
     "AutoStage",
     "BeginBlock",
@@ -62,13 +85,16 @@ __all__ = [
     "Liveness",
     "MatMulSerializationMode",
     "MeanReductionStrategy",
+    "MultiConv",
     "MultiConvPlanType",
+    "NameScope",
     "Options",
     "OutputMode",
     "OverlapMode",
     "ParallelPhasedExecution",
     "Phase",
     "PipelinedExecution",
+    "PoplarExecutor",
     "RecoverableError",
     "ReductionType",
     "SerialPhasedExecution",
@@ -79,17 +105,42 @@ __all__ = [
     "TensorLocationSettings",
     "UnrecoverableError",
     "VariableRetrievalMode",
+    "__version__",
     "_impl",
     "_logging",
+    "cond",
     "createPoptorchError",
+    "ctc_beam_search_decoder",
+    "custom_op",
+    "dynamic_slice",
+    "dynamic_update",
     "enums",
+    "for_loop",
+    "fps",
+    "identity_loss",
+    "inferenceModel",
+    "ipuHardwareIsAvailable",
+    "ipuHardwareVersion",
+    "ipu_print_tensor",
     "isRunningOnIpu",
+    "load",
+    "nearest",
+    "nop",
+    "ops",
     "optim",
     "options",
     "poptorch_core",
     "profiling",
+    "recomputationCheckpoint",
     "registerCustomArgParser",
+    "registerPostCompileHook",
+    "registerPreCompileHook",
     "removeBlocks",
+    "serializedMatMul",
     "setLogLevel",
+    "set_available_memory",
+    "set_overlap_for_input",
+    "set_overlap_for_output",
     "testing",
+    "trainingModel",
 ]

@@ -182,6 +182,7 @@ class AsynchronousDataAccessor:
         return whole + (rest > 0 and not fetcher.drop_last)
 
     def __iter__(self) -> Self:
+        self._check_running()
         if not self._is_at_start:
             self._start_over()
         self._is_in_epoch = True

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ._impl import require
-from ._structure import Form, Mismatch, check_keys, describe
+from ._structure import Form, Mismatch, TensorForm, check_keys, describe
 from .poptorch_core import Error
 
 _Kind = inspect.Parameter
@@ -69,6 +69,7 @@ class CallForm:
         extra = range(len(parameters.names), len(bound.positional))
         names = [*parameters.names, *(f"#{i + 1}" for i in extra)]
         self.labels: list[str] = []
+        self.has_dict = any(isinstance(x, dict) for x in (*bound.positional, *bound.named.values()))
         self.positional = list(zip(names, map(self._add, names, bound.positional), strict=True))
         self.named = {name: self._add(name, value) for name, value in bound.named.items()}
         self._given_count = bound.given_count
@@ -102,3 +103,12 @@ class CallForm:
         values = dict(positional) | {name: f.build(remaining) for name, f in self.named.items()}
         args = tuple(value for _, value in positional[: self._given_count])
         return args, {name: values[name] for name in self._given_names}
+
+    def plain_positions(self, bound: Bound) -> list[tuple[int, TensorForm]] | None:
+        """If a call gave only tensors: for each in this form's order, its place among the values
+        as they were written, and its form."""
+        forms = [*self.positional, *self.named.items()]
+        written = [*(name for name, _ in self.positional[: bound.given_count]), *bound.given_names]
+        plain = [(name, form) for name, form in forms if name in written]
+        tensors = [(written.index(name), f) for name, f in plain if isinstance(f, TensorForm)]
+        return tensors if len(tensors) == len(written) == len(self.labels) else None

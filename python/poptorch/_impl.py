@@ -46,3 +46,12 @@ def translated_errors() -> Iterator[None]:
         yield
     except abele.Error as error:
         raise from_core(error) from error
+
+
+def ipuHardwareIsAvailable(num_ipus: int = 1) -> bool:
+    """There is no IPU. Models run on the CPU without one."""
+    return False
+
+
+def ipuHardwareVersion() -> int:
+    raise AssertionError("No IPU hardware available: Abele runs on the CPU")

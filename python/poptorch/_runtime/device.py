@@ -1,0 +1,255 @@
+"""The "device": one session, whose weights, buffers and optimizer state all captures share."""
+
+import functools
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+import abele
+from abele import _core
+from abele._arrays import to_tensor
+from abele._optimizers import AutoScaling
+from abele._optimizers import Options as SessionOptions
+
+from .._capture import Capture, Value, slot_of
+from .._capture.elements import Array, numpy_dtype, to_numpy, to_torch, torch_dtype
+from .._capture.graph import Type
+from .._capture.state import Stored
+from ..enums import MeanReductionStrategy, ReductionType
+from ..options import Options
+from .host import Host, refresh_others
+from .settings import Plan
+
+RANDOM_STATE = "randomSeed___"
+MAX_CAPTURES = 16
+
+MODEL_STATE, OPTIMIZER_STATE, _ACCUMULATOR_STATE, _GENERATOR_STATE = range(4)
+_TENSOR_LOSS, _CAPTURED_DIALECT, _TRACK_ALL = 5, 2, 1
+_MEAN, _RUNNING_MEAN, _SUM = range(3)
+
+
+class State(NamedTuple):
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    kind: int
+
+
+def type_of(tensor: torch.Tensor) -> Type:
+    return tensor.dtype, tuple(tensor.shape)
+
+
+def _session_options(options: Options, plan: Plan | None, loss: str | None) -> SessionOptions:
+    backend, training = options._Popart.options, options.Training
+    common = SessionOptions(
+        max_programs=2 * MAX_CAPTURES,
+        replicas=options.replication_factor,
+        dialect=_CAPTURED_DIALECT,
+        strided_groups=bool(backend.get("groupNormStridedChannelGrouping")),
+        stochastic_rounding=bool(backend.get("enableStochasticRounding")),
+        check_floats=bool(backend.get("enableFloatingPointChecks")),
+    )
+    if plan is None:
+        return common
+    strategy = training.meanAccumulationAndReplicationReductionStrategy
+    mean = _RUNNING_MEAN if strategy == MeanReductionStrategy.Running else _MEAN
+    sums = training.accumulation_and_replication_reduction_type == ReductionType.Sum
+    return common._replace(
+        loss=_TENSOR_LOSS,
+        loss_tensor=loss,
+        optimizer=plan.all_settings()[0],
+        groups=plan.groups,
+        clippings=[] if plan.max_grad_norm == math.inf else [([], plan.max_grad_norm, False)],
+        auto_scaling=AutoScaling(_TRACK_ALL if training.automatic_loss_scaling else 0),
+        accumulation=training.gradient_accumulation,
+        reduction=_SUM if sums else mean,
+    )
+
+
+class Device:
+    """The session exists from the first `select` until `close`, and holds what its models use."""
+
+    def __init__(self, options: Options, host: Host) -> None:
+        self.handle: object = None
+        self.plan: Plan | None = None  # None in inference
+        self.states: dict[str, State] = {}
+        self.buffer_types: dict[str, Type] = {}  # of the values that the buffers have now
+        self._options = options
+        self._host = host
+        self._indices: dict[int, int] = {}  # of the session's models, by the ids of their captures
+        self._waiting: dict[str, tuple[int, torch.Tensor]] = {}  # state of no model so far
+
+    def close(self) -> None:
+        self.handle = None
+        self.states, self._indices, self._waiting = {}, {}, {}
+
+    # ---- Models ----
+
+    def has(self, capture: Capture) -> bool:
+        return id(capture) in self._indices
+
+    def select(self, capture: Capture) -> None:
+        """Makes the session run this capture. State that is new starts from the host's values."""
+        if not self.has(capture):
+            self._add(capture)
+        _core.session_select_model(self.handle, self._indices[id(capture)])
+
+    def drop(self, capture: Capture) -> None:
+        if self.has(capture):
+            _core.session_drop_model(self.handle, self._indices.pop(id(capture)))
+
+    def _add(self, capture: Capture) -> None:
+        tensors = self._host_tensors()
+        plan, constants = self.plan, {}
+        grouped = {name for names, _ in plan.groups for name in names} if plan else set()
+
+        def store(model: abele.Model, value: Value) -> None:
+            host = tensors.get(value.name)
+            if host is not None and type_of(host) == (value.dtype, value.shape):
+                data = to_numpy(host)
+            else:
+                data = np.zeros(value.shape, numpy_dtype(value.dtype))
+            if value.kind != "weight" or not value.dtype.is_floating_point:
+                model.add_constant(value.name, data)
+                constants[value.name] = data
+                return
+            model.add_weight(value.name, data)
+            if plan and not (value.tracked and (plan.default or value.name in grouped)):
+                model.freeze(value.name)
+
+        model = capture.model(store)
+        for i, output in enumerate(capture.outputs):  # by its own name, state is seen updated
+            model.add_node("Identity", output.name, f"output:{i}")
+        loss = capture.loss and capture.loss.name
+        if self.handle is None:
+            settings = _session_options(self._options, plan, loss)
+            self.handle, index = _core.session_create(model._handle, settings), 0
+        else:
+            index = _core.session_add_model(self.handle, model._handle, loss)
+        self._indices[id(capture)] = index
+        _core.session_select_model(self.handle, index)
+        for name in constants.keys() - self.states.keys():  # writing makes a constant state
+            _core.session_write(self.handle, to_tensor(name, constants[name]))
+        self._list_states()
+
+    def _list_states(self) -> None:
+        self.states = {
+            name: State(torch_dtype(_core.dtype_name(code)), tuple(shape), kind)
+            for name, code, shape, kind, *_ in _core.session_states(self.handle)
+            if kind != _ACCUMULATOR_STATE
+        }
+        for name in self._waiting.keys() & self.states.keys():
+            self.write(name, self._waiting.pop(name)[1])
+
+    def set_plan(self, plan: Plan) -> None:
+        """Another structure needs another session, which the next `select` makes."""
+        old, keeps_session = self.plan, self.handle is not None
+        if keeps_session and old and old.structure() == plan.structure():
+            for group, settings in enumerate(plan.all_settings()):
+                _core.session_set_optimizer(self.handle, group, settings)
+        else:
+            for settings in plan.all_settings():
+                _core.optimizer_check(settings)
+            same_kind = old and old.all_settings()[0].kind == plan.all_settings()[0].kind
+            kinds = [MODEL_STATE, _GENERATOR_STATE, *([OPTIMIZER_STATE] if same_kind else [])]
+            kept = {name: (kind, self.read(name)) for kind in kinds for name in self.names(kind)}
+            self.close()
+            self._waiting = kept
+        self.plan = plan
+
+    # ---- State by its name in the session ----
+
+    def names(self, kind: int) -> list[str]:
+        present = [name for name, state in self.states.items() if state.kind == kind]
+        return present + [name for name, (own, _) in self._waiting.items() if own == kind]
+
+    def holds(self, name: str) -> bool:
+        return name in self.states or name in self._waiting
+
+    def read(self, name: str, into: torch.Tensor | None = None, replica: int = 0) -> torch.Tensor:
+        state = self.states.get(name)
+        if state and into is not None and type_of(into) == state[:2] and into.is_contiguous():
+            self._fetch(name, into, replica)
+            torch.autograd.graph.increment_version(into)
+            return into
+        if state:
+            with torch.inference_mode(False):
+                value = torch.empty(state.shape, dtype=state.dtype, device="cpu")
+            self._fetch(name, value, replica)
+        else:
+            value = self._waiting[name][1].clone()
+        return value if into is None else into.detach().copy_(value)
+
+    def _fetch(self, name: str, into: torch.Tensor, replica: int) -> None:
+        if into.numel():
+            _core.session_get_state(
+                self.handle, name, replica, to_numpy(into).reshape(-1).view("B")
+            )
+
+    def write(self, name: str, value: torch.Tensor, kind: int = MODEL_STATE) -> None:
+        if name in self.states:
+            _core.session_write(self.handle, to_tensor(name, to_numpy(value)))
+        else:
+            self._waiting[name] = kind, value.detach().clone()
+
+    @property
+    def random_state(self) -> int:
+        return int(to_numpy(self.read(RANDOM_STATE)))
+
+    @random_state.setter
+    def random_state(self, state: int) -> None:
+        self.write(RANDOM_STATE, to_torch(np.array(state, np.uint64)), _GENERATOR_STATE)
+
+    # ---- Parameters and buffers by their names in the module ----
+
+    def name_of(self, name: str) -> str:
+        """In the session. A buffer has one for each type that it has had."""
+        return slot_of(name, *self.buffer_types[name]) if name in self.buffer_types else name
+
+    def _host_tensors(self) -> dict[str, torch.Tensor]:
+        """By their names in the session."""
+        tensors = self._host.tensors()
+        return {
+            name if self._host.slots[name].is_parameter else slot_of(name, *type_of(tensor)): tensor
+            for name, tensor in tensors.items()
+        }
+
+    def upload(self, names: Collection[str] | None = None) -> None:
+        """All parameters and buffers, or these. Those that no model uses yet are left out."""
+        tensors = self._host.tensors()
+        chosen = list(self._host.slots) if names is None else names
+        refresh_others([tensors[name] for name in chosen if name in tensors])
+        for name in chosen:
+            self.buffer_types.pop(name, None)
+            if (tensor := tensors.get(name)) is None:
+                continue
+            if not self._host.slots[name].is_parameter:
+                self.buffer_types[name] = type_of(tensor)
+            if self.holds(self.name_of(name)):
+                self.write(self.name_of(name), tensor)
+
+    def download(self) -> None:
+        """In place. Buffers that `forward` rebinds are always current on the host."""
+        for name, tensor in self._host.tensors().items():
+            if name not in self._host.rebound and self.holds(self.name_of(name)):
+                self.read(self.name_of(name), tensor)
+
+    def stored(self, name: str, replica: int = 0) -> Stored | None:
+        """A parameter or buffer as a capture wants it, if the device has its own value."""
+        name = self.name_of(name)
+        if not self.holds(name):
+            return None
+        own = self.states[name][:2] if name in self.states else type_of(self._waiting[name][1])
+        return *own, functools.partial(self._array, name, replica)
+
+    def _array(self, name: str, replica: int) -> Array:
+        return to_numpy(self.read(name, replica=replica))
+
+    def current_array(self, name: str) -> Array | None:
+        """By its name in the session: the device's value, or else the host's."""
+        if self.holds(name):
+            return self._array(name, 0)
+        tensor = self._host_tensors().get(name)
+        return None if tensor is None else to_numpy(tensor)

@@ -1,0 +1,292 @@
+"""Calls. The session loops over the micro-batches; this picks the capture that each one needs.
+
+A capture is for one form of the arguments, one set of buffer types and one outcome of its guards.
+A guard that fails ends the loop before its micro-batch has changed anything, and the loop resumes
+there with another capture.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from abele import _core
+
+from .._arguments import Bound, CallForm, Parameters
+from .._capture import failed_guard
+from .._logging import logger
+from .._structure import Mismatch, TensorForm
+from ..options import Options
+from ..poptorch_core import Error
+from .batching import Batching
+from .device import MAX_CAPTURES, Device, type_of
+from .host import Host
+from .loops import compile_program
+from .program import REPLICA_INPUT, Capturer, Program
+from .results import Results, fresh
+
+_RECAPTURES_BEFORE_WARNING = 8
+
+# Captures that differ in rounding may disagree on a guard that lies on its edge.
+_MAX_DISAGREEMENTS = 8
+
+
+class Runner:
+    def __init__(
+        self,
+        capturer: Capturer,
+        parameters: Parameters,
+        options: Options,
+        device: Device,
+        host: Host,
+    ) -> None:
+        self.batching = Batching(options)
+        self.times = np.zeros(2 * self.batching.total)
+        self.programs: list[Program] = []  # the selected one is first
+        self.anchored: dict[str, torch.Tensor] = {}
+        self._capturer = capturer
+        self._parameters = parameters
+        self._options = options
+        self._device = device
+        self._host = host
+        self._mirrors: dict[str, torch.Tensor | None] = {}  # of rebound buffers, as last seen
+        self._recaptures = 0
+        self._short: tuple[Any, ...] | None = None
+        self._replica_input = [torch.arange(self.batching.total) % self.batching.replicas]
+
+    # ---- The short way: plain tensors, and nothing to do but run ----
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._short is None:
+            return self._call_in_full(args, kwargs)
+        count, names, types, loop, templates, build = self._short
+        if len(args) != count or (tuple(kwargs) != names if kwargs else names):
+            return self._call_in_full(args, kwargs)
+        addresses = []
+        given = (*args, *kwargs.values()) if kwargs else args
+        for position, dtype, shape in types:
+            x = given[position]
+            if (
+                type(x) is not torch.Tensor
+                or x.dtype is not dtype
+                or not x.is_cpu
+                or x.requires_grad
+                or not x.is_contiguous()
+                or x.shape != shape
+            ):
+                return self._call_in_full(args, kwargs)
+            addresses.append(x.data_ptr())
+        outputs = fresh(templates, addresses)
+        total = self.batching.total
+        reached = _core.loop_run(self._device.handle, loop, addresses, 0, total)
+        if reached < total:
+            return self._call_in_full(args, kwargs, (reached, outputs))
+        return build(outputs)
+
+    def _find_short_way(self, bound: Bound) -> None:
+        program = self.programs[0]
+        positions = program.form.plain_positions(bound)
+        if (
+            positions is None
+            or self._mirrors
+            or self.batching.shares_inputs
+            or self._capturer.groupings
+            or self._options.anchored_tensors
+            or program.written_inputs
+        ):
+            return
+        types = [(position, form.dtype, form.shape) for position, form in positions]
+        is_one = isinstance(program.output_form, TensorForm) and not program.passed_through
+        build = (lambda outputs: outputs[0]) if is_one else program.build_outputs
+        lanes = program.loop, program.templates
+        self._short = bound.given_count, bound.given_names, types, *lanes, build
+
+    def forget_short_way(self) -> None:
+        """For when the session or the types of the buffers may have changed."""
+        self._short = None
+
+    # ---- The whole way ----
+
+    def compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        form, given = self._match(self._parameters.bind(args, kwargs))
+        self._choose(form, given, self._dense(form, given), 0, ())
+
+    def _call_in_full(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        stopped: tuple[int, list[torch.Tensor]] | None = None,
+    ) -> Any:
+        """`stopped` says where a guard ended the short way, and has its outputs so far."""
+        self._short = None
+        bound = self._parameters.bind(args, kwargs)
+        form, given = (self.programs[0].form, None) if stopped else self._match(bound)
+        given = form.collect(bound) if given is None else given
+        dense = self._dense(form, given)
+        results = Results(self.batching, dense)
+        self._upload_reset_buffers()
+        try:
+            self._run(form, given, dense, results, stopped)
+        finally:
+            self._download_rebound_buffers()
+        program, tensors = results.gather()
+        for index, written in results.written.items():
+            self.batching.write_back(given[index], written)
+        count = len(program.capture.outputs)
+        self.anchored = dict(zip(self._options.anchored_tensors, tensors[count:], strict=True))
+        self._find_short_way(bound)
+        return program.build_outputs(tensors[:count])
+
+    def _run(
+        self,
+        form: CallForm,
+        given: list[torch.Tensor],
+        dense: list[torch.Tensor],
+        results: Results,
+        stopped: tuple[int, list[torch.Tensor]] | None,
+    ) -> None:
+        total, replicas = self.batching.total, self.batching.replicas
+        at, disagreements = 0, 0
+        settled: list[bytes] = []
+        if stopped:
+            at, settled = stopped[0], _found_by(self.programs[0])
+            results.adopt(self.programs[0], stopped[1], at)
+        while at < total:
+            program = self._choose(form, given, dense, at, settled)
+            retypes = program.buffers_after != program.buffers_before
+            end = at - at % replicas + replicas if retypes else total
+            addresses = results.addresses(program)
+            reached = _core.loop_run(self._device.handle, program.loop, addresses, at, end)
+            results.note(program, at, reached)
+            if reached == end:
+                self._device.buffer_types = dict(program.buffers_after)
+            found = [] if reached == end else _found_by(program)
+            disagreements = 0 if reached > at else disagreements + (len(found) <= len(settled))
+            if disagreements > _MAX_DISAGREEMENTS:
+                source = program.capture.guards[len(found) - 1].source
+                raise Error(
+                    f"the value that {source} reads changes from run to run on the same data"
+                )
+            at, settled = reached, found
+
+    def _match(self, bound: Bound) -> tuple[CallForm, list[torch.Tensor]]:
+        """The form of the arguments, which is an earlier one if it can be, and their tensors."""
+        for form in dict.fromkeys(program.form for program in self.programs):
+            try:
+                return form, form.collect(bound)
+            except Mismatch as mismatch:
+                if not self._options.allow_recompilation:
+                    raise Error(
+                        f"{mismatch} (the model was compiled for the first call's arguments; "
+                        "Options.allowRecompilation() compiles it for others too)"
+                    ) from None
+        form = CallForm(self._parameters, bound)
+        given = form.collect(bound)
+        self.batching.check(given, form.labels)
+        if form.has_dict:
+            self.batching.warn_once("Dicts as inputs are matched by key, and must keep their keys.")
+        return form, given
+
+    def _dense(self, form: CallForm, given: list[torch.Tensor]) -> list[torch.Tensor]:
+        dense = list(map(self.batching.dense, given, form.labels))
+        return dense + self._replica_input if self._capturer.groupings else dense
+
+    # ---- The cache of captures ----
+
+    def _choose(
+        self,
+        form: CallForm,
+        given: list[torch.Tensor],
+        dense: list[torch.Tensor],
+        at: int,
+        settled: Sequence[bytes],
+    ) -> Program:
+        """Selects a capture for micro-batch `at`, whose first guards find what is `settled`."""
+        types = self._device.buffer_types
+        suited = (
+            program
+            for program in self.programs
+            if program.form is form and program.buffers_before == types
+            if program.agrees_with(settled)
+        )
+        program = next(suited, None) or self._capture(form, given, dense, at, settled)
+        self.select(program)
+        return program
+
+    def select(self, program: Program) -> None:
+        if self._device.has(program.capture):
+            self._device.select(program.capture)
+        else:
+            with self._host.untouched():
+                self._device.select(program.capture)
+            compile_program(program, self._device, self._options, self.batching, self.times)
+        self.programs = [program, *(other for other in self.programs if other is not program)]
+        while len(self.programs) > MAX_CAPTURES:
+            self._device.drop(self.programs.pop().capture)
+
+    def _capture(
+        self,
+        form: CallForm,
+        given: list[torch.Tensor],
+        dense: list[torch.Tensor],
+        at: int,
+        settled: Sequence[bytes],
+    ) -> Program:
+        names = [f"input/{i}" if i else "input" for i in range(len(given))] + [REPLICA_INPUT]
+        shapes = [*map(self.batching.slice_shape, given), (1,)]
+        inputs = {
+            name: self.batching.micro_batch(tensor, shape, at)
+            for name, shape, tensor in zip(names, shapes, dense, strict=False)
+        }
+        values = functools.partial(self._device.stored, replica=at % self.batching.replicas)
+        with self._host.untouched():
+            program = self._capturer.capture(form, inputs, values, settled)
+            self._host.add_rebound(program.rebound)
+        for name, slot in program.rebound.items():
+            self._mirrors.setdefault(name, _copy(slot.get()))
+        self._recaptures += bool(settled)
+        if settled and self._recaptures == _RECAPTURES_BEFORE_WARNING:
+            logger.warning(
+                "forward has been captured %d more times, because %s reads a value that changes "
+                "with the data. torch.where or poptorch.cond would keep it in the graph.",
+                self._recaptures,
+                self.programs[0].capture.guards[len(settled) - 1].source,
+            )
+        return program
+
+    # ---- Buffers that forward rebinds. As in eager PyTorch, the module has the latest. ----
+
+    def _upload_reset_buffers(self) -> None:
+        slots = self._host.slots
+        changed = [
+            name for name, seen in self._mirrors.items() if not _same(slots[name].get(), seen)
+        ]
+        if changed:
+            self._device.upload(changed)
+
+    def _download_rebound_buffers(self) -> None:
+        for name in self._mirrors:
+            slot, own = self._host.slots[name], self._device.name_of(name)
+            if name not in self._device.buffer_types:
+                slot.table[slot.key] = None
+            elif self._device.holds(own):
+                slot.table[slot.key] = self._device.read(own)
+            self._mirrors[name] = _copy(slot.get())
+
+
+def _found_by(program: Program) -> list[bytes]:
+    """The values of the guards up to the one that has just failed."""
+    index, found = failed_guard()
+    return [*(guard.data for guard in program.capture.guards[:index]), found]
+
+
+def _copy(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    return None if tensor is None else tensor.detach().clone()
+
+
+def _same(first: torch.Tensor | None, second: torch.Tensor | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return type_of(first) == type_of(second) and torch.equal(first, second)
