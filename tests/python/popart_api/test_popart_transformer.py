@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import popart
+from builder_runs import infer
 from oracles import assert_close, normal, run_onnxruntime
 
 
@@ -121,3 +122,13 @@ def test_preparing_for_training(opset, outputs):
     assert len(set(once.graph.node[0].output)) == outputs
     transformer.prepareNodesForTraining()
     assert checked(transformer) == once
+
+
+def test_shape_arithmetic_runs_with_narrowed_integers():
+    b, data = popart.Builder(), normal(2, 3)
+    ops, x = b.aiOnnx, b.addInputTensor("FLOAT", [2, 3])
+    columns = ops.gather([ops.shape([x]), ops.constant(np.array([1]))])
+    y = ops.reshape([x, ops.concat([columns, ops.constant(np.array([-1]))], 0)])
+    transformer = popart.GraphTransformer(b.getModelProto())
+    transformer.convertINT64ToINT32()
+    assert np.array_equal(infer(transformer.getModelProto(), [y], {x: data})[0], data.reshape(3, 2))
