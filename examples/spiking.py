@@ -1,0 +1,81 @@
+"""Train a spiking network of stock snnTorch neurons on Fashion-MNIST, through poptorch.
+
+The data comes from Debian's dataset-fashion-mnist.
+"""
+
+import argparse
+import gzip
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import snntorch as snn
+import snntorch.functional as SF
+import torch
+from torch import Tensor, nn
+from torch.utils.data import TensorDataset
+
+import popart  # noqa: F401  (PopTorch's tutorials import it)
+import poptorch
+
+STEPS, BATCH = 25, 128
+
+
+class Network(nn.Module):
+    def __init__(self, spike: Any = None) -> None:
+        super().__init__()
+        self.fc1, self.lif1 = nn.Linear(784, 1000), snn.Leaky(beta=0.9, spike_grad=spike)
+        self.fc2, self.lif2 = nn.Linear(1000, 10), snn.Leaky(beta=0.9, spike_grad=spike)
+        self.loss = SF.ce_count_loss()
+
+    def forward(self, images: Tensor, labels: Tensor | None = None) -> Any:
+        mem1, mem2 = self.lif1.init_leaky(), self.lif2.init_leaky()
+        recorded = []
+        for _ in range(STEPS):
+            hidden, mem1 = self.lif1(self.fc1(images.view(len(images), -1)), mem1)
+            out, mem2 = self.lif2(self.fc2(hidden), mem2)
+            recorded.append(out)
+        spikes = torch.stack(recorded)
+        if labels is None:
+            return spikes
+        return spikes, poptorch.identity_loss(self.loss(spikes, labels), "none")
+
+
+def built_in_spike(x: Tensor) -> Any:
+    return poptorch.custom_op([x], "FastSigmoid", "custom.ops", 1, example_outputs=[x])[0]
+
+
+def fashion(part: str, dtype: torch.dtype, limit: int | None = None) -> TensorDataset:
+    def read(name: str, header: int) -> Tensor:
+        path = Path(f"/usr/share/datasets/fashion-mnist/{part}-{name}-ubyte.gz")
+        return torch.tensor(np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8)[header:])
+
+    images = read("images-idx3", 16).view(-1, 1, 28, 28)[:limit]
+    return TensorDataset((images / 255).to(dtype), read("labels-idx1", 8)[:limit].long())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--custom-op", action="store_true", help="use Abele's own spike function")
+    parser.add_argument("--images", type=int, help="train on only so many")
+    args = parser.parse_args()
+
+    options = poptorch.Options().randomSeed(0)
+    options.Precision.halfFloatCasting(poptorch.HalfFloatCastingBehavior.HalfUpcastToFloat)
+    net = Network(built_in_spike if args.custom_op else None)
+    optimizer = poptorch.optim.Adam(net.parameters(), lr=1e-3, betas=(0.9, 0.999))
+    trainer = poptorch.trainingModel(net, options=options, optimizer=optimizer)
+    data = fashion("train", torch.float16, args.images)
+    loader = poptorch.DataLoader(options, data, batch_size=BATCH, shuffle=True, num_workers=20)
+    for images, labels in loader:
+        trainer(images, labels)
+    trainer.detachFromDevice()
+
+    runner = poptorch.inferenceModel(net, options=options)
+    test = poptorch.DataLoader(options, fashion("t10k", torch.float16), batch_size=125)
+    right = sum(int((runner(images).sum(0).argmax(1) == labels).sum()) for images, labels in test)
+    print(f"test accuracy {right / 100:.2f}%")
+
+
+if __name__ == "__main__":
+    main()
