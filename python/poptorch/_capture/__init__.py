@@ -97,7 +97,7 @@ def _recording(r: Recorder, module: nn.Module) -> Iterator[None]:
         stack.enter_context(autograd.hooked())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())  # type: ignore[attr-defined]
+        stack.enter_context(torch._C._AutoDispatchBelowADInplaceOrView())
         yield
 
 

@@ -94,7 +94,7 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
     inputs = [x if tracks and x and x.tracked else None for x in values]
     ctx = _Context(tuple(x is not None for x in inputs))
     with torch.no_grad():
-        if _is_setup_context_defined(function.setup_context):
+        if _is_setup_context_defined(function.setup_context):  # type: ignore[no-untyped-call]
             returned = function.forward(*args, **kwargs)
             function.setup_context(ctx, args, returned)
         else:
@@ -130,7 +130,7 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
 def _hook(function: Any, *args: Any, **kwargs: Any) -> Any:
     if is_capturing():
         return _apply(function, *args, **kwargs)
-    return super(_SingleLevelFunction, function).apply(*args, **kwargs)  # type: ignore[misc]
+    return super(_SingleLevelFunction, function).apply(*args, **kwargs)
 
 
 _lock = threading.Lock()

@@ -79,9 +79,9 @@ def _traced(item: Any) -> Any:
     return item
 
 
-class Dispatch(TorchDispatchMode):
+class Dispatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._open: list[OpOverload] = []  # the operators that are being decomposed
         self._depth = 0
 

@@ -24,7 +24,9 @@ _NAMES = [
     "float32",
     "float64",
 ]
-_TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES}
+_TO_NUMPY: dict[torch.dtype, np.dtype[Any]] = {
+    getattr(torch, name): np.dtype(name) for name in _NAMES
+}
 _TO_TORCH: dict[str, torch.dtype] = {name: getattr(torch, name) for name in [*_NAMES, "bfloat16"]}
 
 

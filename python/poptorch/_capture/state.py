@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from .._impl import createPoptorchError
+from .._logging import logger
 from .elements import Array, numpy_dtype, to_numpy
 from .graph import Shape, Value
 from .recorder import Uncapturable, recorder
@@ -40,6 +41,7 @@ class State:
     _parameters: dict[str, torch.Tensor] = field(default_factory=dict)
     _buffers: set[str] = field(default_factory=set)
     _first_names: dict[str, str] = field(default_factory=dict)  # of tied buffers
+    _attributes: list[tuple[str, nn.Module, str, torch.Tensor]] = field(default_factory=list)
 
     def enter(self, device: Device | None) -> None:
         """Give the parameters stand-ins, and put stand-ins in the place of the buffers."""
@@ -76,6 +78,11 @@ class State:
                     owners[id(buffer)] = name
                     adopt(buffer, stand_in)
 
+        for prefix, module in self.root.named_modules():
+            for key, item in vars(module).items():
+                if isinstance(item, torch.Tensor) and id(item) not in shadows:
+                    self._attributes.append((f"{prefix}.{key}".lstrip("."), module, key, item))
+
     def apply_hooks(self) -> None:
         for name in self.weights:
             host = self._parameters[name]
@@ -85,6 +92,7 @@ class State:
     def leave(self) -> None:
         """Find what `forward` has changed."""
         self._check_parameters()
+        self._check_attributes()
         present = {name: m._buffers[key] for name, m, key in _entries(self.root, "_buffers")}
         for name in sorted(self._buffers - present.keys()):
             raise createPoptorchError(f"Buffer {name} is removed from the model in forward")
@@ -99,6 +107,19 @@ class State:
             self.after[name] = old
             if value is not old:
                 self.updates[old] = value
+
+    def _check_attributes(self) -> None:
+        shadows = recorder().shadows
+        for name, module, key, host in self._attributes:
+            if id(host) not in shadows:
+                continue
+            was_written = shadows[id(host)][1]._cell.value.kind == "computed"
+            if was_written or vars(module).get(key) is not host:
+                logger.warning(
+                    "forward reads and changes the tensor %s, but it is no buffer, so every call "
+                    "starts from its present value. Use register_buffer to carry it on.",
+                    name,
+                )
 
     def _check_parameters(self) -> None:
         r = recorder()

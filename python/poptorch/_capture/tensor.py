@@ -92,7 +92,7 @@ class Traced(torch.Tensor):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return to_torch, (recorder().read(read(self)),)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         # What is printed changes no result, so it takes no guard.
         try:
             shown = to_torch(recorder().peek(read(self)))

@@ -93,6 +93,25 @@ def test_buffers_are_state_and_the_module_is_left_as_it_was():
     assert [x.shape for x in captured.buffers_after.values()] == [(), (3,), ()]
 
 
+@pytest.fixture
+def log(caplog):
+    logger = logging.getLogger("poptorch::python")
+    logger.addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)
+
+
+@pytest.mark.parametrize(
+    "change", [lambda m, x: m.total.add_(x), lambda m, x: setattr(m, "total", m.total + x)]
+)
+def test_state_that_is_no_buffer_warns(change, log):
+    model = Function(lambda x: (change(model, x), model.total)[1])
+    model.total = torch.zeros(3)
+    record(model, X)
+    assert "changes the tensor total, but it is no buffer" in log.text
+    assert not model.total.any()
+
+
 def test_a_module_outside_the_model_is_left_alone_too():
     outside = Stateful()
     record(Function(lambda x: outside(x)), X)
@@ -200,14 +219,9 @@ def loss_of(program):
         (lambda w, x: (F.l1_loss(w, x), F.mse_loss(w.detach(), x)), 2, False),
     ],
 )
-def test_finding_the_loss(program, loss, warns, caplog):
-    logger = logging.getLogger("poptorch::python")
-    logger.addHandler(caplog.handler)
-    try:
-        assert loss_of(program) == pytest.approx(loss)
-    finally:
-        logger.removeHandler(caplog.handler)
-    assert ("identity_loss" in caplog.text) == warns
+def test_finding_the_loss(program, loss, warns, log):
+    assert loss_of(program) == pytest.approx(loss)
+    assert ("identity_loss" in log.text) == warns
 
 
 @pytest.mark.parametrize(
