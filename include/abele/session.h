@@ -39,6 +39,13 @@ typedef enum {
     ABELE_CAPTURED, // each batch norm and dropout says itself whether it trains, even in a step
 } abele_dialect;
 
+// An initializer whose first axis holds a value for each group of replicas. The model reads it
+// without that axis, and each value is trained on its own group's gradients.
+typedef struct {
+    const char *name;
+    const int64_t *group_of; // for each replica
+} abele_grouped;
+
 // All zero is an inference session with the defaults.
 typedef struct {
     abele_loss loss;
@@ -65,6 +72,8 @@ typedef struct {
     int64_t accumulation, replicas;
     abele_reduction reduction;
     bool replica_accumulators; // one for each replica, for callers that read them
+    const abele_grouped *grouped;
+    size_t grouped_count;
 
     abele_dialect dialect;
     bool strided_groups;      // PopART's group norm puts channel c into group c mod groups

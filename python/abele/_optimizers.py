@@ -98,6 +98,7 @@ class Options(NamedTuple):
     strided_groups: bool = False
     stochastic_rounding: bool = False
     check_floats: bool = False
+    grouped: list[tuple[str, bytes]] = []  # noqa: RUF012
 
 
 class Optimizer:

@@ -85,6 +85,23 @@ static int to_clippings(PyObject *list, void *options) {
     return clippings != NULL;
 }
 
+// Each is (name, the bytes of an int64 for each replica).
+static int to_grouped(PyObject *list, void *options) {
+    abele_options *o = options;
+    abele_grouped *grouped = new_items(list, sizeof *grouped, &o->grouped_count);
+    o->grouped = grouped;
+    for (size_t i = 0; i < o->grouped_count; i++) {
+        const char *bytes;
+        Py_ssize_t size;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, (Py_ssize_t)i), "sy#", &grouped[i].name, &bytes,
+                              &size))
+            return 0;
+        if (size / (Py_ssize_t)sizeof(int64_t) >= (o->replicas > 1 ? o->replicas : 1))
+            grouped[i].group_of = (const void *)bytes; // otherwise the library refuses the NULL
+    }
+    return grouped != NULL;
+}
+
 static int to_auto_scaling(PyObject *object, void *scaling) {
     abele_auto_scaling *a = scaling;
     int tracking;
@@ -102,11 +119,12 @@ static int to_options(PyObject *object, void *options) {
     int loss, reduction, dialect, flags[4];
     unsigned long long seed;
     long long accumulation, replicas;
-    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipippp", &loss, &o->loss_tensor, to_optimizer,
+    PyObject *grouped;
+    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipipppO", &loss, &o->loss_tensor, to_optimizer,
                           &o->optimizer, &seed, &o->threads, &o->max_programs, &o->disabled_passes,
                           to_groups, o, to_clippings, o, to_auto_scaling, &o->auto_scaling,
                           &accumulation, &replicas, &reduction, &flags[0], &dialect, &flags[1],
-                          &flags[2], &flags[3]))
+                          &flags[2], &flags[3], &grouped))
         return 0;
     o->loss = (abele_loss)loss;
     o->seed = seed;
@@ -118,7 +136,7 @@ static int to_options(PyObject *object, void *options) {
     o->strided_groups = flags[1];
     o->stochastic_rounding = flags[2];
     o->check_floats = flags[3];
-    return 1;
+    return to_grouped(grouped, o);
 }
 
 static void free_options(const abele_options *o) {
@@ -127,6 +145,7 @@ static void free_options(const abele_options *o) {
         PyMem_Free((void *)o->clippings[i].weights.names);
     PyMem_Free((void *)o->groups);
     PyMem_Free((void *)o->clippings);
+    PyMem_Free((void *)o->grouped);
     PyMem_Free((void *)o->auto_scaling.tensors.names);
 }
 

@@ -23,9 +23,11 @@ class AnchorReturnType:
         exchangeStrategy: ExchangeStrategy = ExchangeStrategy.JustInTime,
     ) -> None:
         if isinstance(tileSet, ExchangeStrategy):
-            tileSet, exchangeStrategy = TileSet.Compute, tileSet
+            exchangeStrategy = tileSet
+            tileSet = TileSet.Compute
         if isinstance(returnPeriod, TileSet):
-            returnPeriod, tileSet = None, returnPeriod
+            tileSet = returnPeriod
+            returnPeriod = None
         if not isinstance(name, str):
             raise TypeError(f"an anchor type is a name such as 'All', but this is {name!r}")
         if name.upper() not in _KINDS:

@@ -3,7 +3,6 @@
 The core holds the device's copy. The host's is made only when the two are about to differ.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from abele._arrays import Array, to_tensor
 from ._binding import numpy_type
 from ._errors import popart_exception
 from ._model_io import initializers, read_initializer
+from ._replica_groups import Grouping
 from ._tensor_info import TensorInfo, from_onnx_code
 
 MODEL_STATE, OPTIMIZER_STATE = 0, 1
@@ -39,8 +39,9 @@ def states(handle: object) -> dict[str, State]:
 class HostWeights:
     """A value is the one in `_own`, or else the device's if `_shared`, or else the first one."""
 
-    def __init__(self, handle: object, model: abele.Model) -> None:
+    def __init__(self, handle: object, model: abele.Model, groupings: dict[str, Grouping]) -> None:
         self._handle, self._model = handle, model
+        self._per_replica = {id: own for id, own in groupings.items() if own.is_read_per_replica}
         self._own: dict[str, Array] = {}
         self._shared = False
         self.is_apart = False  # the device may have changed since the two were last alike
@@ -82,29 +83,42 @@ class HostWeights:
         if self._shared:
             self._own.clear()
 
-    def _known(self, arrays: dict[str, Array]) -> Iterable[tuple[str, Array, TensorInfo]]:
+    def _match(
+        self, arrays: dict[str, Array]
+    ) -> list[tuple[str, Array, TensorInfo, Grouping | None]]:
+        """Those that are weights. One that has a value for each replica comes with its groups."""
         infos = initializers(self._model) | self._on_device()
-        for name, array in arrays.items():
-            info = infos.get(name)
-            if info and (array.dtype != numpy_type(name, info) or array.size != info.nelms()):
+        matched = []
+        for name in arrays.keys() & infos.keys():
+            array, info, grouping = arrays[name], infos[name], self._per_replica.get(name)
+            if grouping and array.size * grouping.groups != info.nelms() * len(grouping.group_of):
+                grouping = None
+            if array.dtype != numpy_type(name, info) or not (
+                grouping or array.size == info.nelms()
+            ):
                 raise popart_exception(
                     f"'{name}' is {info.data_type_lcase()}{info.shape()}, "
                     f"but its array is {array.dtype}{list(array.shape)}"
                 )
-            if info:
-                yield name, array, info
+            matched.append((name, array, info, grouping if array.size else None))
+        return matched
 
     def read_into(self, arrays: dict[str, Array]) -> None:
         on_device = self._on_device()
-        for name, array, _ in list(self._known(arrays)):
+        for name, array, _, grouping in self._match(arrays):
             if not array.flags.writeable:
                 raise popart_exception(f"the array for '{name}' is read-only")
-            array[...] = self._value(name, on_device).reshape(array.shape)
+            value = self._value(name, on_device)
+            if grouping:
+                value = value.reshape(grouping.groups, -1)[grouping.group_of]
+            array[...] = value.reshape(array.shape)
 
     def write_from(self, arrays: dict[str, Array]) -> None:
-        self._own |= {
-            name: array.reshape(info.shape()).copy() for name, array, info in self._known(arrays)
-        }
+        for name, array, info, grouping in self._match(arrays):
+            if grouping:
+                firsts = [grouping.group_of.index(group) for group in range(grouping.groups)]
+                array = array.reshape(len(grouping.group_of), -1)[firsts]
+            self._own[name] = array.reshape(info.shape()).copy()
 
     def load(self, model: abele.Model, ignore_unknown: bool) -> None:
         """Takes the initializers of another model."""

@@ -11,8 +11,9 @@ from ._data_flow import DataFlow
 from ._enums import ReplicatedStreamMode
 from ._errors import popart_exception
 from ._host_weights import states
-from ._input_settings import input_settings, variable_settings
+from ._input_settings import input_settings
 from ._model_io import initializers
+from ._replica_groups import groupings
 from ._tensor_info import TensorInfo, from_onnx_code
 
 _RUN, _STEP = 0, 2
@@ -41,15 +42,12 @@ class Program:
         flow: DataFlow,
         synthetic: int = 0,
     ) -> None:
-        for id, settings in variable_settings(model).items():
-            if settings.getGroupCount(options.replicas) > 1:
-                raise popart_exception(
-                    f"the VariableSettings of '{id}' give groups of replicas their own values, "
-                    "which is not supported"
-                )
+        self.groupings = groupings(model, options.replicas)
+        self._grouped = {id: own.group_of for id, own in self.groupings.items() if own.groups > 1}
+        grouped = [(id, np.array(own, np.int64).tobytes()) for id, own in self._grouped.items()]
         self._model = model
         self._mode = _STEP if options.loss else _RUN
-        self.handle = model._call(_core.session_create, options)
+        self.handle = model._call(_core.session_create, options._replace(grouped=grouped))
         self._state_names = set(states(self.handle))
         for id in flow.anchors():
             try:
@@ -106,10 +104,14 @@ class Program:
         return decided
 
     def info(self, id: str) -> TensorInfo | None:
+        """The type that one replica sees, or None if there is no such tensor."""
+        name = self._core_name(id)
         try:
-            _, code, shape, _ = _core.session_describe(self.handle, self._core_name(id))
+            _, code, shape, _ = _core.session_describe(self.handle, name)
         except abele.InvalidError:
             return None
+        if name in self._state_names and {name, name.partition("___")[2]} & self._grouped.keys():
+            shape = shape[1:]
         return TensorInfo(from_onnx_code(code), shape)
 
     def tensor_ids(self) -> set[str]:

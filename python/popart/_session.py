@@ -112,7 +112,7 @@ class _Session:
             synthetic = int(self._options.syntheticDataMode)
             self._program = Program(self._model, options, self._inputs, self.dataFlow, synthetic)
         self._handle, self._ports = self._program.handle, self._program.ports
-        self._host = HostWeights(self._handle, self._given)
+        self._host = HostWeights(self._handle, self._given, self._program.groupings)
 
     def _core_options(self, layout: Layout, losses: list[Loss]) -> Options:
         return _core_options.for_inference(self._options, layout)
@@ -121,7 +121,8 @@ class _Session:
         yield from _model_io.node_attributes(self._model)
 
     def _shape_in_given(self, id: str) -> list[int]:
-        options = Options(dialect=_core_options.POPART_DIALECT)
+        replicas = max(self._options.replicatedGraphCount, 1)
+        options = Options(dialect=_core_options.POPART_DIALECT, replicas=replicas)
         info = Program(self._given, options, self._inputs, DataFlow(1)).info(id)
         if info is None:
             raise popart_exception(f"a loss reads '{id}', which is no tensor of the model")

@@ -12,12 +12,14 @@ from ._errors import popart_exception
 __all__ = ["IStepIO", "IWeightsIO", "PyStepIO", "PyStepIOCallback", "PyWeightsIO"]
 
 
-def dense(owner: str, id: str, array: Any, written: bool) -> Array:
+def dense(owner: str, id: str, given: Any, written: bool) -> Array:
     """The array itself. One that is only read may also be anything that NumPy makes one of."""
-    if not isinstance(array, np.ndarray):
-        if written or array is None:
-            raise TypeError(f"{owner} needs a NumPy array for '{id}', but got {array!r:.80}")
-        array = np.asarray(array)
+    if isinstance(given, np.ndarray):
+        array = given
+    elif written or given is None:
+        raise TypeError(f"{owner} needs a NumPy array for '{id}', but got {given!r:.80}")
+    else:
+        array = np.asarray(given)
     if not array.flags.c_contiguous:
         raise popart_exception(
             f"{owner} uses arrays in place, but the one for '{id}' is not C-contiguous; "

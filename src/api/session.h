@@ -46,6 +46,7 @@ typedef struct {
     const ab_member *source;
     double base, slope;
     bool has_no_start;
+    bool was_written;
 } ab_held;
 
 // A stored tensor of a model that may change.
@@ -54,6 +55,7 @@ struct ab_variable {
     size_t position;        // among the session's variables
     int order[AB_MAX_RANK]; // of its axes in memory
     bool trained;
+    const int64_t *group_of; // NULL, or as in abele_grouped
 
     // The rest is for a weight that is trained. Each of its tensors may be NULL.
     const ab_group *group;
@@ -114,6 +116,7 @@ struct abele_session {
     abele_options options;
     ab_group *groups;               // the options' optimizer, and then the weight groups'
     ab_names group_of, clipping_of; // by the name of a weight
+    ab_names replica_groups;        // likewise, the `group_of` of abele_grouped
     unsigned passes;
     ab_device *device;
 

@@ -159,6 +159,7 @@ abele_status abele_session_set_state(abele_session *s, const abele_tensor *value
                                                  ab_elements(type), err)
                                     : ab_no_memory(err);
     if (status == ABELE_OK) ab_set_held(s, held, replica, converted);
+    held->was_written |= status == ABELE_OK;
     ab_arena_free(&s->reads);
     return status;
 }

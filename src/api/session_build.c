@@ -36,6 +36,28 @@ static void bind_variables(ab_graph *g, ab_builder *b) {
     }
 }
 
+ab_value *ab_own_group(ab_graph *g, const abele_session *s, ab_value *x, const int64_t *group_of) {
+    int64_t replicas = s->options.replicas;
+    ab_value *position = ab_state(g, &(ab_type){.dtype = ABELE_INT64}, AB_STATE_POSITION);
+    ab_value *replica = ab_binary(g, AB_OP_REM, position, ab_int_scalar(g, ABELE_INT64, replicas));
+    return ab_gather(g, x, ab_gather(g, ab_int_list(g, group_of, replicas), replica, 0), 0);
+}
+
+static void bind_grouped(ab_graph *g, ab_builder *b, const abele_grouped *grouped) {
+    ab_names *tensors = &b->forward.lowering.tensors;
+    const ab_onnx_tensor *stored = ab_stored_tensor(b->s->model, grouped->name);
+    AB_EXPECT(g, stored && stored->data, "'%s' is grouped, but is no initializer", grouped->name);
+    const ab_type *type = &stored->type;
+    for (int64_t r = 0; r < b->s->options.replicas; r++)
+        AB_EXPECT(
+            g, type->rank > 0 && grouped->group_of[r] >= 0 && grouped->group_of[r] < type->dim[0],
+            "replica %" PRId64 " is in group %" PRId64 " of '%s', which has the shape %s", r,
+            grouped->group_of[r], grouped->name, ab_shape_text(type).text);
+    ab_value *all = ab_names_get(tensors, grouped->name);
+    if (!all) all = ab_const(g, type, stored->data);
+    ab_bind(g, tensors, grouped->name, ab_own_group(g, b->s, all, grouped->group_of));
+}
+
 static void set_apart(ab_graph *g, const abele_session *s, ab_names *distinct, abele_names names) {
     for (size_t i = 0; i < names.count; i++)
         if (!ab_find_variable(s, names.names[i])) ab_bind(g, distinct, names.names[i], "");
@@ -55,6 +77,7 @@ static void build_forward(ab_graph *g, ab_builder *b) {
     lowering->turn = &b->s->turn;
     lowering->random_key = ab_state(g, &(ab_type){.dtype = ABELE_INT64}, AB_STATE_RANDOM_KEY);
     bind_variables(g, b);
+    for (size_t i = 0; i < o->grouped_count; i++) bind_grouped(g, b, &o->grouped[i]);
     ab_names *distinct = AB_ALLOC(g, ab_names, 1);
     if (b->c->mode >= ABELE_STEP) {
         const ab_watch_list *watched = &s->member->watched_gradients;
@@ -110,6 +133,9 @@ static void update_stored(ab_graph *g, const ab_builder *b) {
         ab_held *held = v->held;
         ab_value *updated = ab_names_get(&b->forward.lowering.updates, held->name);
         if (!updated) continue;
+        if (v->group_of)
+            ab_raise(g, ABELE_UNSUPPORTED, "a node cannot update '%s', which is grouped",
+                     held->name);
         updated = ab_resolve(updated);
         AB_EXPECT(g, ab_same_type(&updated->type, &held->type),
                   "the new value of '%s' is %s, not %s", held->name,

@@ -18,6 +18,9 @@ void ab_keep_item(ab_graph *g, ab_builder *b, ab_result *result, ab_value *value
 
 ab_value *ab_state_of(ab_graph *g, const ab_held *held);
 
+// Of a value for each group of replicas, the one for the replica whose turn it is.
+ab_value *ab_own_group(ab_graph *g, const abele_session *s, ab_value *x, const int64_t *group_of);
+
 // The tensor of a name as callers see it. NULL unless it is a floating-point one.
 ab_value *ab_float_tensor(ab_graph *g, ab_builder *b, const char *name);
 

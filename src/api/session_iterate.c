@@ -1,45 +1,16 @@
 // The loop over batches, accumulated micro-batches and replicas.
+#include "api/session_iterate.h"
+
 #include <math.h>
 #include <string.h>
 #include <time.h>
 
-#include "abele/iterate.h"
-#include "api/session.h"
 #include "base/element.h"
 #include "base/random.h"
 #include "ir/decide.h"
 
-// A stream or an anchor.
-typedef struct {
-    ab_type type; // of one slice
-    size_t bytes;
-    char *own;  // the session's memory for its slices, where the caller gives none
-    bool waits; // for the update, which is what computes it
-} lane;
-
-typedef struct {
-    abele_session *s;
-    const abele_iterations *it;
-    int64_t accumulation, replicas;
-    size_t stream_count;
-    abele_tensor *tensors; // of the streams, for the micro-batch at hand
-    lane *streams, *anchors;
-    char *scratch;  // for one slice of state
-    int64_t filled; // the first micro-batch whose inputs have not been made
-} loop;
-
-// Where a micro-batch stands in [B, A, R].
-typedef struct {
-    int64_t batch, turn, replica;
-} place;
-
 static const abele_stream *stream_at(const abele_iterations *it, size_t i) {
     return i < it->input_count ? &it->inputs[i] : it->target;
-}
-
-static char *slice_at(const abele_slices *slices, const lane *own, int64_t index) {
-    int64_t at = (slices->first + index % slices->count) % slices->count;
-    return (char *)slices->data + (size_t)at * own->bytes;
 }
 
 // ---- Checks ----
@@ -78,7 +49,7 @@ static abele_status check_anchor(abele_session *s, const abele_iterations *it,
 }
 
 // Sets *end, and puts the session at the start.
-static abele_status check_range(const loop *l, int64_t *end, abele_error *err) {
+static abele_status check_range(const ab_walk *l, int64_t *end, abele_error *err) {
     const abele_iterations *it = l->it;
     int64_t each = l->accumulation * l->replicas, total;
     if (it->batches < 1 || __builtin_mul_overflow(it->batches, each, &total))
@@ -114,9 +85,9 @@ static void *carve(carver *c, size_t count, size_t size) {
     return part;
 }
 
-static abele_status carve_lane(carver *c, const abele_tensor *slice, int64_t slices, lane *out,
+static abele_status carve_lane(carver *c, const abele_tensor *slice, int64_t slices, ab_lane *out,
                                abele_error *err) {
-    lane own = {0};
+    ab_lane own = {0};
     AB_TRY(ab_tensor_type(slice, &own.type, err));
     own.bytes = ab_bytes(&own.type);
     own.own = carve(c, (size_t)slices, own.bytes);
@@ -129,7 +100,7 @@ static bool is_filled_per_replica(const abele_stream *stream) {
     return stream->source == ABELE_FROM_CALLBACK && !stream->broadcast;
 }
 
-static abele_status lay_out(loop *l, carver *c, abele_error *err) {
+static abele_status lay_out(ab_walk *l, carver *c, abele_error *err) {
     const abele_iterations *it = l->it;
     l->tensors = carve(c, l->stream_count, sizeof *l->tensors);
     l->streams = carve(c, l->stream_count, sizeof *l->streams);
@@ -159,7 +130,7 @@ static abele_status lay_out(loop *l, carver *c, abele_error *err) {
     return ABELE_OK;
 }
 
-static abele_status take_memory(loop *l, abele_error *err) {
+static abele_status take_memory(ab_walk *l, abele_error *err) {
     ab_block *block = &l->s->slices;
     carver sizes = {0};
     AB_TRY(lay_out(l, &sizes, err));
@@ -171,7 +142,7 @@ static abele_status take_memory(loop *l, abele_error *err) {
 
 // ---- Inputs ----
 
-static void make_up(const lane *own, abele_source source, uint64_t key) {
+static void make_up(const ab_lane *own, abele_source source, uint64_t key) {
     if (source == ABELE_FROM_ZEROS || !ab_is_float(own->type.dtype)) {
         memset(own->own, 0, own->bytes);
         return;
@@ -184,15 +155,15 @@ static void make_up(const lane *own, abele_source source, uint64_t key) {
     }
 }
 
-static abele_status fetch_inputs(loop *l, int64_t n, abele_error *err) {
+static abele_status fetch_inputs(ab_walk *l, int64_t n, abele_error *err) {
     const abele_iterations *it = l->it;
     for (size_t i = 0; i < l->stream_count; i++) {
         const abele_stream *stream = stream_at(it, i);
-        const lane *own = &l->streams[i];
+        const ab_lane *own = &l->streams[i];
         char *slice = own->own;
         if (is_filled_per_replica(stream)) slice += (size_t)(n % l->replicas) * own->bytes;
         if (stream->source == ABELE_FROM_SLICES)
-            slice = slice_at(&stream->slices, own, stream->broadcast ? n / l->replicas : n);
+            slice = ab_slice_at(&stream->slices, own, stream->broadcast ? n / l->replicas : n);
         l->tensors[i] = stream->slice;
         l->tensors[i].data = slice;
         if (stream->source == ABELE_FROM_SLICES || n < l->filled) continue;
@@ -209,7 +180,8 @@ static abele_status fetch_inputs(loop *l, int64_t n, abele_error *err) {
 // ---- Exchanges between replicas; see ir/exchange.h ----
 
 // The replicas of the round that starts at micro-batch `first`.
-static abele_status rehearse(loop *l, const ab_request *request, int64_t first, abele_error *err) {
+static abele_status rehearse(ab_walk *l, const ab_request *request, int64_t first,
+                             abele_error *err) {
     abele_session *s = l->s;
     const ab_graph *g = &s->programs->graph;
     if (g->decision_count)
@@ -224,7 +196,7 @@ static abele_status rehearse(loop *l, const ab_request *request, int64_t first, 
     return fetch_inputs(l, first, err);
 }
 
-static abele_status run_micro_batch(loop *l, const ab_request *request, int64_t n, int64_t end,
+static abele_status run_micro_batch(ab_walk *l, const ab_request *request, int64_t n, int64_t end,
                                     abele_error *err) {
     abele_session *s = l->s;
     if (n % l->replicas == 0) s->open_exchanges = 0;
@@ -236,127 +208,7 @@ static abele_status run_micro_batch(loop *l, const ab_request *request, int64_t 
     return ab_run_request(s, request, err);
 }
 
-// ---- Anchors ----
-
-static bool is_last(const loop *l, place at) {
-    return at.batch == l->it->batches - 1 && at.turn == l->accumulation - 1;
-}
-
-// The slice of an anchor that a micro-batch goes to, or -1.
-static int64_t slot_of(const loop *l, const abele_anchor *anchor, place at) {
-    if (anchor->kind == ABELE_RETURN_SUM) return at.replica;
-    if (anchor->kind == ABELE_RETURN_FINAL) return is_last(l, at) ? at.replica : -1;
-    int64_t period = anchor->kind == ABELE_RETURN_EVERY_N ? anchor->period : 1;
-    if ((at.batch + 1) % period) return -1;
-    return (at.batch / period * l->accumulation + at.turn) * l->replicas + at.replica;
-}
-
-static void add_slice(char *sum, abele_dtype dtype, const char *x, const ab_type *type) {
-    int64_t count = ab_elements(type), i = 0;
-    for (; dtype == ABELE_FLOAT32 && type->dtype == dtype && i < count; i++) {
-        float a, b; // the caller's slices need not be aligned
-        memcpy(&a, sum + 4 * i, sizeof a);
-        memcpy(&b, x + 4 * i, sizeof b);
-        a += b;
-        memcpy(sum + 4 * i, &a, sizeof a);
-    }
-    for (; ab_is_float(dtype) && i < count; i++)
-        ab_store_real(sum, dtype, i, ab_load_real(sum, dtype, i) + ab_load_real(x, type->dtype, i));
-    for (; i < count; i++)
-        ab_store_int(sum, dtype, i,
-                     (int64_t)((uint64_t)ab_load_int(sum, dtype, i) +
-                               (uint64_t)ab_load_int(x, type->dtype, i)));
-}
-
-static abele_status deliver(loop *l, size_t i, place at, const void *data, const ab_type *type,
-                            abele_error *err) {
-    const abele_anchor *anchor = &l->it->anchors[i];
-    const lane *own = &l->anchors[i];
-    int64_t slot = slot_of(l, anchor, at);
-    if (slot < 0) return ABELE_OK;
-    if (ab_elements(type) != ab_elements(&own->type))
-        return ab_fail(err, ABELE_INVALID, "'%s' has the shape %s, but its slices have %s",
-                       anchor->slice.name, ab_shape_text(type).text,
-                       ab_shape_text(&own->type).text);
-    bool sums = anchor->kind == ABELE_RETURN_SUM;
-    char *to = anchor->slices.data ? slice_at(&anchor->slices, own, slot)
-                                   : own->own + (sums ? (size_t)slot * own->bytes : 0);
-    if (sums && (at.batch > 0 || at.turn > 0)) {
-        add_slice(to, own->type.dtype, data, type);
-    } else {
-        abele_status status =
-            ab_convert(to, own->type.dtype, data, type->dtype, ab_elements(type), err);
-        if (status != ABELE_OK) ab_error_context(err, "'%s'", anchor->slice.name);
-        AB_TRY(status);
-    }
-    if (anchor->slices.data || (sums && !is_last(l, at))) return ABELE_OK;
-    return l->it->take(l->it->context, i, to, err);
-}
-
-static abele_status deliver_result(loop *l, size_t i, place at, const ab_compiled *c,
-                                   abele_error *err) {
-    const char *name = l->it->anchors[i].slice.name;
-    const ab_result *result = ab_find_result(c, name);
-    if (!result || result->kind != ABELE_TENSOR)
-        return ab_fail(err, ABELE_INVALID, "the program computes no tensor '%s'", name);
-    const ab_item *item = result->items;
-    return deliver(l, i, at, ab_at(c->program.outputs[item->output]), &item->type, err);
-}
-
-static const ab_held *held_of(const loop *l, size_t i) {
-    return ab_names_get(&l->s->held_names, l->it->anchors[i].slice.name);
-}
-
-// State is seen once all replicas have had their turn.
-static abele_status deliver_state(loop *l, place at, abele_error *err) {
-    for (size_t i = 0; i < l->it->anchor_count; i++) {
-        const ab_held *held = held_of(l, i);
-        for (at.replica = 0; held && at.replica < l->replicas; at.replica++) {
-            if (slot_of(l, &l->it->anchors[i], at) < 0) break;
-            if (at.replica < held->copies) ab_get_held(held, at.replica, l->scratch);
-            AB_TRY(deliver(l, i, at, l->scratch, &held->type, err));
-        }
-    }
-    return ABELE_OK;
-}
-
-// What an update computes goes to all the micro-batches of its batch.
-static abele_status deliver_update(loop *l, int64_t batch, abele_error *err) {
-    for (size_t i = 0; i < l->it->anchor_count; i++) {
-        if (!l->anchors[i].waits) continue;
-        for (int64_t k = 0; k < l->accumulation * l->replicas; k++)
-            AB_TRY(deliver_result(l, i, (place){batch, k / l->replicas, k % l->replicas},
-                                  l->s->last_update, err));
-    }
-    return ABELE_OK;
-}
-
 // ---- The loop ----
-
-static abele_status deliver_micro_batch(loop *l, place at, abele_error *err) {
-    const abele_session *s = l->s;
-    bool updates_apart = ab_trains(s) && l->accumulation * l->replicas > 1;
-    for (size_t i = 0; i < l->it->anchor_count; i++) {
-        if (held_of(l, i)) continue;
-        const char *name = l->it->anchors[i].slice.name;
-        l->anchors[i].waits = updates_apart && !ab_find_result(s->last_run, name);
-        if (!l->anchors[i].waits) AB_TRY(deliver_result(l, i, at, s->last_run, err));
-    }
-    return at.replica == l->replicas - 1 && l->accumulation > 1 ? deliver_state(l, at, err)
-                                                                : ABELE_OK;
-}
-
-static abele_status finish_micro_batch(loop *l, int64_t n, abele_error *err) {
-    int64_t round = n / l->replicas;
-    place at = {round / l->accumulation, round % l->accumulation, n % l->replicas};
-    abele_status status = deliver_micro_batch(l, at, err);
-    // The update is due even if a callback has failed.
-    AB_TRY(ab_update_if_due(l->s, err));
-    AB_TRY(status);
-    if (at.replica < l->replicas - 1 || at.turn < l->accumulation - 1) return ABELE_OK;
-    if (l->accumulation == 1) AB_TRY(deliver_state(l, at, err));
-    return deliver_update(l, at.batch, err);
-}
 
 static void note_time(const abele_iterations *it, int64_t index) {
     struct timespec now;
@@ -364,7 +216,7 @@ static void note_time(const abele_iterations *it, int64_t index) {
         it->times[index] = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
-static abele_status set_up(loop *l, int64_t *end, abele_error *err) {
+static abele_status set_up(ab_walk *l, int64_t *end, abele_error *err) {
     const abele_iterations *it = l->it;
     if ((it->input_count && !it->inputs) || (it->anchor_count && !it->anchors))
         return ab_fail(err, ABELE_INVALID, "the array of inputs or of anchors is NULL");
@@ -380,11 +232,11 @@ abele_status abele_session_iterate(abele_session *s, const abele_iterations *it,
     AB_NEED_SESSION(s, err);
     if (!it) return ab_fail(err, ABELE_INVALID, "the iterations are NULL");
     if (reached) *reached = it->from;
-    loop l = {.s = s,
-              .it = it,
-              .accumulation = s->options.accumulation,
-              .replicas = s->options.replicas,
-              .stream_count = it->input_count + (it->target != NULL)};
+    ab_walk l = {.s = s,
+                 .it = it,
+                 .accumulation = s->options.accumulation,
+                 .replicas = s->options.replicas,
+                 .stream_count = it->input_count + (it->target != NULL)};
     int64_t end;
     AB_TRY(set_up(&l, &end, err));
     ab_request request = {ab_trains(s) ? ABELE_STEP : ABELE_RUN, l.tensors,
@@ -396,7 +248,7 @@ abele_status abele_session_iterate(abele_session *s, const abele_iterations *it,
         status = run_micro_batch(&l, &request, n, end, err);
         if (status != ABELE_OK) break;
         if (reached) *reached = n + 1;
-        status = finish_micro_batch(&l, n, err);
+        status = ab_finish_micro_batch(&l, n, err);
         note_time(it, 2 * n + 1);
     }
     s->open_exchanges = 0;

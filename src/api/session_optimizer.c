@@ -1,4 +1,4 @@
-// A session's optimizers, weight groups, clipping and loss scaling.
+// A session's optimizers, weight groups, clipping, loss scaling and groups of replicas.
 #include "api/session.h"
 
 // Replaces the names by copies. With a `table`, each gets `value` there.
@@ -72,8 +72,30 @@ static abele_status adopt_auto_scaling(abele_session *s, abele_error *err) {
     return adopt_names(s, &a->tensors, NULL, NULL, "tracked tensor", err);
 }
 
+static abele_status adopt_grouped(abele_session *s, abele_error *err) {
+    abele_options *o = &s->options;
+    abele_grouped *copies = AB_NEW(&s->arena, abele_grouped, o->grouped_count);
+    if (!copies) return ab_no_memory(err);
+    for (size_t i = 0; i < o->grouped_count; i++) {
+        const abele_grouped *given = o->grouped ? &o->grouped[i] : NULL;
+        if (!given || !given->name || !given->group_of)
+            return ab_fail(err, ABELE_INVALID, "a grouped tensor, its name or its groups are NULL");
+        if (ab_names_get(&s->replica_groups, given->name))
+            return ab_fail(err, ABELE_INVALID, "'%s' is grouped twice", given->name);
+        copies[i] = (abele_grouped){
+            ab_arena_string(&s->arena, given->name),
+            ab_arena_copy(&s->arena, given->group_of, (size_t)o->replicas * sizeof(int64_t))};
+        if (!copies[i].name || !copies[i].group_of ||
+            !ab_names_put(&s->replica_groups, &s->arena, copies[i].name, copies[i].group_of))
+            return ab_no_memory(err);
+    }
+    o->grouped = copies;
+    return ABELE_OK;
+}
+
 abele_status ab_adopt_training_options(abele_session *s, abele_error *err) {
     abele_options *o = &s->options;
+    AB_TRY(adopt_grouped(s, err));
     if (!ab_trains(s)) {
         o->groups = NULL;
         o->clippings = NULL;

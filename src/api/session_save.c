@@ -54,7 +54,7 @@ static void fetch_listed(void *context, size_t index, void *to) {
 static bool is_needed_to_resume(const ab_held *held) {
     return held->kind != ABELE_ACCUMULATOR_STATE &&
            (held->kind == ABELE_MODEL_STATE || !held->owner || held->owner->is_reached ||
-            held->initial.data);
+            held->initial.data || held->was_written);
 }
 
 abele_status abele_session_save_state(abele_session *s, const abele_model *model,

@@ -30,10 +30,11 @@ static void keep_gradients(ab_graph *g, ab_builder *b, ab_value *const *gradient
         const char *name = watched->names[i];
         const ab_variable *v = ab_find_variable(b->s, name);
         if (!gradients[i]) continue;
+        ab_value *seen = v ? ab_untranspose(g, gradients[i], v->order)
+                           : ab_forward_tensor(g, &b->forward, name, gradients[i]);
+        if (v && v->group_of) seen = ab_own_group(g, b->s, seen, v->group_of);
         ab_result *result = AB_ALLOC(g, ab_result, 1);
-        ab_keep_item(g, b, result,
-                     v ? ab_untranspose(g, gradients[i], v->order)
-                       : ab_forward_tensor(g, &b->forward, name, gradients[i]));
+        ab_keep_item(g, b, result, seen);
         ab_bind(g, &b->c->gradients, name, result);
     }
 }
@@ -158,12 +159,18 @@ static void begin_step(ab_graph *g, ab_builder *b) {
 }
 
 static ab_trained *add_weight(ab_graph *g, ab_builder *b, const ab_variable *v, ab_value *value) {
+    if (v->group_of && (v->clipping || v->group->settings.kind == ABELE_LAMB))
+        ab_raise(g, ABELE_UNSUPPORTED,
+                 "'%s' has a value for each group of replicas, so it can be neither clipped nor "
+                 "trained by LAMB",
+                 v->held->name);
     ab_trained *w = &b->step.weights[b->step.weight_count++];
     *w = (ab_trained){.name = v->held->name,
                       .order = v->order,
                       .group = v->group,
                       .clipping = v->clipping,
                       .steps = v->counts_alone ? v->steps->index : AB_STATE_STEPS,
+                      .replica_groups = v->group_of ? v->held->type.dim[0] : 1,
                       .value = value};
     for (int k = 0; k < ABELE_MAX_MOMENTS; k++)
         if (v->moments[k]) w->moments[k] = ab_state_of(g, v->moments[k]);

@@ -49,6 +49,7 @@ static void draft_optimizer_state(const abele_session *s, draft *d) {
 static size_t draft_variable(const abele_session *s, const char *name, const ab_onnx_tensor *tensor,
                              const int *order, bool trained, draft *d) {
     *d = (draft){.name = name, .variable.trained = trained};
+    d->variable.group_of = ab_names_get(&s->replica_groups, name);
     for (int i = 0; i < AB_MAX_RANK; i++) d->variable.order[i] = order ? order[i] : i;
     d->parts[VALUE] = (ab_held){.name = "",
                                 .type = tensor->type,

@@ -119,10 +119,15 @@ static void accumulate(ab_graph *g, ab_step *step, turn now) {
         if (!w->gradient) {
             if (w->accumulator && has_siblings)
                 add_to(g, w->accumulator, ab_widen(g, ab_number(g, w->value, 0)), now);
-        } else if (w->accumulator) {
-            add_to(g, w->accumulator, ab_widen(g, w->gradient), now);
+            continue;
+        }
+        // A mean is over one group's replicas, though the update divides by all.
+        bool is_mean = step->options->reduction != ABELE_REDUCE_SUM;
+        ab_value *gradient =
+            ab_scale(g, ab_widen(g, w->gradient), is_mean ? (double)w->replica_groups : 1);
+        if (w->accumulator) {
+            add_to(g, w->accumulator, gradient, now);
         } else {
-            ab_value *gradient = ab_widen(g, w->gradient);
             ab_value *velocity = ab_cast(g, w->moments[0], gradient->type.dtype);
             velocity = ab_feed_velocity(g, w->rule, velocity, gradient);
             ab_show(g, step, "AcclIntoReduce___", w,

@@ -16,6 +16,7 @@ typedef struct {
     const ab_group *group;
     const abele_clipping *clipping; // or NULL
     size_t steps;                   // the state that counts its updates
+    int64_t replica_groups;         // each of which gives a gradient to its own part of the weight
     ab_value *value, *moments[ABELE_MAX_MOMENTS];
     // NULL if nothing accumulates, or if the velocity serves. With one for each replica, the step
     // is given that replica's, and the updates get all as [replicas, elements].
