@@ -22,12 +22,13 @@ static const double shifts[] = {1e-2, 1e-6};
 #define STEADY 0.25    // two imbalances are the same if they are within this fraction
 
 typedef struct {
-    bool certain;      // it balanced sharply at some step
-    bool settled;      // and along this direction, no other step can tell more
-    bool wrong;        // it was off by the same at two steps
-    bool suspect;      // it was off at some step
-    double excess;     // by this, the last time
-    double said, seen; // the derivative then, by the gradient and by finite differences
+    bool certain;  // it balanced sharply at some step
+    bool settled;  // and along this direction, no other step can tell more
+    bool wrong;    // it was off by the same at two steps
+    bool suspect;  // it was off at some step
+    double excess; // by this, the last time,
+    double seen;   // when finite differences gave this derivative
+    double bound;  // if not 0, the most that it can be off, by the steps at which it balanced
 } verdict;
 
 typedef struct {
@@ -49,31 +50,40 @@ static const ab_balance *balance_of(const ab_scales *scales, size_t site) {
 static double size_of(const ab_balance *b) { return sqrt(b->operands.size + b->results.size); }
 static double excess_of(const ab_balance *b) { return b->operands.change - b->results.change; }
 
-// `whole` is the size of the model's own balance, beside which a site's may be negligible.
-static void judge(verdict *v, const ab_site *site, const ab_balance *b, double whole, double step) {
+static void note_imbalance(verdict *v, const ab_balance *b, double span) {
+    double excess = excess_of(b) / span, seen = b->results.change / span;
+    // A step that is too long for a function is off by the whole derivative, and steadily so. It
+    // shows in its bend, against shorter steps, or in finite differences that do not stay the same.
+    if (4 * b->results.bend > b->results.size || (v->bound > 0 && fabs(excess) > v->bound)) return;
+    v->wrong = v->suspect && fabs(excess - v->excess) <= STEADY * fabs(excess) &&
+               fabs(seen - v->seen) <= STEADY * fabs(seen) + TOLERANCE * fabs(excess);
+    v->certain = v->settled = false;
+    v->suspect = true;
+    v->excess = excess;
+    v->seen = seen;
+}
+
+// `whole` is the size of the model's own balance, beside which a site's may be negligible. `span`
+// is the distance between the two lanes.
+static void judge(verdict *v, const ab_site *site, const ab_balance *b, double whole, double span) {
     const ab_side *in = &b->operands, *out = &b->results;
-    double size = size_of(b), excess = excess_of(b);
-    double tolerance = fmax(TOLERANCE, sqrt(site->epsilon));
+    double size = size_of(b), tolerance = fmax(TOLERANCE, sqrt(site->epsilon));
     // The terms have random signs, so their errors add up as the root of their squares does.
     double rounding = sqrt(in->mass + out->mass) + sqrt(out->weight) * in->reach;
     double doubt = 4 * sqrt(in->bend + out->bend) + 4 * site->epsilon * rounding;
-    if (!isfinite(excess + size + doubt)) return;
-    if (fabs(excess) <= tolerance * size + doubt) {
-        double scale = site->is_custom ? size : fmax(size, SHARP * SHARP * whole);
-        bool is_sharp = doubt <= fmax(SHARP, 4 * tolerance) * scale;
-        bool would_show = !v->suspect || doubt < STEADY * fabs(v->excess) * 2 * step;
-        bool certain = (is_sharp && would_show) || (size == 0 && !site->is_custom) || doubt == 0;
-        v->certain |= certain;
-        v->settled = certain && (site->epsilon == DBL_EPSILON || doubt <= tolerance * size);
+    double allowed = tolerance * size + doubt;
+    if (!isfinite(excess_of(b) + allowed)) return;
+    if (fabs(excess_of(b)) > allowed) {
+        note_imbalance(v, b, span);
         return;
     }
-    excess /= 2 * step;
-    v->wrong |= v->suspect && fabs(excess - v->excess) <= STEADY * fabs(excess);
-    *v = (verdict){.wrong = v->wrong,
-                   .suspect = true,
-                   .excess = excess,
-                   .said = in->change / (2 * step),
-                   .seen = out->change / (2 * step)};
+    double scale = site->is_custom ? size : fmax(size, SHARP * SHARP * whole);
+    bool is_sharp = doubt <= fmax(SHARP, tolerance) * scale;
+    bool would_show = !v->suspect || doubt < STEADY * fabs(v->excess) * span;
+    bool certain = (is_sharp && would_show) || (size == 0 && !site->is_custom) || doubt == 0;
+    v->bound = fmin(v->bound > 0 ? v->bound : INFINITY, 2 * allowed / span);
+    v->certain |= certain;
+    v->settled = certain && (site->epsilon == DBL_EPSILON || doubt <= tolerance * size);
 }
 
 // Runs one step. Returns whether another would tell more.
@@ -90,7 +100,7 @@ static bool try_step(ab_graph *g, inquiry *q, const ab_scales *scales, verdict *
         verdict *v = &verdicts[i];
         bool is_custom = scales->sites[i].is_custom;
         if (!v->wrong && !v->settled)
-            judge(v, &scales->sites[i], balance_of(scales, i), whole, s->step);
+            judge(v, &scales->sites[i], balance_of(scales, i), whole, 2 * s->step);
         if (v->wrong) return more;
         more |= !v->settled &&
                 (v->suspect || is_custom || (q->found->shift > 0 && index + 1 < USUAL_STEPS));
@@ -171,7 +181,7 @@ static void sum_up(ab_graph *g, inquiry *q, const ab_scales *scales, const verdi
             ab_report(report, n->origin,
                       "along a random direction its gradient gives the derivative %.7g, but "
                       "finite differences give %.7g",
-                      v->said, v->seen);
+                      v->seen + v->excess, v->seen);
             continue;
         }
         if (!report->uncertain && n->origin)
@@ -188,6 +198,7 @@ static bool turn(const ab_scales *scales, verdict *verdicts) {
         has_custom |= scales->sites[i].is_custom;
         verdicts[i].settled &= !scales->sites[i].is_custom;
         verdicts[i].suspect = false;
+        verdicts[i].bound = 0;
     }
     return has_custom;
 }

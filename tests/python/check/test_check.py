@@ -41,6 +41,7 @@ def custom_operators():
         register(name, np.sin, slope)
     for name, slope in WRONG.items():
         register(name, np.sin, slope)
+    register("Saturating", np.tanh, lambda x: 1 - np.tanh(x) ** 2)
     register("Kinked", lambda x: np.maximum(x, 0), lambda x: (x > 0).astype(x.dtype))
 
 
@@ -91,6 +92,19 @@ def test_a_right_custom_gradient_agrees(op, dtype):
         assert report, report
         assert (report.gradients, report.nodes) == (3, 6)
         assert report.uncertain == 0 or np.dtype(dtype).itemsize == 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("gain", [1e-3, 1e2, 1e4])
+def test_steps_that_are_too_long_or_too_short_for_a_node_raise_no_alarm(gain, dtype):
+    def agrees(op, seed):
+        graph = Graph()
+        x = graph.input((normal(6, seed=seed) / gain).astype(dtype))
+        y = graph.node(op, graph.node("Mul", x, np.asarray(gain, dtype)), domain=DOMAIN)
+        return check(graph, y, seed=seed).agrees
+
+    assert all(agrees(op, seed) for op in ("Sine", "Saturating") for seed in range(8))
+    assert dtype == np.float16 or not agrees("Doubled", 0)
 
 
 def test_the_first_of_two_faults_is_named():
