@@ -29,6 +29,15 @@ static void dot(const plain_matmul *p, int64_t a_at, int64_t b_at, int64_t c_at)
         ab_store_real(ab_at(s->c), p->dtype, c_at, real);
 }
 
+// The same sums as `dot` gives for a row of float64, with b read along its rows.
+static void add_rows(const ab_gemm *s, int64_t a_at, int64_t b_at, int64_t c_at) {
+    const double *a = (const double *)ab_at(s->a) + a_at, *b = (const double *)ab_at(s->b) + b_at;
+    double *restrict c = (double *)ab_at(s->c) + c_at;
+    for (int64_t col = 0; col < s->n; col++) c[col] = 0;
+    for (int64_t k = 0; k < s->depth; k++)
+        for (int64_t col = 0; col < s->n; col++) c[col] += a[k * s->a_step] * b[k * s->b_row + col];
+}
+
 static void run_plain(const void *plan, ab_worker *w) {
     const plain_matmul *p = plan;
     const ab_gemm *s = &p->shape;
@@ -36,7 +45,9 @@ static void run_plain(const void *plan, ab_worker *w) {
     for (int64_t row = rows.begin; row < rows.end; row++) {
         int64_t a_at = row % s->m * s->a_row, b_at = 0;
         ab_add_batch_offsets(s, row / s->m, &a_at, &b_at);
-        for (int64_t col = 0; col < s->n; col++)
+        bool by_rows = p->dtype == ABELE_FLOAT64 && s->b_step == 1;
+        if (by_rows) add_rows(s, a_at, b_at, row * s->n);
+        for (int64_t col = 0; !by_rows && col < s->n; col++)
             dot(p, a_at, b_at + col * s->b_step, row * s->n + col);
     }
 }

@@ -24,22 +24,29 @@ typedef struct {
 
 // ---- float64 ----
 
+// One element of x, with the `count` filters that read it and their elements of y.
+static void plain_products(ab_op op, double *x, double *restrict w, double *restrict y,
+                           int64_t count) {
+    double value = *x;
+    for (int64_t o = 0; op == AB_OP_CONV && o < count; o++) y[o] += value * w[o];
+    for (int64_t o = 0; op == AB_OP_CONV_DW && o < count; o++) w[o] += value * y[o];
+    for (int64_t o = 0; op == AB_OP_CONV_DX && o < count; o++) value += y[o] * w[o];
+    if (op == AB_OP_CONV_DX) *x = value;
+}
+
 static void plain_conv(ab_op op, const ab_window_run *r) {
     int64_t channels = r->channels / r->groups, outputs = r->outputs / r->groups;
-    for (int64_t p = 0; p < r->pixels; p++)
-        for (int64_t o = 0; o < r->outputs; o++) {
-            double *y = (double *)r->y + p * r->y_step + o;
-            if (op == AB_OP_CONV) *y = 0;
-            for (int64_t t = 0; t < r->taps; t++)
-                for (int64_t c = 0; c < channels; c++) {
-                    double *x =
-                        (double *)r->x + p * r->x_step + r->x_tap[t] + o / outputs * channels + c;
-                    double *w = (double *)r->w + r->w_tap[t] + c * r->outputs + o;
-                    if (op == AB_OP_CONV) *y += *x * *w;
-                    if (op == AB_OP_CONV_DX) *x += *y * *w;
-                    if (op == AB_OP_CONV_DW) *w += *x * *y;
-                }
+    for (int64_t p = 0; p < r->pixels; p++) {
+        double *y = (double *)r->y + p * r->y_step;
+        for (int64_t o = 0; op == AB_OP_CONV && o < r->outputs; o++) y[o] = 0;
+        for (int64_t t = 0; t < r->taps; t++) {
+            double *x = (double *)r->x + p * r->x_step + r->x_tap[t];
+            double *w = (double *)r->w + r->w_tap[t];
+            for (int64_t group = 0; group < r->groups; group++)
+                for (int64_t c = 0, first = group * outputs; c < channels; c++)
+                    plain_products(op, x++, w + c * r->outputs + first, y + first, outputs);
         }
+    }
 }
 
 static void plain_pool(ab_op op, const ab_window_run *r) {

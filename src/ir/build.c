@@ -40,7 +40,20 @@ ab_value *ab_full(ab_graph *g, const ab_type *type, double number) {
     return ab_broadcast(g, ab_scalar(g, type->dtype, number), type);
 }
 
+// A longer one is the sum of a column and a row, so that compiling does not allocate it.
+#define MAX_STORED_IOTA ((int64_t)1 << 18)
+
+static ab_value *long_iota(ab_graph *g, abele_dtype dtype, int64_t count) {
+    int64_t rows = (count - 1) / MAX_STORED_IOTA + 1;
+    ab_value *starts = ab_scale(g, ab_iota(g, ABELE_INT64, rows), (double)MAX_STORED_IOTA);
+    ab_value *grid =
+        ab_add(g, ab_unsqueeze(g, starts, 1), ab_iota(g, ABELE_INT64, MAX_STORED_IOTA));
+    grid = ab_reshape(g, grid, &(ab_type){.rank = 1, .dim = {rows * MAX_STORED_IOTA}});
+    return ab_cast(g, ab_slice_axis(g, grid, 0, 0, count), dtype);
+}
+
 ab_value *ab_iota(ab_graph *g, abele_dtype dtype, int64_t count) {
+    if (count > MAX_STORED_IOTA) return long_iota(g, dtype, count);
     void *data = ab_need(g, ab_arena_alloc(&g->arena, (size_t)count, abele_dtype_size(dtype)));
     ab_value *iota = ab_const(g, &(ab_type){dtype, 1, {count}}, data);
     for (int64_t i = 0; i < count; i++) ab_store_int(data, dtype, i, i);

@@ -27,7 +27,8 @@ ab_value *ab_unreshaped(ab_value *x) {
 
 double ab_number_in(const ab_matcher *m, ab_value *x) {
     if (x->varies) return NAN;
-    for (int i = 0; i < MAX_STEPS && ab_has(x->node, AB_VIEW); i++) x = x->node->in[0];
+    for (int i = 0; i < MAX_STEPS && ab_elements(&x->type) > 1 && ab_has(x->node, AB_VIEW); i++)
+        x = x->node->in[0];
     double number;
     bool known = ab_elements(&x->type) == 1 && ab_known(m->g, x) && ab_known_scalar(x, &number);
     return known ? number : NAN;

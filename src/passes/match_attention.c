@@ -111,7 +111,6 @@ static ab_value *regrouped(const pattern *p, ab_value *x, const ab_type *type) {
         all.dim[all.rank - i] = shape.dim[4 - i] =
             i <= x->type.rank ? x->type.dim[x->type.rank - i] : 1;
     if (ab_same_shape(&all, &shape)) return x;
-    if (x->type.rank > 2 && ab_same_shape(&x->type, type)) return ab_reshape(g, x, &shape);
     if (ab_dim_product(&x->type, 0, x->type.rank - 2) != 1)
         return ab_reshape(g, ab_broadcast(g, x, &all), &shape);
     shape.dim[0] = shape.dim[1] = 1;

@@ -74,9 +74,17 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
     return true;
 }
 
+// Autodiff takes values to be numbered in the order of their nodes.
+static void renumber(const ab_region *region) {
+    size_t id = 0;
+    for (size_t i = 0; i < region->count; i++)
+        for (int k = 0; k < region->nodes[i]->out_count; k++) region->nodes[i]->out[k].id = id++;
+}
+
 static bool recognize(ab_graph *g) {
     bool found = false;
     ab_rewrite(g, visit, &found);
+    if (found) renumber(&g->main);
     return found;
 }
 

@@ -21,8 +21,9 @@ static void sliced_work(ab_graph *g, ab_trial *t) {
 }
 
 static void test_on_against_off(ab_test *t) {
-    static void (*const builds[])(ab_graph *, ab_trial *) = {ab_random_chain, ab_random_chain,
-                                                             ab_random_matmul, ab_random_conv, ab_random_attention, sliced_work};
+    static void (*const builds[])(ab_graph *, ab_trial *) = {ab_random_chain,     ab_random_chain,
+                                                             ab_random_matmul,    ab_random_conv,
+                                                             ab_random_attention, sliced_work};
     for (uint64_t seed = 1000; seed < 1000 + ab_test_cases(72); seed++) {
         ab_trial base = {
             .build = builds[seed % AB_LEN(builds)], .dice.seed = seed, .dtype = ABELE_FLOAT32};
@@ -87,7 +88,9 @@ static void descent(ab_graph *g, ab_trial *t) {
 
 static size_t kernels(const ab_trial *trial) { return trial->program.kernel_count; }
 static size_t copies(const ab_trial *trial) { return (size_t)ab_trial_count(trial, AB_OP_COPY); }
-static size_t unslices(const ab_trial *trial) { return (size_t)ab_trial_count(trial, AB_OP_UNSLICE); }
+static size_t unslices(const ab_trial *trial) {
+    return (size_t)ab_trial_count(trial, AB_OP_UNSLICE);
+}
 static size_t late_writes(const ab_trial *trial) { return trial->program.write_count; }
 static size_t matrices(const ab_trial *trial) {
     return trial->program.arena_bytes / sizeof(float[32][32]);
@@ -155,6 +158,24 @@ static void test_state_changes_all_at_once_or_not_at_all(ab_test *t) {
     ab_trial_free(&off);
 }
 
+enum { LONG_COUNT = 600001 };
+
+static void long_count(ab_graph *g, ab_trial *t) {
+    ab_iota(g, ABELE_INT64, (int64_t)1 << 40);
+    ab_trial_output(t, ab_iota(g, ABELE_FLOAT32, LONG_COUNT));
+}
+
+static void test_a_long_iota_is_computed_in_the_program(ab_test *t) {
+    ab_trial trial = {.build = long_count};
+    int64_t right = 0;
+    if (ab_trial_start(&trial) == ABELE_OK)
+        for (int64_t i = 0; i < LONG_COUNT; i++)
+            right += ab_trial_result(&trial, 0, i) == (double)i;
+    AB_CHECK(t, right == LONG_COUNT && trial.program.const_bytes < LONG_COUNT * sizeof(float),
+             "%" PRId64 " are right %s", right, trial.err.message);
+    ab_trial_free(&trial);
+}
+
 static void test_list_of_passes(ab_test *t) {
     unsigned passes;
     abele_error err;
@@ -169,4 +190,4 @@ static void test_list_of_passes(ab_test *t) {
 }
 
 AB_TEST_MAIN(test_on_against_off, test_each_pass_acts, test_state_changes_all_at_once_or_not_at_all,
-             test_list_of_passes)
+             test_a_long_iota_is_computed_in_the_program, test_list_of_passes)

@@ -301,7 +301,12 @@ REAL = {
     "vit": (lambda: image_classifier(transformers.ViTConfig(), "sdpa"), floats(3, 224, 224)),
     "distilbert": (distilbert, text),
     "gpt2": (gpt2, text, (11,)),
-    "t5": (t5, translation, (7,)),
+    # Version 1.1, which has no ReLU for float32's rounding to cross.
+    "t5": (
+        lambda: t5(feed_forward_proj="gated-gelu", d_ff=1024, num_layers=8, num_heads=6),
+        translation,
+        (7,),
+    ),
     "whisper-encoder": (whisper_encoder, floats(80, 3000), (1500,)),
     "unet": (sd_unet, noisy_images(8, 768), (8, 8)),
     "lstm": (lambda: Tagger(256, 2), tokens(40), (40,)),

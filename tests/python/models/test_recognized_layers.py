@@ -429,3 +429,21 @@ def test_layers_in_a_loop():
         helper.make_node("Scan", [g.floats(40, 3).name], ["y"], body=body, num_scan_inputs=1)
     )
     assert g.compare(Tensor(g, "y")) == {"gelu"}
+
+
+def test_layers_around_and_within_a_backward_pass_of_the_models_own():
+    g = Written()
+    x = standardized(g.floats(3, 7))
+    first = len(g.nodes)
+    y = x.op("Sign")
+    upstream = y.op("Identity", __upstream=0)
+    (upstream * (x * erf_gate(x) * 0.5)).op("CastLike", x, __gradient=1)
+    inner, g.nodes = g.nodes[first:], g.nodes[:first]
+    port = [helper.make_empty_tensor_value_info(y.name)]
+    branches = {
+        "then_branch": helper.make_graph(inner[:1], "forward", [], port),
+        "else_branch": helper.make_graph(inner, "backward", [], port),
+    }
+    g.nodes.append(helper.make_node("If", [g.stored(True)], ["y"], __backward=1, **branches))
+    assert g.compare(Tensor(g, "y")) == {"norm"}
+    assert g.results(Tensor(g, "y"))[1]["gradient of x0"].any()
