@@ -70,7 +70,8 @@ typedef struct {
     void *context;
 } abele_fit_options;
 
-// Trains a session that has a loss. The last batch of an epoch may be short. Shapes, labels and
+// Trains a session that has a loss. The last batch of an epoch may be short; if the model takes no
+// other size, the samples before it fill it up. Shapes, labels and
 // indices of both data sets are checked before the first step. A step that fails is named in the
 // error, and the session keeps the steps before it. `options` and `last` may be NULL.
 ABELE_API abele_status abele_fit(abele_session *session, const abele_data *data,

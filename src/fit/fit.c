@@ -16,6 +16,7 @@ typedef struct {
     abele_progress progress;
     double start_time;
     bool stopped;
+    bool fills_last_batch; // with the samples before it, as the model takes no other size
 } loop;
 
 static const abele_metrics no_metrics = {.loss = NAN, .accuracy = NAN};
@@ -66,8 +67,12 @@ static abele_status check_data(loop *l, const abele_data *data, abele_mode mode,
     if (left_over) {
         abele_status status =
             compile_batch(l, batches, mode, batches->samples - left_over, NULL, err);
-        if (status != ABELE_OK) ab_error_context(err, "the last batch, of %" PRId64, left_over);
-        AB_TRY(status);
+        if (status == ABELE_UNSUPPORTED && mode == ABELE_STEP) {
+            l->fills_last_batch = true;
+        } else if (status != ABELE_OK) {
+            ab_error_context(err, "the last batch, of %" PRId64, left_over);
+            return status;
+        }
     }
     return ab_screen(l->session, batches, &l->arena, err);
 }
@@ -134,7 +139,9 @@ static abele_status train_epoch(loop *l, abele_error *err) {
     abele_progress *p = &l->progress;
     ab_batches *batches = &l->training;
     order_samples(l);
-    for (int64_t first = 0; first < batches->samples && !l->stopped; first += batches->size) {
+    for (int64_t next = 0; next < batches->samples && !l->stopped; next += batches->size) {
+        int64_t first =
+            l->fills_last_batch ? ab_min64(next, batches->samples - batches->size) : next;
         ab_batches_select(batches, l->order, first);
         abele_status status = abele_session_step(l->session, batches->inputs, batches->input_count,
                                                  batches->target, &p->batch, err);

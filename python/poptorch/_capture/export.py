@@ -27,8 +27,11 @@ def exported(
 ) -> abele.Model:
     """Batch norm and dropout are in inference mode. Guards and updates of buffers are left out."""
 
+    statistics = {x for node in nodes if node.op == "BatchNormalization" for x in node.inputs[3:]}
+
     def store(model: abele.Model, x: Value) -> None:
-        (model.add_weight if x.tracked else model.add_constant)(x.name, data(slots.get(x, x.name)))
+        trains = x.tracked or x in statistics
+        (model.add_weight if trains else model.add_constant)(x.name, data(slots.get(x, x.name)))
 
     assembly = Assembly(nodes, outputs, lambda _: False)
     slots = {x: x.name for x in assembly.leaves if x.kind == "state"}

@@ -41,7 +41,7 @@ class Journal:
 
     def restore(self) -> None:
         """Undo what involves tensors. Other changes, such as a counter's, stay."""
-        for module, attributes, contents in self._before.values():
+        for module, attributes, contents in reversed(self._before.values()):
             now = vars(module)
             for name, item in list(now.items()):
                 if name in contents and item is attributes[name]:

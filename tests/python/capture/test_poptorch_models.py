@@ -33,10 +33,15 @@ def test_five_steps_follow_eager_pytorch(name):
     model, make_batch = torch_zoo.load(name)
     if name in WIDE:
         model.double()
+    for module in model.modules():
+        if hasattr(module, "eps"):  # ONNX keeps it as float32, which MobileNet amplifies
+            module.eps = float(np.float32(module.eps))
     twin, start = copy.deepcopy(model), copy.deepcopy(model.state_dict())
     settings = {"lr": 0.01, "momentum": 0.9, "weight_decay": 0.01}
     eager = torch.optim.SGD(twin.parameters(), **settings)
-    trainer = poptorch.trainingModel(model, options(), poptorch.optim.SGD(model.parameters(), **settings))
+    trainer = poptorch.trainingModel(
+        model, options(), poptorch.optim.SGD(model.parameters(), **settings)
+    )
     for _ in range(5):
         batch = [x.double() if name in WIDE and x.is_floating_point() else x for x in make_batch()]
         eager.zero_grad()
@@ -44,7 +49,9 @@ def test_five_steps_follow_eager_pytorch(name):
         wanted.backward()
         eager.step()
         assert trainer(*batch)[0].item() == pytest.approx(wanted.item(), rel=1e-4)
-    moved = {key: value - start[key] for key, value in twin.state_dict().items() if ".mem" not in key}
+    moved = {
+        key: value - start[key] for key, value in twin.state_dict().items() if ".mem" not in key
+    }
     largest = max(float(moved[key].abs().max()) for key, _ in twin.named_parameters())
     for key, change in moved.items():
         assert_close(model.state_dict()[key] - start[key], change, 1e-3, key, largest / 10)
@@ -74,7 +81,9 @@ def test_the_exported_spiking_network_goes_on_learning(tmp_path):
     trainer.exportOnnx(tmp_path / "snn.onnx")
     names = [port.name for port in abele.load(tmp_path / "snn.onnx").inputs]
     np.savez(tmp_path / "data.npz", **dict(zip(names, (labels.numpy(), x.numpy()), strict=True)))
-    arguments = "train snn.onnx --data data.npz --loss output_0 --lr 0.01 --epochs 10 --output out.onnx"
+    arguments = (
+        "train snn.onnx --data data.npz --loss output_0 --lr 0.01 --epochs 10 --output out.onnx"
+    )
     subprocess.run([COMMAND, *arguments.split()], cwd=tmp_path, check=True, capture_output=True)
 
     def accuracy(path):
