@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .kit import Number, axis_of, cast, op, rule
+from .kit import Number, along, axis_of, cast, op, real, rule
 
 rule("relu")(lambda x: op("Relu", x))
 rule("gelu")(lambda x, *, approximate: op("Gelu", x, approximate=approximate))
@@ -29,9 +29,36 @@ def _softplus(x: Tensor, beta: Number, threshold: Number) -> Tensor:
 
 
 @rule("elu")
+@real
 def _elu(x: Tensor, alpha: Number, scale: Number, input_scale: Number) -> Tensor:
+    if x.dtype == torch.float32 and input_scale == 1:  # attributes are float32
+        return op("Selu", x, alpha=float(alpha), gamma=float(scale))
     below = (torch.where(x > 0, 0, x) * input_scale).expm1()
     return torch.where(x > 0, x * scale, below * (alpha * scale))
+
+
+rule("celu")(lambda x, alpha: _elu(x, alpha, 1, 1 / alpha))
+rule("hardshrink")(lambda x, limit: torch.where(x.abs() <= limit, 0, x))
+rule("softshrink")(lambda x, limit: torch.where(x.abs() <= limit, 0, x - x.sign().detach() * limit))
+
+
+@rule("prelu")
+def _prelu(x: Tensor, slope: Tensor) -> Tensor:
+    if slope.numel() == 1:
+        slope = slope.reshape(())
+    elif slope.shape == x.shape[1:2]:
+        slope = along(slope, 1, x.dim())
+    else:
+        raise RuntimeError(f"{slope.numel()} slopes do not suit the channels of {list(x.shape)}")
+    return torch.where(x > 0, x, cast(x * slope, x.dtype))
+
+
+@rule("glu")
+def _glu(x: Tensor, dim: int) -> Tensor:
+    if x.shape[dim] % 2:
+        raise RuntimeError(f"Halving dimension must be even, but is of size {x.shape[dim]}")
+    value, gate = x.tensor_split(2, dim)
+    return value * gate.sigmoid()
 
 
 def _register_softmax(name: str, node: str) -> None:

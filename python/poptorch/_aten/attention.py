@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .kit import cast, op, rule
-from .products import alike
+from .kit import alike, cast, op, rule
 
 
 def _written_out(

@@ -1,4 +1,4 @@
-"""Convolutions, pools and resizing."""
+"""Convolutions, and the patches under their windows."""
 
 from typing import Any
 
@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .kit import Ints, cast, each_axis, op, ops, rule
-from .products import alike
+from .kit import Ints, Optional, alike, batched, cast, each_axis, op, rule, take, unbatched
 
 
 @rule("convolution", "_convolution")
@@ -37,109 +36,85 @@ def _convolution(
     return cast(y, x.dtype)
 
 
-def _window(count: int, kernel: Ints, stride: Ints, padding: Ints, ceil: bool) -> dict[str, Any]:
-    return {
-        "kernel_shape": each_axis(kernel, count),
-        "strides": each_axis(stride or kernel, count),
-        "pads": each_axis(padding, count) * 2,
-        "ceil_mode": int(ceil),
-    }
-
-
-def _batched(x: Tensor, count: int) -> Tensor:
-    if x.dim() not in (count + 1, count + 2):
-        raise RuntimeError(f"expected {count + 1}D or {count + 2}D input, but got {list(x.shape)}")
-    return x if x.dim() == count + 2 else x[None]
-
-
-def _like(y: Tensor, x: Tensor) -> Tensor:
-    return y if y.dim() == x.dim() else y[0]
-
-
-def _adaptive(x: Tensor, sizes: list[int], reduce: Any) -> Tensor:
-    """Windows of different lengths, one axis at a time."""
-    for axis, size in zip(range(-len(sizes), 0), sizes, strict=True):
-        length = x.shape[axis]
-        spans = [(i * length // size, -(-(i + 1) * length // size)) for i in range(size)]
-        parts = [reduce(x.narrow(axis, first, end - first), axis, True) for first, end in spans]
-        x = torch.cat(parts, axis) if parts else x.narrow(axis, 0, 0)
-    return x
-
-
-def _register_pools(count: int) -> None:
-    @rule(f"max_pool{count}d")
-    def _(x: Tensor, kernel: Ints, stride: Ints, pads: Ints, dilation: Ints, ceil: bool) -> Tensor:
-        window = _window(count, kernel, stride, pads, ceil)
-        return _like(
-            op("MaxPool", _batched(x, count), dilations=each_axis(dilation, count), **window), x
-        )
-
-    @rule(f"max_pool{count}d_with_indices")
-    def _(x: Tensor, kernel: Ints, stride: Ints, pads: Ints, dilation: Ints, ceil: bool) -> Any:
-        window = _window(count, kernel, stride, pads, ceil)
-        y, at = ops(
-            "MaxPool", 2, _batched(x, count), dilations=each_axis(dilation, count), **window
-        )
-        return _like(y, x), _like(at % x.shape[-count:].numel(), x)
-
-    @rule(f"avg_pool{count}d")
+def _register(count: int) -> None:
+    @rule(f"conv{count}d")
     def _(
         x: Tensor,
-        kernel: Ints,
+        weight: Tensor,
+        bias: Optional,
         stride: Ints,
-        pads: Ints,
-        ceil: bool,
-        count_pads: bool,
-        divisor: int | None = None,
+        padding: Ints | str,
+        dilation: Ints,
+        groups: int,
     ) -> Tensor:
-        window, images = _window(count, kernel, stride, pads, ceil), _batched(x, count)
-        y = op("AveragePool", images, count_include_pad=int(count_pads and not divisor), **window)
-        if divisor:  # times the number of elements in each window
-            plane = images.new_ones([1, 1, *x.shape[-count:]])
-            extent = (
-                np.array(window["strides"]) * (np.array(y.shape[2:]) - 1) + window["kernel_shape"]
-            )
-            after = np.maximum(extent - window["pads"][:count] - plane.shape[2:], 0).tolist()
-            ones = images.new_ones([1, 1, *window["kernel_shape"]])
-            pads = [*window["pads"][:count], *after]
-            y = y * op("Conv", plane, ones, strides=window["strides"], pads=pads) / divisor
-        return _like(y, x)
+        images = batched(x, count)
+        if padding == "same":
+            if set(stride) != {1}:
+                raise RuntimeError("padding='same' is not supported for strided convolutions")
+            spans = (np.array(weight.shape[2:]) - 1) * dilation
+            padding, odd = (spans // 2).tolist(), (spans % 2).tolist()
+            images = torch.constant_pad_nd(images, [n for end in odd[::-1] for n in (0, end)])
+        elif padding == "valid":
+            padding = [0]
+        if isinstance(padding, str):
+            raise RuntimeError(f"Invalid padding string: {padding!r}")
+        y = _convolution(images, weight, bias, stride, padding, dilation, False, [0], groups)
+        return unbatched(y, x)
 
-    @rule(f"adaptive_avg_pool{count}d", f"_adaptive_avg_pool{count}d")
-    def _(x: Tensor, size: Ints) -> Tensor:
-        sizes, lengths = each_axis(size, count), x.shape[-count:]
-        if sizes == [1] * count:
-            return _like(op("GlobalAveragePool", _batched(x, count)), x)
-        if any(size == 0 or length % size for length, size in zip(lengths, sizes, strict=True)):
-            return _adaptive(x, sizes, torch.mean)
-        kernel = [length // size for length, size in zip(lengths, sizes, strict=True)]
-        return _like(op("AveragePool", _batched(x, count), kernel_shape=kernel, strides=kernel), x)
+    @rule(f"conv_transpose{count}d")
+    def _(x: Tensor, weight: Tensor, bias: Optional, *settings: Any) -> Tensor:
+        stride, padding, extra, groups, dilation = settings
+        images = batched(x, count)
+        y = _convolution(images, weight, bias, stride, padding, dilation, True, extra, groups)
+        return unbatched(y, x)
 
 
 for _count in (1, 2, 3):
-    _register_pools(_count)
+    _register(_count)
 
 
-def _register_nearest(name: str, offset: float) -> None:
-    @rule(*(f"{name}{count}d.default" for count in (1, 2, 3)))
-    def _(x: Tensor, sizes: Ints, *scales: float | None) -> Tensor:
-        picks = []
-        for length, size, scale in zip(x.shape[2:], sizes, scales, strict=True):
-            step = np.float32(1 / scale) if scale else np.float32(length) / np.float32(size)
-            places = (np.arange(size, dtype=np.float32) + np.float32(offset)) * step
-            picks.append(np.minimum(places.astype(np.int64), length - 1))
-        repeats = [
-            size % length == 0 and np.array_equal(pick, np.arange(size) // (size // length))
-            for length, size, pick in zip(x.shape[2:], sizes, picks, strict=True)
-        ]
-        if all(repeats):
-            factors = np.array([1, 1, *np.divide(sizes, x.shape[2:])], np.float32)
-            mode = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-            return op("Resize", x, None, factors, **mode)
-        for axis, pick in enumerate(picks, 2):
-            x = op("Gather", x, pick, axis=axis)
-        return x
+@rule("convolution_backward")
+def _convolution_backward(
+    dy: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *settings: Any
+) -> tuple[Optional, ...]:
+    """Custom backward passes call it, through torch.nn.grad."""
+    *window, transposed, _, groups, wanted = settings
+    stride, padding, dilation = (each_axis(sizes, x.dim() - 2) for sizes in window)
+    wide, narrow = (dy, x) if transposed else (x, dy)
+    kernel = weight.shape[2:]
+    covered = (np.array(narrow.shape[2:]) - 1) * stride + (np.array(kernel) - 1) * dilation + 1
+    extra = np.maximum(np.array(wide.shape[2:]) + 2 * np.array(padding) - covered, 0).tolist()
+    dx = _convolution(dy, weight, None, stride, padding, dilation, not transposed, extra, groups)
+    # The batch and the channels of a group change places, as do the strides and the dilations.
+    images = wide.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+    filters = narrow.transpose(0, 1)
+    dw = _convolution(images, filters, None, dilation, padding, stride, False, [0], groups)
+    dx, dw = (
+        full[tuple(map(slice, like.shape))]
+        for full, like in ((dx, x), (dw.transpose(0, 1), weight))
+    )
+    results = dx, dw, dy.sum([0, *range(2, dy.dim())])
+    return tuple(y if asked else None for y, asked in zip(results, wanted, strict=True))
 
 
-_register_nearest("upsample_nearest", 0)
-_register_nearest("_upsample_nearest_exact", 0.5)
+@rule("im2col")
+def _im2col(x: Tensor, *window: Ints) -> Tensor:
+    kernel, dilation, padding, stride = (each_axis(sizes, 2) for sizes in window)
+    images = torch.constant_pad_nd(batched(x, 2), [padding[1]] * 2 + [padding[0]] * 2)
+    taps = []
+    for length, size, gap, step in zip(images.shape[2:], kernel, dilation, stride, strict=True):
+        taps.append(np.arange(size)[:, None] * gap + np.arange(0, length - (size - 1) * gap, step))
+    places = taps[0][:, None, :, None] * images.shape[3] + taps[1][:, None, :]
+    if places.size == 0:
+        raise RuntimeError(f"no window of size {kernel} fits an input of size {list(x.shape)}")
+    y = take(images.flatten(2), places.reshape(kernel[0] * kernel[1], -1), 2).flatten(1, 2)
+    return y if x.dim() == 4 else y[0]
+
+
+@rule("col2im")
+def _col2im(x: Tensor, *window: Ints) -> Tensor:
+    size, kernel, dilation, padding, stride = (each_axis(sizes, 2) for sizes in window)
+    y = op(
+        "Col2Im", batched(x, 1), size, kernel, dilations=dilation, pads=padding * 2, strides=stride
+    )
+    return y if x.dim() == 3 else y[0]

@@ -7,9 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .kit import Ints, Number, cast, constant, full, known, result_type, rule
-
-Type = torch.dtype | None
+from .kit import Ints, Number, Operand, Type, cast, constant, full, known, result_type, rule
 
 
 def _register_filled(stem: str, number: int) -> None:
@@ -35,6 +33,12 @@ _register_filled("ones", 1)
 def _empty_strided(size: Ints, stride: Ints, *, dtype: Type) -> Tensor:
     span = 1 + sum((n - 1) * step for n, step in zip(size, stride, strict=True))
     return torch.zeros(0 if 0 in size else span, dtype=dtype).as_strided(size, stride)
+
+
+@rule("empty_permuted")
+def _empty_permuted(size: Ints, order: Ints, *, dtype: Type) -> Tensor:
+    stored = torch.zeros([size[axis] for axis in order], dtype=dtype)
+    return stored.permute(np.argsort(order).tolist())
 
 
 @rule("new_empty_strided")
@@ -71,6 +75,35 @@ def _arange(*numbers: Number, dtype: Type) -> Tensor:
     if dtype == torch.int64 and int(step):
         return constant(np.arange(int(start), int(end), int(step)), dtype)
     return constant(start + step * np.arange(math.ceil((end - start) / step)), dtype)
+
+
+@rule("linspace")
+def _linspace(start: Operand, end: Operand, steps: int, *, dtype: Type) -> Tensor:
+    """Each half counts from its own end."""
+    dtype = dtype or torch.get_default_dtype()
+    ends = [cast(x, torch.float64).detach() for x in (start, end)]
+    first, last = ends if dtype.is_floating_point else [x.trunc() for x in ends]
+    step, at = (last - first) / max(steps - 1, 1), torch.arange(steps)
+    rising = at < max(steps // 2, 1)
+    return cast(torch.where(rising, first + step * at, last - step * (steps - 1 - at)), dtype)
+
+
+@rule("logspace")
+def _logspace(start: Operand, end: Operand, steps: int, base: float, *, dtype: Type) -> Tensor:
+    dtype = dtype or torch.get_default_dtype()
+    if not dtype.is_floating_point:
+        start, end = cast(start, torch.int64), cast(end, torch.int64)
+    return cast(base ** _linspace(start, end, steps, dtype=torch.float64), dtype)
+
+
+def _register_triangle(name: str, indices: Any) -> None:
+    @rule(name)
+    def _(rows: int, columns: int, offset: int, *, dtype: Type) -> Tensor:
+        return constant(indices(rows, offset, columns), dtype or torch.int64)
+
+
+_register_triangle("tril_indices", np.tril_indices)
+_register_triangle("triu_indices", np.triu_indices)
 
 
 @rule("eye")

@@ -1,100 +1,39 @@
-"""Reading and writing by index."""
+"""Reading by index, and tensors as subscripts."""
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .kit import Operand, axis_of, cast, copy_of, expand, known, op, rule
+from .kit import axis_of, broadcast_shape, cast, copy_of, op, rule, take, with_an_axis
 
 Indices = list[Tensor | None]
 
 
-def _vector(x: Tensor) -> Tensor:
-    return x if x.dim() else x[None]
-
-
-def _from_start(index: Tensor) -> Tensor:
-    """ONNX counts a negative index from the end, where PyTorch has an error. This one is below
-    every range, and its last digits are the given one's."""
-    return torch.where(index < 0, index.long() - 10**18, index.long())
-
-
 @rule("index_select")
 def _index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    y = op("Gather", _vector(x), _from_start(_vector(index)), axis=axis_of(dim, x.dim()))
+    if index.dim() > 1:
+        raise IndexError(f"index_select(): the index must be a vector, but is {list(index.shape)}")
+    y = take(with_an_axis(x), with_an_axis(index), axis_of(dim, x.dim()))
     return y if x.dim() else y.reshape(())
-
-
-@rule("embedding")
-def _embedding(
-    weight: Tensor, index: Tensor, padding: int, by_frequency: bool, sparse: bool
-) -> Tensor:
-    rows = op("Gather", weight, _from_start(index))
-    if by_frequency and rows.requires_grad:
-        counts = (index.reshape(-1, 1) == index.reshape(-1)).sum(1).reshape([*index.shape, 1])
-        rows = rows.detach() + (rows - rows.detach()) / counts
-    if padding >= 0 and rows.requires_grad:
-        rows = torch.where((index == padding)[..., None], rows.detach(), rows)
-    return rows
 
 
 @rule("gather")
 def _gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool) -> Tensor:
     if index.numel() == 0:
         return x.reshape(-1)[:0].reshape(index.shape).clone()
-    y = op("GatherElements", _vector(x), _from_start(_vector(index)), axis=axis_of(dim, x.dim()))
+    axis = axis_of(dim, x.dim())
+    y = op("GatherElements", with_an_axis(x), with_an_axis(index), axis=axis, __from_start=1)
     return y.reshape(index.shape)
 
 
-def scatter(x: Tensor, dim: int, index: Tensor, source: Operand, reduction: str) -> Tensor:
-    axis, index = axis_of(dim, x.dim()), _vector(index)
-    if index.numel() == 0:
-        return copy_of(x)
-    updates = cast(source, x.dtype)
-    updates = (
-        updates[tuple(map(slice, index.shape))] if updates.dim() else expand(updates, index.shape)
-    )
-    y = op(
-        "ScatterElements", _vector(x), _from_start(index), updates, axis=axis, reduction=reduction
-    )
-    return y.reshape(x.shape)
-
-
-@rule("scatter")
-def _scatter(
-    x: Tensor, dim: int, index: Tensor, source: Operand, *, reduce: str = "none"
-) -> Tensor:
-    return scatter(x, dim, index, source, reduce.replace("multiply", "mul"))
-
-
-rule("scatter_add")(lambda x, dim, index, source: scatter(x, dim, index, source, "add"))
+rule("take")(lambda x, index: op("Gather", x.reshape(-1), index))
 
 
 @rule("one_hot")
 def _one_hot(index: Tensor, classes: int) -> Tensor:
-    classes = int(index.max()) + 1 if classes < 0 else classes
-    every = torch.arange(classes)
-    checked = op("Gather", every, _from_start(index))
-    return (checked[..., None] == every).long()
-
-
-@rule("nonzero")
-def _nonzero(x: Tensor) -> Tensor:
-    """The model checks their number."""
-    flat = cast(x, torch.bool).reshape(-1)
-    count = int(known(flat.sum()))
-    offsets = torch.sort(flat, stable=True, descending=True)[1][:count, None]
-    steps = [math.prod(x.shape[axis + 1 :]) or 1 for axis in range(x.dim())]
-    sizes = torch.tensor([[max(n, 1) for n in x.shape], steps], dtype=torch.int64)
-    return offsets // sizes[1] % sizes[0]
-
-
-@rule("masked_select")
-def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
-    x, mask = torch.broadcast_tensors(x, mask)  # type: ignore[no-untyped-call]
-    return _index(x.reshape(-1), [mask.reshape(-1)])
+    every = torch.arange(int(index.max()) + 1 if classes < 0 else classes)
+    return (take(every, index)[..., None] == every).long()
 
 
 # Tensors as subscripts
@@ -120,7 +59,7 @@ class _Subscript:
         self.axes = [axis for axis, index in enumerate(plain) if index is not None]
         self.order = [*self.axes, *(axis for axis in range(x.dim()) if axis not in self.axes)]
         self.indices = [index.long() for index in plain if index is not None]
-        self.shape = np.broadcast_shapes(*(index.shape for index in self.indices))
+        self.shape = broadcast_shape(*self.indices)
         # Where the indices' own axes stand in the result.
         self.place = self.axes[0] if self.axes[-1] - self.axes[0] < len(self.axes) else 0
 

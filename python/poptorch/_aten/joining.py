@@ -1,21 +1,21 @@
-"""Joining, padding, repeating and mirroring."""
+"""Joining, padding, repeating and rearranging."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from .kit import Ints, Number, axis_of, cast, copy_of, op, rule
+from .kit import Ints, Number, alike, axis_of, cast, constant, copy_of, op, rule
 
 
 @rule("cat")
 def _cat(parts: list[Tensor], dim: int) -> Tensor:
     if not parts:
         raise ValueError("torch.cat(): expected a non-empty list of Tensors")
-    dtype = parts[0].dtype
-    for part in parts:
-        dtype = torch.promote_types(dtype, part.dtype)
+    parts = alike(*parts)
     parts = [part for part in parts if part.shape != (0,)] or parts[:1]  # those suit any shape
-    axis = 0 if parts[0].shape == (0,) else axis_of(dim, parts[0].dim())
-    return op("Concat", *(cast(part, dtype) for part in parts), axis=axis)
+    return op("Concat", *parts, axis=0 if parts[0].shape == (0,) else axis_of(dim, parts[0].dim()))
 
 
 @rule("stack")
@@ -64,3 +64,47 @@ def _flip(x: Tensor, dims: Ints) -> Tensor:
 
 rule("tril")(lambda x, diagonal: op("Trilu", x, diagonal, upper=0))
 rule("triu")(lambda x, diagonal: op("Trilu", x, diagonal, upper=1))
+
+
+@rule("roll")
+def _roll(x: Tensor, shifts: Ints, dims: Ints) -> Tensor:
+    if not dims and len(shifts) == 1:
+        return _roll(x.reshape(-1), shifts, [0]).reshape(x.shape)
+    if len(shifts) != len(dims):
+        raise RuntimeError(f"the shifts {list(shifts)} and dimensions {list(dims)} must align")
+    for shift, dim in zip(shifts, dims, strict=True):
+        cut = -shift % max(x.shape[dim], 1)
+        x = torch.cat(x.split_with_sizes([cut, x.shape[dim] - cut], dim)[::-1], dim) if cut else x
+    return copy_of(x)
+
+
+@rule("diag_embed")
+def _diag_embed(x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    size = x.shape[-1] + abs(offset)
+    rows = _constant_pad(x, [max(-offset, 0), max(offset, 0)], 0)[..., None]
+    y = torch.where(constant(np.eye(size, k=offset), torch.bool), rows, cast(0, x.dtype))
+    return y.movedim((-2, -1), (first, second))
+
+
+@rule("pixel_shuffle")
+def _pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    *batch, channels, height, width = x.shape
+    channels //= factor * factor
+    blocks = x.reshape(math.prod(batch), channels, factor, factor, height, width)
+    y = blocks.permute(0, 1, 4, 2, 5, 3).reshape(*batch, channels, height * factor, width * factor)
+    return copy_of(y)
+
+
+@rule("pixel_unshuffle")
+def _pixel_unshuffle(x: Tensor, factor: int) -> Tensor:
+    *batch, channels, height, width = x.shape
+    height, width = height // factor, width // factor
+    blocks = x.reshape(math.prod(batch), channels, height, factor, width, factor)
+    y = blocks.permute(0, 1, 3, 5, 2, 4).reshape(*batch, channels * factor**2, height, width)
+    return copy_of(y)
+
+
+@rule("channel_shuffle", "native_channel_shuffle")
+def _channel_shuffle(x: Tensor, groups: int) -> Tensor:
+    grouped = x.reshape(len(x), groups, x.shape[1] // groups, *x.shape[2:])
+    return copy_of(grouped.transpose(1, 2).reshape(x.shape))

@@ -1,5 +1,7 @@
 """What rules are written with."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -15,13 +17,17 @@ from .._capture.tensor import read, wrap
 Number = bool | int | float
 Operand = Tensor | Number
 Ints = Sequence[int]
+Dims = int | Ints | None
+Type = torch.dtype | None
+Optional = Tensor | None
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 
 class _Rules(dict[str, Callable[..., Any]]):
     """By an operator's name, or by that and its overload's, as in "max.dim"."""
 
-    composed: set[str] = set()  # noqa: RUF012
+    def __init__(self) -> None:
+        self.composed: set[str] = set()
 
 
 RULES = _Rules()
@@ -92,11 +98,17 @@ def known(x: Tensor) -> Any:
     return recorder().read(read(x))
 
 
-def zero_gradient(y: Tensor, x: Tensor) -> Tensor:
-    """`y`, as a step function of `x`: its gradient is zero, where `y` alone would have none."""
-    if not (x.requires_grad and y.is_floating_point()):
-        return y
-    return op("Where", np.True_, y, expand(cast(op("Floor", x), y.dtype), y.shape))
+def surrogate(y: Tensor, stand_in: Tensor) -> Tensor:
+    """`y`, with the gradient of `stand_in` wherever that is finite."""
+    if not stand_in.requires_grad:
+        return y.detach()
+    nothing = stand_in - stand_in.detach()
+    return y.detach() + torch.where(nothing == 0, nothing, 0)
+
+
+def take(x: Tensor, index: Any, axis: int = 0) -> Tensor:
+    """A negative index is an error, where ONNX would count from the end."""
+    return op("Gather", x, index, axis=axis, __from_start=1 if isinstance(index, Tensor) else None)
 
 
 # Element types
@@ -149,6 +161,44 @@ def promote(*operands: Operand) -> list[Tensor]:
     return [cast(x, dtype) for x in operands]
 
 
+def alike(*tensors: Tensor) -> list[Tensor]:
+    """In their common type, whatever their ranks."""
+    dtype = functools.reduce(_promoted, (x.dtype for x in tensors))
+    return [cast(x, dtype) for x in tensors]
+
+
+def lowest(dtype: torch.dtype) -> Number:
+    if dtype.is_floating_point:
+        return -math.inf
+    return False if dtype == torch.bool else torch.iinfo(dtype).min
+
+
+def highest(dtype: torch.dtype) -> Number:
+    if dtype.is_floating_point:
+        return math.inf
+    return True if dtype == torch.bool else torch.iinfo(dtype).max
+
+
+def computed_in(least: torch.dtype) -> Callable[[Callable[..., Tensor]], Callable[..., Tensor]]:
+    """For a real function: its tensors get at least this precision, and its result their own."""
+
+    def decorate(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        @functools.wraps(function)
+        def widening(*args: Any, **kwargs: Any) -> Tensor:
+            dtype = float_type(*(x for x in args if isinstance(x, Tensor)))
+            inner = _promoted(dtype, least)
+            wide = [cast(x, inner) if isinstance(x, Tensor) else x for x in args]
+            return cast(function(*wide, **kwargs), dtype)
+
+        return widening
+
+    return decorate
+
+
+real = computed_in(torch.float32)
+precise = computed_in(torch.float64)
+
+
 def widened(x: Tensor) -> Tensor:
     return cast(x, wide_type(x.dtype))
 
@@ -194,3 +244,35 @@ def each_axis(sizes: int | Ints, count: int) -> list[int]:
     """A setting of a window, which may be given once for all axes."""
     listed = [sizes] if isinstance(sizes, int) else list(sizes)
     return listed * count if len(listed) == 1 else listed
+
+
+def with_an_axis(x: Tensor) -> Tensor:
+    return x if x.dim() else x[None]
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    """A vector that broadcasts along one axis of a tensor."""
+    return vector.reshape([vector.numel(), *[1] * (rank - 1 - axis_of(axis, rank))])
+
+
+def positions(x: Tensor, axis: int) -> Tensor:
+    return along(torch.arange(x.shape[axis]), axis, x.dim())
+
+
+def batched(x: Tensor, count: int) -> Tensor:
+    """Images of `count` spatial axes, with an axis for the batch."""
+    if x.dim() not in (count + 1, count + 2):
+        raise RuntimeError(f"expected {count + 1}D or {count + 2}D input, but got {list(x.shape)}")
+    return x if x.dim() == count + 2 else x[None]
+
+
+def unbatched(y: Tensor, like: Tensor) -> Tensor:
+    return y if y.dim() == like.dim() else y[0]
+
+
+def broadcast_shape(*tensors: Tensor) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*(x.shape for x in tensors))
+    except ValueError:
+        shapes = ", ".join(str(list(x.shape)) for x in tensors)
+        raise RuntimeError(f"the shapes {shapes} cannot be broadcast together") from None

@@ -1,11 +1,22 @@
 """Losses."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from .kit import cast, op, rule, widened
+from .kit import (
+    Ints,
+    Number,
+    Optional,
+    along,
+    cast,
+    op,
+    positions,
+    real,
+    rule,
+    surrogate,
+    take,
+    widened,
+)
 
 # Their results are marked as losses.
 LOSSES = frozenset(
@@ -51,10 +62,28 @@ def _by_label(
 @rule("cross_entropy_loss")
 def _cross_entropy(
     x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int, smoothing: float
-) -> Any:
-    if target.is_floating_point() or smoothing > 0:
-        return NotImplemented
-    return _by_label("SoftmaxCrossEntropyLoss", x, target, weight, reduction, ignored)
+) -> Tensor:
+    if not 0 <= smoothing <= 1:
+        raise RuntimeError(f"label_smoothing must be between 0.0 and 1.0. Got: {smoothing}")
+    if not target.is_floating_point() and smoothing == 0:
+        return _by_label("SoftmaxCrossEntropyLoss", x, target, weight, reduction, ignored)
+    axis = min(x.dim() - 1, 1)
+    classes, costs = x.shape[axis], -widened(x).log_softmax(axis)
+    costs = costs if weight is None else costs * along(weight, axis, x.dim())
+    if target.is_floating_point():
+        if target.shape != x.shape:
+            raise RuntimeError(
+                f"class probabilities of size {list(target.shape)} do not suit {list(x.shape)}"
+            )
+        shares = target * (1 - smoothing) + smoothing / classes if smoothing else target
+        return cast(reduced((costs * shares).sum(axis), reduction), x.dtype)
+    counted = target != ignored
+    spread = reduced(torch.where(counted, costs.sum(axis), 0), 2 if reduction else 0)
+    if reduction == 1:
+        shares = 1 if weight is None else take(weight, torch.where(counted, target.long(), 0))
+        spread = spread / (counted * shares).sum()
+    exact = _by_label("SoftmaxCrossEntropyLoss", x, target, weight, reduction, ignored)
+    return cast(exact * (1 - smoothing) + spread * (smoothing / classes), x.dtype)
 
 
 @rule("nll_loss_nd", "nll_loss", "nll_loss2d")
@@ -79,3 +108,83 @@ def _binary_cross_entropy(
     slope = (fixed - t.detach()) / (fixed * (1 - fixed)).clamp_min(1e-12)
     losses = losses + (x - fixed) * slope
     return cast(reduced(losses if weight is None else losses * weight, reduction), p.dtype)
+
+
+@rule("binary_cross_entropy_with_logits")
+@real
+def _with_logits(
+    x: Tensor, target: Tensor, weight: Optional, positive: Optional, reduction: int
+) -> Tensor:
+    miss = op("Softplus", -x)
+    losses = (1 - target) * x + (miss if positive is None else miss * ((positive - 1) * target + 1))
+    return reduced(losses if weight is None else losses * weight, reduction)
+
+
+def _huber(x: Tensor, target: Tensor, delta: float) -> Tensor:
+    size = (x - target).abs()
+    return torch.where(size < delta, size * size / 2, (size - delta / 2) * delta)
+
+
+@rule("huber_loss")
+@real
+def _huber_loss(x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
+    if delta <= 0:
+        raise RuntimeError(f"huber_loss needs a positive delta, but got {delta}")
+    return reduced(_huber(x, target, delta), reduction)
+
+
+@rule("smooth_l1_loss")
+@real
+def _smooth_l1(x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss does not support a negative beta, but got {beta}")
+    return reduced(_huber(x, target, beta) / beta if beta else (x - target).abs(), reduction)
+
+
+@rule("soft_margin_loss")
+@real
+def _soft_margin(x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return reduced(op("Softplus", -x * target), reduction)
+
+
+@rule("multi_margin_loss")
+def _multi_margin(
+    x: Tensor, labels: Tensor, p: Number, margin: Number, weight: Optional, reduction: int
+) -> Tensor:
+    scores, own = torch.atleast_2d(x), labels.reshape(-1, 1)  # type: ignore[no-untyped-call]
+    gaps = (margin - scores.gather(1, own) + scores).relu() ** p
+    gaps = gaps if weight is None else gaps * take(weight, own)
+    losses = torch.where(positions(scores, 1) == own, 0, gaps).mean(1)
+    return reduced(losses.reshape(labels.shape), reduction)
+
+
+def _rows_of_labels(labels: Tensor, lengths: Tensor, width: int) -> Tensor:
+    """From targets that lie end to end. What follows a target in its row is arbitrary."""
+    places = (lengths.cumsum(0) - lengths)[:, None] + torch.arange(width)
+    return take(labels, places.clamp_max(len(labels) - 1))
+
+
+@rule("ctc_loss")
+def _ctc(
+    x: Tensor,
+    labels: Tensor,
+    steps: Tensor | Ints,
+    lengths: Tensor | Ints,
+    blank: int,
+    reduction: int,
+    zero_infinity: bool,
+) -> Tensor:
+    """ONNX has no such operator. The lengths stay data, so that they need no guard."""
+    scores, labels = widened(x if x.dim() == 3 else x[:, None]), labels.long()
+    frames, sizes = (torch.as_tensor(n).long().reshape(-1) for n in (steps, lengths))
+    fitted = sizes
+    if labels.dim() == 1:  # a target that is longer than the input has no path, however long
+        labels = _rows_of_labels(labels, sizes, min(len(labels), len(x) + 1))
+        fitted = sizes.clamp_max(len(x) + 1)
+    losses = op("ai.graphcore.Ctc", scores, labels, frames, fitted, blank=blank, reduction="None")
+    # PyTorch's gradient has the probabilities added, which a log_softmax in front cancels.
+    mass = torch.where(positions(scores, 0) < frames[:, None], scores.exp(), 0).sum((0, 2))
+    losses = surrogate(losses, losses + mass)
+    losses = torch.where(losses.isinf(), 0, losses) if zero_infinity else losses
+    losses = losses / sizes.clamp_min(1) if reduction == 1 else losses
+    return cast(reduced(losses if x.dim() == 3 else losses[0], reduction), x.dtype)

@@ -5,9 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .kit import Ints, cast, full, op, ops, rule, wide_type
-
-Optional = Tensor | None
+from .kit import Ints, Optional, axis_of, cast, full, op, ops, rule, wide_type, widened
 
 
 def _inner_type(x: Tensor, *others: Optional) -> torch.dtype:
@@ -85,12 +83,14 @@ def _batch_norm(
     eps: float,
     *_: Any,
 ) -> Tensor:
+    if x.numel() == 0:
+        return x.clone()
     dtype, channels = _inner_type(x, weight, bias, mean, variance), x.shape[1:2]
     if not training and (mean is None or variance is None):
         raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
     given = zip((weight, bias, mean, variance), (1, 0, 0, 1), strict=True)
     operands = [cast(x, dtype), *(_or_filled(t, channels, number, dtype) for t, number in given)]
-    if not training or x.numel() == 0:
+    if not training:
         return cast(op("BatchNormalization", *operands, epsilon=float(eps)), x.dtype)
     # With no momentum, the node gives the batch's own statistics. An export puts the real one back.
     stored = {} if mean is None else {"__momentum": 1 - float(momentum)}
@@ -128,3 +128,59 @@ def _instance_norm(
         _track(mean, each_mean.mean(0), momentum)
         _track(variance, each_variance.mean(0), momentum)
     return _group_norm(x, x.shape[1], weight, bias, eps) if x.numel() else x.clone()
+
+
+@rule("_weight_norm")
+def _weight_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
+    """A dim of -1 stands for one norm of all elements."""
+    kept = None if dim == -1 else axis_of(dim, direction.dim())
+    others = [axis for axis in range(direction.dim()) if axis != kept]
+    wide = widened(direction)
+    norm = torch.linalg.vector_norm(wide, 2, others, True) if others else wide.abs()
+    return cast(wide * (length / norm), direction.dtype)
+
+
+# These forms also give their statistics. Only those of groups have a gradient.
+
+
+def _statistics(x: Tensor, axes: list[int], eps: float, keep: bool) -> tuple[Tensor, Tensor]:
+    """The mean, and the reciprocal of the deviation."""
+    variance, mean = torch.var_mean(widened(x), axes, correction=0, keepdim=keep)
+    return cast(mean, x.dtype), cast((variance + eps).rsqrt(), x.dtype)
+
+
+@rule("native_layer_norm")
+def _native_layer_norm(x: Tensor, shape: Ints, weight: Optional, bias: Optional, eps: float) -> Any:
+    y = _layer_norm(x, shape, weight, bias, eps)
+    return y, *_statistics(x.detach(), list(range(-len(shape), 0)), eps, True)
+
+
+@rule("native_group_norm")
+def _native_group_norm(x: Tensor, weight: Optional, bias: Optional, *settings: Any) -> Any:
+    samples, channels, area, groups, eps = settings
+    y = _group_norm(x, groups, weight, bias, eps)
+    return y, *_statistics(x.reshape(samples, groups, channels // groups * area), [2], eps, False)
+
+
+@rule("native_batch_norm", "_native_batch_norm_legit.default")
+def _native_batch_norm(x: Tensor, *args: Any) -> Any:
+    *_, training, _momentum, eps = args
+    y = _batch_norm(x, *args)
+    if not training:
+        return y, x.new_empty(0), x.new_empty(0)
+    return y, *_statistics(x.detach(), [0, *range(2, x.dim())], eps, False)
+
+
+@rule("_native_batch_norm_legit.no_stats")
+def _untracked_batch_norm(x: Tensor, weight: Optional, bias: Optional, *settings: Any) -> Any:
+    return _native_batch_norm(x, weight, bias, None, None, *settings)
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _frozen_batch_norm(*args: Any) -> Any:
+    return _native_batch_norm(*args[:5], False, *args[5:])
+
+
+@rule("_batch_norm_with_update")
+def _updating_batch_norm(*args: Any) -> Any:
+    return *_native_batch_norm(*args[:5], True, *args[5:]), torch.empty(0, dtype=torch.uint8)

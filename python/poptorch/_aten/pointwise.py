@@ -1,49 +1,19 @@
-"""Arithmetic, comparisons and logic."""
+"""Functions of one operand."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from .kit import (
-    Number,
-    Operand,
-    cast,
-    constant,
-    copy_of,
-    float_type,
-    op,
-    promote,
-    result_type,
-    rule,
-    wide_type,
-)
+from .kit import Number, cast, copy_of, float_type, op, precise, real, rule, surrogate, wide_type
 
-_REAL = [
-    "acos",
-    "acosh",
-    "asin",
-    "asinh",
-    "atan",
-    "atanh",
-    "cos",
-    "cosh",
-    "erf",
-    "exp",
-    "log",
-    "reciprocal",
-    "sigmoid",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-]
+_REAL = """
+    acos acosh asin asinh atan atanh cos cosh erf exp log reciprocal sigmoid sin sinh sqrt tan tanh
+"""
 
 
-def _register_real(name: str, node: str) -> None:
-    rule(name)(lambda x: op(node, cast(x, float_type(x))))
+def _register_real(name: str) -> None:
+    rule(name)(lambda x: op(name.capitalize(), cast(x, float_type(x))))
 
 
 def _register_rounding(name: str) -> None:
@@ -51,34 +21,78 @@ def _register_rounding(name: str) -> None:
     rule(name)(lambda x: op(node, x) if x.is_floating_point() else copy_of(x))
 
 
-for _name in _REAL:
-    _register_real(_name, _name.capitalize())
+for _name in _REAL.split():
+    _register_real(_name)
 for _name in ("floor", "ceil", "round.default"):
     _register_rounding(_name)
-_register_real("expm1", "ai.graphcore.Expm1")
-_register_real("log1p", "ai.graphcore.Log1p")
 
-
-@rule("rsqrt")
-def _rsqrt(x: Tensor) -> Tensor:
-    dtype = float_type(x)
-    return cast(cast(x, wide_type(dtype)).sqrt().reciprocal(), dtype)
-
-
-rule("log2")(lambda x: x.log() * (1 / math.log(2)))
-rule("log10")(lambda x: x.log() * (1 / math.log(10)))
+rule("rsqrt")(real(lambda x: x.sqrt().reciprocal()))
 rule("exp2")(lambda x: torch.pow(2.0, x))
-rule("erfc")(lambda x: 1 - x.erf())
+rule("deg2rad")(real(lambda x: x * (math.pi / 180)))
+rule("rad2deg")(real(lambda x: x * (180 / math.pi)))
 rule("neg")(lambda x: op("Neg", x))
 rule("abs")(lambda x: op("Abs", x))
-rule("trunc")(lambda x: torch.where(x < 0, x.ceil(), x.floor()))
 rule("frac")(lambda x: x - x.trunc())
-rule("isnan")(
-    lambda x: op("IsNaN", x) if x.is_floating_point() else torch.zeros_like(x, dtype=torch.bool)
-)
-rule("isinf")(
-    lambda x: op("IsInf", x) if x.is_floating_point() else torch.zeros_like(x, dtype=torch.bool)
-)
+rule("angle")(real(lambda x: torch.where(x.isnan(), x.detach(), (x < 0) * cast(math.pi, x.dtype))))
+
+
+@rule("trunc")
+def _trunc(x: Tensor) -> Tensor:
+    return torch.where(x < 0, x.ceil(), x.floor()) if x.is_floating_point() else copy_of(x)
+
+
+@rule("round.decimals")
+@real
+def _round(x: Tensor, *, decimals: int) -> Tensor:
+    power = 10.0 ** abs(decimals)
+    return (x * power).round() / power if decimals >= 0 else (x / power).round() * power
+
+
+def _register_logarithm(base: int) -> None:
+    @rule(f"log{base}")
+    @precise
+    def _(x: Tensor) -> Tensor:
+        """Exact at powers of the base, since models round it."""
+        y = x.log() / math.log(base)
+        whole = y.detach().round()
+        return y + torch.where(base**whole == x, whole - y.detach(), 0).nan_to_num(0.0)
+
+
+_register_logarithm(2)
+_register_logarithm(10)
+
+
+# ONNX Runtime lacks the opset with Expm1 and Log1p. These add back what the plain formula loses.
+
+
+@rule("expm1")
+@real
+def _expm1(x: Tensor) -> Tensor:
+    power = x.exp()
+    lost = (x / 2).tanh() * (power + 1) - (power - 1)
+    return power - 1 + torch.where(x.abs() < 0.5, lost, 0).detach()
+
+
+@rule("log1p")
+@real
+def _log1p(x: Tensor) -> Tensor:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    return rounded.log() + torch.where(x.abs() < 1, lost, 0).detach()
+
+
+@rule("sinc")
+@real
+def _sinc(x: Tensor) -> Tensor:
+    angle = torch.where(x == 0, 1, x) * math.pi
+    return torch.where(x == 0, 1, angle.sin() / angle)
+
+
+@rule("logit")
+@real
+def _logit(x: Tensor, eps: float | None) -> Tensor:
+    x = x if eps is None or eps < 0 else torch.where(x < eps, eps, x.clamp_max(1 - eps))
+    return (x / (1 - x)).log()
 
 
 @rule("sign", "sgn")
@@ -88,183 +102,57 @@ def _sign(x: Tensor) -> Tensor:
     return torch.where(x.isnan(), 0, op("Sign", x)) if x.is_floating_point() else op("Sign", x)
 
 
-# Two operands
+@rule("signbit")
+def _signbit(x: Tensor) -> Tensor:
+    """A NaN counts as positive."""
+    return (x < 0) | (x.reciprocal() < 0) if x.is_floating_point() else x < 0
 
 
-def _arithmetic(node: str, on_bools: str, x: Operand, y: Operand) -> Tensor:
-    """A number keeps float32's precision beside a half-precision tensor."""
-    dtype = result_type(x, y)
-    inner = dtype if isinstance(x, Tensor) and isinstance(y, Tensor) else wide_type(dtype)
-    if dtype == torch.bool and not on_bools:
-        raise RuntimeError(f"{node} is not supported for two bool tensors")
-    return cast(
-        op(on_bools if dtype == torch.bool else node, cast(x, inner), cast(y, inner)), dtype
-    )
+def _test(node: str, x: Tensor, **attrs: int) -> Tensor:
+    if not x.is_floating_point():
+        return torch.zeros_like(x, dtype=torch.bool)
+    return op(node, cast(x, wide_type(x.dtype)), **attrs)
 
 
-def _scaled(y: Operand, alpha: Number) -> Operand:
-    return y if alpha == 1 else y * alpha
+rule("isnan")(lambda x: _test("IsNaN", x))
+rule("isinf")(lambda x: _test("IsInf", x))
+rule("isposinf")(lambda x: _test("IsInf", x, detect_negative=0))
+rule("isneginf")(lambda x: _test("IsInf", x, detect_positive=0))
 
 
-@rule("add")
-def _add(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
-    return _arithmetic("Add", "Or", x, _scaled(y, alpha))
+@rule("nan_to_num")
+def _nan_to_num(x: Tensor, nan: Number | None, high: Number | None, low: Number | None) -> Tensor:
+    if not x.is_floating_point():
+        return copy_of(x)
+    y = torch.where(x.isnan(), nan or 0, x)
+    y = torch.where(x.isposinf(), torch.finfo(x.dtype).max if high is None else high, y)
+    return torch.where(x.isneginf(), torch.finfo(x.dtype).min if low is None else low, y)
 
 
-@rule("sub")
-def _sub(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
-    return _arithmetic("Sub", "", x, _scaled(y, alpha))
+def _binade(x: Tensor) -> Tensor:
+    """floor(log2 |x|) as float64, and -1 for zero and what is not finite."""
+    size = torch.where(x.isfinite() & (x != 0), x.detach().double().abs(), 0.5)
+    guess = size.log2().round()
+    return torch.where(guess.exp2() > size, guess - 1, guess)
 
 
-@rule("rsub")
-def _rsub(x: Operand, y: Operand, alpha: Number = 1) -> Tensor:
-    return _sub(y, x, alpha)
+@rule("frexp")
+def _frexp(x: Tensor) -> tuple[Tensor, Tensor]:
+    binade = _binade(x)
+    return cast(x.double() / binade.exp2() / 2, x.dtype), binade.int() + 1
 
 
-@rule("mul")
-def _mul(x: Operand, y: Operand) -> Tensor:
-    return _arithmetic("Mul", "And", x, y)
-
-
-@rule("div")
-def _div(x: Operand, y: Operand, *, rounding_mode: str | None = None) -> Tensor:
-    if rounding_mode is None:
-        dtype = float_type(x, y)
-        x = cast(x, dtype) if isinstance(x, Tensor) or not isinstance(y, Tensor) else float(x)
-        return _arithmetic("Div", "", x, cast(y, dtype) if isinstance(y, Tensor) else float(y))
-    a, b = promote(x, y)
-    if rounding_mode == "floor":
-        return _floor_divide(a, b)
-    return op("Div", a, b).trunc()
-
-
-@rule("floor_divide")
-def _floor_divide(x: Operand, y: Operand) -> Tensor:
-    a, b = promote(x, y)
-    if not a.is_floating_point():
-        return op("Div", a - _remainder(a, b), b)
-    return torch.where(b == 0, (a / b).floor(), ((a - _remainder(a, b)) / b).round())
-
-
-@rule("fmod")
-def _fmod(x: Operand, y: Operand) -> Tensor:
-    return op("Mod", *promote(x, y), fmod=1)
-
-
-@rule("remainder")
-def _remainder(x: Operand, y: Operand) -> Tensor:
-    a, b = promote(x, y)
-    if not a.is_floating_point():
-        return op("Mod", a, b)
-    rest = _fmod(a, b)
-    return torch.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
-
-
-@rule("pow")
-def _pow(x: Operand, y: Operand) -> Tensor:
-    if isinstance(y, int) and y < 0 and not result_type(x, y).is_floating_point:
-        raise RuntimeError("Integers to negative integer powers are not allowed.")
-    return _arithmetic("Pow", "", x, y)
-
-
-@rule("atan2")
-def _atan2(y: Tensor, x: Tensor) -> Tensor:
-    return op("ai.graphcore.Atan2", *(cast(part, float_type(y, x)) for part in (y, x)))
-
-
-@rule("maximum")
-def _maximum(x: Tensor, y: Tensor) -> Tensor:
-    return _arithmetic("Max", "Or", x, y)
-
-
-@rule("minimum")
-def _minimum(x: Tensor, y: Tensor) -> Tensor:
-    return _arithmetic("Min", "And", x, y)
-
-
-@rule("clamp")
-def _clamp(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
-    """At a bound, the gradient goes to x."""
-    bounds = [bound for bound in (low, high) if bound is not None]
-    if not bounds:
-        raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
-    y = cast(x, result_type(x, *bounds))
-    for bound, outside in ((low, torch.lt), (high, torch.gt)):
-        if isinstance(bound, Tensor):
-            y = torch.where(outside(y, bound) | bound.isnan(), cast(bound, y.dtype), y)
-        elif bound is not None:
-            y = torch.where(outside(y, bound) | math.isnan(bound), bound, y)
-    return y
-
-
-rule("clamp_min")(lambda x, low: _clamp(x, low, None))
-rule("clamp_max")(lambda x, high: _clamp(x, None, high))
-
-
-@rule("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar")
-def _where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
-    condition, (a, b) = cast(condition, torch.bool), promote(x, y)
-    if a.dtype == torch.bool:  # other runtimes lack this case
-        return (condition & a) | (~condition & b)
-    return op("Where", condition, a, b)
-
-
-@rule("masked_fill")
-def _masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
-    return _where(mask, cast(value, x.dtype), x)
-
-
-rule("addcmul")(lambda x, a, b, *, value: x + _scaled(a * b, value))
-rule("addcdiv")(lambda x, a, b, *, value: x + _scaled(a / b, value))
-
-
-# Comparisons and logic
-
-
-def _register_comparison(name: str, node: str) -> None:
-    @rule(name)
-    def _(x: Operand, y: Operand) -> Tensor:
-        dtype = result_type(x, y)
-        if isinstance(y, int) and not dtype.is_floating_point and dtype != torch.uint64:
-            dtype = torch.int64  # the number need not fit the tensor's type
-        dtype = torch.int32 if dtype == torch.bool and node != "Equal" else dtype
-        return op(node, cast(x, dtype), cast(y, dtype))
-
-
-_register_comparison("eq", "Equal")
-_register_comparison("lt", "Less")
-_register_comparison("le", "LessOrEqual")
-_register_comparison("gt", "Greater")
-_register_comparison("ge", "GreaterOrEqual")
-rule("ne")(lambda x, y: ~(x == y))
-
-
-def _register_logic(node: str) -> None:
-    def bitwise(x: Operand, y: Operand) -> Tensor:
-        a, b = promote(x, y)
-        return op(node if a.dtype == torch.bool else f"Bitwise{node}", a, b)
-
-    rule(f"bitwise_{node.lower()}")(bitwise)
-    rule(f"logical_{node.lower()}")(lambda x, y: op(node, cast(x, torch.bool), cast(y, torch.bool)))
-
-
-for _name in ("And", "Or", "Xor"):
-    _register_logic(_name)
-rule("logical_not")(lambda x: op("Not", cast(x, torch.bool)))
-rule("bitwise_not")(lambda x: op("Not" if x.dtype == torch.bool else "BitwiseNot", x))
-
-
-def _shift(direction: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Operand, Operand], Tensor]:
-    """As arithmetic in 64 bits, since ONNX shifts only unsigned integers."""
-
-    def shift(x: Operand, count: Operand) -> Tensor:
-        dtype, bits = result_type(x, count), cast(count, torch.int64)
-        bits = torch.where((bits < 0) | (bits > 63), 64, bits)
-        halves = [torch.pow(constant(2, torch.int64), n) for n in (bits // 2, bits - bits // 2)]
-        return cast(direction(direction(cast(x, torch.int64), halves[0]), halves[1]), dtype)
-
-    return shift
-
-
-rule("bitwise_left_shift", "__lshift__")(_shift(torch.mul))
-rule("bitwise_right_shift", "__rshift__")(_shift(torch.floor_divide))
+@rule("nextafter")
+def _nextafter(x: Tensor, goal: Tensor) -> Tensor:
+    """Arithmetic flushes subnormal numbers, so the neighbours of zero are constants."""
+    dtype = float_type(x, goal)
+    limits, a, b = torch.finfo(dtype), cast(x, dtype).double(), cast(goal, dtype).double()
+    rises, binade = b > a, _binade(a)
+    power = binade.exp2()
+    halved = (a.abs() == power) & (rises == (a < 0))
+    step = torch.where(halved, power / 2, power).clamp_min(limits.tiny) * limits.eps
+    moved = torch.where(a.isinf(), a.sign() * limits.max, torch.where(rises, a + step, a - step))
+    y = cast(torch.where(a == b, b, torch.where(a.isnan() | b.isnan(), math.nan, moved)), dtype)
+    least = [cast(sign * limits.tiny * limits.eps, dtype) for sign in (1, -1)]
+    y = torch.where(a == b, y.detach(), surrogate(y, cast(x, dtype)))
+    return torch.where((a == 0) & (b.abs() > 0), torch.where(rises, *least), y)

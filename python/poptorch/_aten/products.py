@@ -1,16 +1,13 @@
-"""Products of matrices. Float16 and float32 mix, where PyTorch refuses."""
+"""Products of matrices, and distances. Float16 and float32 mix, where PyTorch refuses."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from .kit import Number, cast, op, rule
-
-
-def alike(*tensors: Tensor) -> list[Tensor]:
-    dtype = tensors[0].dtype
-    for x in tensors[1:]:
-        dtype = dtype if dtype == x.dtype else torch.promote_types(dtype, x.dtype)
-    return [cast(x, dtype) for x in tensors]
+from .kit import Number, Optional, alike, cast, op, rule, surrogate, take
+from .reductions import root
 
 
 @rule("matmul", "mm.default", "bmm.default", "mv", "dot", "vdot")
@@ -25,9 +22,68 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return cast(y if bias is None else y + bias, x.dtype)
 
 
+@rule("bilinear")
+def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Optional) -> Tensor:
+    outputs, _, width = weight.shape
+    halfway = _matmul(x, weight.transpose(0, 1).flatten(1)).unflatten(-1, (outputs, width))
+    z = _matmul(halfway, y[..., None])[..., 0]
+    return cast(z if bias is None else z + bias, x.dtype)
+
+
+def _added(x: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+    """With a beta of 0, not even a NaN in x is read."""
+    x.expand(product.shape)  # it must fit
+    y = product if alpha == 1 else product * cast(alpha, product.dtype)
+    return y + (x if beta == 1 else x * cast(beta, y.dtype)) if beta else y
+
+
 @rule("addmm.default", "addmv", "baddbmm.default")
 def _add_product(x: Tensor, a: Tensor, b: Tensor, *, beta: Number, alpha: Number) -> Tensor:
-    """With a beta of 0, not even a NaN in x is read."""
-    y = _matmul(a, b) if alpha == 1 else _matmul(a, b) * alpha
-    x.expand(y.shape)
-    return y + (x if beta == 1 else x * beta if beta else torch.where(torch.tensor(False), x, 0))
+    return _added(x, _matmul(a, b), beta, alpha)
+
+
+@rule("addbmm")
+def _addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Number, alpha: Number) -> Tensor:
+    return _added(x, _matmul(a.transpose(0, 1).flatten(1), b.flatten(0, 1)), beta, alpha)
+
+
+rule("addr")(lambda x, a, b, *, beta, alpha: _added(x, a[:, None] * b, beta, alpha))
+rule("trace")(lambda x: x.diagonal().sum())
+
+
+@rule("linalg_cross")
+def _cross(a: Tensor, b: Tensor, *, dim: int) -> Tensor:
+    if a.dim() != b.dim() or not a.shape[dim] == b.shape[dim] == 3:
+        raise RuntimeError(f"dimension {dim} of {list(a.shape)} and {list(b.shape)} must be 3 long")
+    return (a * b.roll(-1, dim) - a.roll(-1, dim) * b).roll(-1, dim)
+
+
+def _lengths(differences: Tensor, p: float) -> Tensor:
+    """Each of the largest differences gets the whole gradient of the infinity norm."""
+    if differences.shape[-1] == 0:
+        return differences.sum(-1)
+    lengths: Tensor = torch.linalg.vector_norm(differences, p, -1)
+    if p != math.inf:
+        return lengths
+    sizes = differences.abs()
+    return surrogate(lengths, torch.where(sizes == lengths[..., None], sizes, 0).sum(-1))
+
+
+@rule("_cdist_forward")
+def _cdist(a: Tensor, b: Tensor, p: float, mode: int | None) -> Tensor:
+    return _lengths(a[..., None, :] - b[..., None, :, :], p)
+
+
+@rule("_euclidean_dist")
+def _euclidean(a: Tensor, b: Tensor) -> Tensor:
+    squares = a.square().sum(-1)[..., None] + b.square().sum(-1)[..., None, :] - 2 * (a @ b.mT)
+    return root(squares.clamp_min(0), 2)
+
+
+@rule("_pdist_forward")
+def _pdist(x: Tensor, p: float) -> Tensor:
+    first, second = (take(x, rows) for rows in np.triu_indices(len(x), 1))
+    return _lengths(first - second, p)
+
+
+rule("dist")(lambda a, b, p: torch.linalg.vector_norm(a - b, p))

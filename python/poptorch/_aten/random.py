@@ -1,13 +1,25 @@
 """Random numbers, from the device's stream."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._capture.elements import numpy_dtype
-from .kit import Ints, Operand, cast, op, rule, wide_type
-
-Type = torch.dtype | None
+from .kit import (
+    Ints,
+    Number,
+    Operand,
+    Type,
+    broadcast_shape,
+    cast,
+    highest,
+    op,
+    rule,
+    wide_type,
+    widened,
+)
 
 
 def _draw(node: str, shape: Ints, dtype: torch.dtype) -> Tensor:
@@ -39,7 +51,7 @@ rule("normal_", "normal_functional")(lambda x, mean, std: normal(x.shape, x.dtyp
 def _normal(mean: Operand, std: Operand, size: Ints | None = None, *, dtype: Type = None) -> Tensor:
     """As in PyTorch, the mean and the deviation get no gradient."""
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
-    shape = np.broadcast_shapes(*(x.shape for x in tensors)) if size is None else size
+    shape = broadcast_shape(*tensors) if size is None else size
     dtype = dtype or (tensors[0].dtype if tensors else torch.get_default_dtype())
     return (normal(shape, dtype) * std + mean).detach()
 
@@ -49,10 +61,59 @@ def _bernoulli(x: Tensor, chance: Operand | None = None) -> Tensor:
     return cast(uniform(x.shape) < (x if chance is None else chance), x.dtype)
 
 
-@rule("exponential_", "exponential")
-def _exponential(x: Tensor, rate: float) -> Tensor:
-    """Above zero, so that its logarithm is finite."""
-    return cast((-uniform(x.shape)).log1p().neg().clamp_min(2**-25) / rate, x.dtype)
+def _waits(shape: Ints) -> Tensor:
+    """Exponential, and above zero, so that their logarithms are finite."""
+    return (1 - uniform(shape)).log().neg().clamp_min(2**-25)
+
+
+rule("exponential_", "exponential")(lambda x, rate: cast(_waits(x.shape) / rate, x.dtype))
+rule("log_normal_", "log_normal")(
+    lambda x, mean, std: (normal(x.shape, x.dtype) * std + mean).exp()
+)
+
+
+@rule("cauchy_", "cauchy")
+def _cauchy(x: Tensor, median: float, width: float) -> Tensor:
+    return cast(((uniform(x.shape) - 0.5) * math.pi).tan() * width + median, x.dtype)
+
+
+@rule("geometric_", "geometric")
+def _geometric(x: Tensor, chance: float) -> Tensor:
+    return cast(_waits(x.shape).div(-math.log1p(-chance)).ceil(), x.dtype)
+
+
+@rule("multinomial")
+def _multinomial(weights: Tensor, count: int, replace: bool) -> Tensor:
+    if weights.dim() not in (1, 2) or count < 1 or (count > weights.shape[-1] and not replace):
+        raise RuntimeError(f"cannot draw {count} samples from weights of {list(weights.shape)}")
+    weights = widened(weights.detach())
+    if count == 1 or not replace:  # the first to finish, in a race of exponential waits
+        return (weights / _waits(weights.shape)).topk(count)[1]
+    edges = weights.double().cumsum(-1)
+    draws = uniform([*weights.shape[:-1], count]) * edges[..., -1:]
+    return torch.searchsorted(edges, draws, right=True)
+
+
+@rule("_standard_gamma")
+def _gamma(shape: Tensor) -> Tensor:
+    """Marsaglia and Tsang's method, for a shape above 1. Each try fails once in twenty at most."""
+    if shape.requires_grad:
+        raise NotImplementedError("a gamma sample has no gradient by its concentration")
+    a, tries = widened(shape), [8, *shape.shape]
+    d = a + 2 / 3
+    z = normal(tries, a.dtype)
+    v = (1 + z / (9 * d).sqrt()) ** 3
+    accepted = (v > 0) & (-_waits(tries) < z * z / 2 + d * (1 - v + v.log()))
+    above = d * v.gather(0, accepted.byte().argmax(0, keepdim=True))[0]
+    y = cast(above * (-_waits(shape.shape) / a).exp(), shape.dtype)
+    return y.clamp_min(torch.finfo(y.dtype).tiny)
+
+
+@rule("_sample_dirichlet")
+def _dirichlet(concentration: Tensor) -> Tensor:
+    parts, limits = _gamma(concentration.double()), torch.finfo(concentration.dtype)
+    shares = cast(parts / parts.sum(-1, keepdim=True), concentration.dtype)
+    return shares.clamp(limits.tiny, 1 - limits.eps / 2)
 
 
 def _integers(shape: Ints, low: int, high: int, dtype: torch.dtype) -> Tensor:
@@ -74,6 +135,17 @@ def _randint_like(x: Tensor, *bounds: int, dtype: Type) -> Tensor:
     return _integers(x.shape, low, int(high), dtype or x.dtype)
 
 
+@rule("random_", "random")
+def _random(x: Tensor, *bounds: int | None) -> Tensor:
+    """With no upper bound, up to the last of the integers that the type holds without gaps."""
+    low, high = (0, None, *bounds)[-2:] if len(bounds) != 1 else (0, *bounds)
+    if high is None and x.is_floating_point():
+        high = int(2 / torch.finfo(x.dtype).eps) + 1
+    elif high is None:
+        high = int(highest(x.dtype)) + 1
+    return _integers(x.shape, low or 0, high, x.dtype)
+
+
 @rule("randperm")
 def _randperm(count: int, *, dtype: Type) -> Tensor:
     return cast(_integers([count], 0, 2**62, torch.int64).argsort(), dtype or torch.int64)
@@ -86,3 +158,17 @@ def _dropout(x: Tensor, rate: float, train: bool) -> Tensor:
     if rate == 0 or not train:
         return x
     return x * 0 if rate == 1 else op("Dropout", x, np.float32(rate), np.True_, draws=True)
+
+
+@rule("native_dropout")
+def _native_dropout(x: Tensor, rate: float, train: bool | None) -> tuple[Tensor, Tensor]:
+    if train is False:
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    kept = uniform(x.shape) >= rate
+    return x * kept * (1 / (1 - rate) if rate < 1 else 0), kept
+
+
+@rule("rrelu", "rrelu_")
+def _rrelu(x: Tensor, low: Number, high: Number, train: bool) -> Tensor:
+    slope = uniform(x.shape, x.dtype) * (high - low) + low if train else (low + high) / 2
+    return torch.where(x > 0, x, x * slope)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
-from .kit import cast, known, ops, rule
-from .products import alike
+from .kit import Optional, alike, cast, known, ops, rule
 
 # ONNX's operator, where each of its gates lies in PyTorch's weights, and its attributes.
 _KINDS: dict[str, tuple[str, list[int], Callable[[int], dict[str, Any]]]] = {
@@ -94,6 +94,31 @@ def _register(kind: str) -> None:
 
 for _kind in _KINDS:
     _register(_kind)
+
+
+def _gates(x: Tensor, h: Tensor, weights: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
+    """What the input and the state add to a cell's gates."""
+    w, r, w_bias, r_bias = weights
+    return linear(x, w, w_bias), cast(linear(h, r, r_bias), x.dtype)
+
+
+rule("rnn_tanh_cell")(lambda x, h, *weights: torch.add(*_gates(x, h, weights)).tanh())
+rule("rnn_relu_cell")(lambda x, h, *weights: torch.add(*_gates(x, h, weights)).relu())
+
+
+@rule("lstm_cell")
+def _lstm_cell(x: Tensor, state: list[Tensor], *weights: Optional) -> tuple[Tensor, Tensor]:
+    enter, forget, fresh, leave = torch.add(*_gates(x, state[0], weights)).chunk(4, 1)
+    cell = cast(forget.sigmoid() * state[1] + enter.sigmoid() * fresh.tanh(), x.dtype)
+    return leave.sigmoid() * cell.tanh(), cell
+
+
+@rule("gru_cell")
+def _gru_cell(x: Tensor, h: Tensor, *weights: Optional) -> Tensor:
+    given, own = (part.chunk(3, 1) for part in _gates(x, h, weights))
+    reset, update = (given[0] + own[0]).sigmoid(), (given[1] + own[1]).sigmoid()
+    fresh = (given[2] + reset * own[2]).tanh()
+    return cast(fresh + update * (h - fresh), x.dtype)
 
 
 @rule("_pack_padded_sequence")

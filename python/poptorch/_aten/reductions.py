@@ -1,14 +1,11 @@
-"""Reductions, running sums and sorting."""
+"""Reductions."""
 
 import math
 
 import torch
 from torch import Tensor
 
-from .kit import Ints, Number, axes_of, axis_of, cast, copy_of, full, op, ops, rule, widened
-
-Dims = int | Ints | None
-Type = torch.dtype | None
+from .kit import Dims, Number, Type, axes_of, axis_of, cast, copy_of, op, rule, widened
 
 
 def reduce(node: str, x: Tensor, dims: Dims, keep: bool) -> Tensor:
@@ -16,7 +13,7 @@ def reduce(node: str, x: Tensor, dims: Dims, keep: bool) -> Tensor:
     return op(node, x, axes, keepdims=int(keep)) if axes else copy_of(x)
 
 
-def _summed_type(x: Tensor, dtype: Type) -> Tensor:
+def summable(x: Tensor, dtype: Type) -> Tensor:
     return cast(x, dtype or (x.dtype if x.is_floating_point() else torch.int64))
 
 
@@ -24,12 +21,12 @@ def _summed_type(x: Tensor, dtype: Type) -> Tensor:
 def _sum(x: Tensor, dims: Dims = None, keep: bool = False, *, dtype: Type) -> Tensor:
     if dtype == torch.bool:
         return _any(x, dims or None, keep)
-    return reduce("ReduceSum", _summed_type(x, dtype), dims, keep)
+    return reduce("ReduceSum", summable(x, dtype), dims, keep)
 
 
 @rule("prod")
 def _prod(x: Tensor, dim: Dims = None, keep: bool = False, *, dtype: Type) -> Tensor:
-    return reduce("ReduceProd", _summed_type(x, dtype), dim, keep)
+    return reduce("ReduceProd", summable(x, dtype), dim, keep)
 
 
 @rule("mean")
@@ -141,31 +138,28 @@ def _logsumexp(x: Tensor, dims: Dims, keep: bool) -> Tensor:
     return reduce("ReduceLogSumExp", x if x.is_floating_point() else x.float(), dims, keep)
 
 
-@rule("cumsum")
-def _cumsum(x: Tensor, dim: int, *, dtype: Type) -> Tensor:
-    x, axis = _summed_type(x, dtype), axis_of(dim, x.dim())
-    return op("CumSum", x, axis) if x.dim() else copy_of(x)
+@rule("nansum")
+def _nansum(x: Tensor, dims: Dims, keep: bool, *, dtype: Type) -> Tensor:
+    return _sum(x.masked_fill(x.isnan(), 0), dims, keep, dtype=dtype)
 
 
-@rule("topk")
-def _topk(x: Tensor, k: int, dim: int, largest: bool, ordered: bool) -> tuple[Tensor, Tensor]:
-    axis = axis_of(dim, x.dim())
-    if x.dim() == 0:
-        return copy_of(x), full([], 0, torch.int64)
-    numbers = cast(x, torch.uint8) if x.dtype == torch.bool else x
-    values, indices = ops("TopK", 2, numbers, [k], axis=axis, largest=int(largest))
-    return cast(values, x.dtype), indices
+rule("count_nonzero")(lambda x, dims: _sum(x != 0, dims, dtype=None))
 
 
-@rule("sort")
-def _sort(
-    x: Tensor, dim: int, descending: bool, *, stable: bool | None = None
-) -> tuple[Tensor, Tensor]:
-    return _topk(x, x.shape[dim] if x.dim() else 1, dim, descending, True)
+@rule("aminmax")
+def _aminmax(x: Tensor, *, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
+    return _extreme("ReduceMin", x, dim, keepdim), _extreme("ReduceMax", x, dim, keepdim)
 
 
-@rule("sort.stable")
-def _stable_sort(
-    x: Tensor, *, stable: bool | None, dim: int, descending: bool
-) -> tuple[Tensor, Tensor]:
-    return _sort(x, dim, descending)
+@rule("norm")
+def _norm(
+    x: Tensor, order: Number | None, dims: Dims = None, keep: bool = False, *, dtype: Type = None
+) -> Tensor:
+    return _vector_norm(x, 2 if order is None else order, dims, keep, dtype=dtype)
+
+
+@rule("renorm")
+def _renorm(x: Tensor, order: Number, dim: int, most: Number) -> Tensor:
+    others = [axis for axis in range(x.dim()) if axis != axis_of(dim, x.dim())]
+    norm = _vector_norm(x, order, others, True, dtype=None)
+    return x * torch.where(norm > most, most / (norm + 1e-7), 1)

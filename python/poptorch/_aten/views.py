@@ -1,15 +1,13 @@
-"""Views, which only compute strides, and copies."""
+"""Views, which only compute strides."""
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._capture.elements import numpy_dtype
-from .._capture.strides import Layout, dense, reshaped
+from .._capture.strides import Layout, reshaped
 from .._capture.tensor import Traced, element_count, view
-from .kit import Ints, axis_of, cast, copy_of, expand, op, rule
+from .kit import Ints, axis_of, broadcast_shape, copy_of, rule
 
 
 def _with_axes(x: Traced, axes: list[tuple[int, int]], shift: int = 0) -> Tensor:
@@ -196,46 +194,7 @@ def _unbind(x: Traced, dim: int) -> list[Tensor]:
     return [_select(x, dim, i) for i in range(x.shape[dim])]
 
 
-# Copies
-
-
-@rule("clone", "lift_fresh_copy")
-def _clone(x: Tensor) -> Tensor:
-    return copy_of(x)
-
-
-@rule("contiguous")
-def _contiguous(x: Traced) -> Tensor:
-    return x if x.is_contiguous() else copy_of(x)
-
-
-@rule("_to_copy")
-def _to_copy(x: Tensor, *, dtype: torch.dtype | None) -> Tensor:
-    numpy_dtype(dtype or x.dtype)
-    return copy_of(cast(x, dtype or x.dtype))
-
-
-@rule("copy", "copy_", "fill", "fill_")
-def _copy(x: Tensor, source: Any) -> Tensor:
-    return expand(cast(source, x.dtype), x.shape)
-
-
-@rule("zero_", "zero")
-def _zero(x: Tensor) -> Tensor:
-    return _copy(x, 0)
-
-
-@rule("resize_")
-def _resize(x: Traced, size: Ints) -> Tensor:
-    """New elements are zeros."""
-    layout = dense(size)._replace(offset=x._layout.offset)
-    missing = layout.offset + math.prod(size) - element_count(x)
-    if missing <= 0:
-        return view(x, layout)
-    whole = view(x, dense([element_count(x)]))
-    return op("Pad", whole, [0, missing]).as_strided(*layout)
-
-
-@rule("set_.source_Tensor")
-def _set(x: Tensor, source: Traced) -> Tensor:
-    return view(source, source._layout)
+@rule("broadcast_tensors")
+def _broadcast(tensors: list[Tensor]) -> list[Tensor]:
+    shape = broadcast_shape(*tensors)
+    return [x.expand(shape) for x in tensors]

@@ -24,13 +24,20 @@ ab_value *ab_fit_axis(ab_graph *g, ab_value *x, int axis, int64_t length) {
     return ab_unslice(g, x, &longer, start, step);
 }
 
+ab_value *ab_indices_into(ab_graph *g, ab_call *c, int axis) {
+    ab_value *indices = ab_index_input(c, 1, "indices");
+    if (ab_flag_attr(c, "__from_start", false))
+        ab_guard_range(g, indices, 0, (double)(c->in[0]->type.dim[axis] - 1), "index");
+    return indices;
+}
+
 static ab_value *lower_gather(ab_graph *g, ab_call *c) {
     int axis = ab_axis_attr(c, 0, c->in[0]->type.rank);
-    return ab_gather(g, c->in[0], ab_index_input(c, 1, "indices"), axis);
+    return ab_gather(g, c->in[0], ab_indices_into(g, c, axis), axis);
 }
 
 ab_value *ab_element_indices(ab_graph *g, ab_call *c, int axis) {
-    ab_value *x = c->in[0], *indices = ab_index_input(c, 1, "indices");
+    ab_value *x = c->in[0], *indices = ab_indices_into(g, c, axis);
     int rank = x->type.rank;
     ab_expect_rank(g, indices, rank, rank, "indices");
     for (int i = 0; i < rank; i++)

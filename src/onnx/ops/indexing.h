@@ -19,5 +19,8 @@ ab_value *ab_element_indices(ab_graph *g, ab_call *c, int axis);
 
 // x with `length` elements along an axis: cut off, or with zeros after it.
 ab_value *ab_fit_axis(ab_graph *g, ab_value *x, int axis, int64_t length);
+// The node's second input, which indexes an axis of its first. With the attribute "__from_start" a
+// negative index ends the run, as in PyTorch.
+ab_value *ab_indices_into(ab_graph *g, ab_call *c, int axis);
 
 #endif

@@ -71,7 +71,7 @@ static ab_value *lower_scatter_elements(ab_graph *g, ab_call *c) {
 
 static ab_value *lower_scatter_nd(ab_graph *g, ab_call *c) {
     const ab_type *shape = &c->in[0]->type;
-    ab_value *indices = ab_index_input(c, 1, "indices");
+    ab_value *indices = ab_indices_into(g, c, 0);
     ab_expect_rank(g, indices, 1, AB_MAX_RANK, "indices");
     ab_type updates = indices->type;
     int64_t depth = updates.dim[--updates.rank];

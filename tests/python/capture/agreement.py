@@ -1,0 +1,128 @@
+"""Whether an operator's results, gradients and aliases are eager PyTorch's."""
+
+import copy
+
+import numpy as np
+import torch
+
+import abele
+from captured import feeds_of, record, session_of, tensors_of
+from oracles import assert_close
+from poptorch._capture import is_capturing
+from poptorch._capture.elements import to_numpy
+from poptorch._capture.tensor import shadow
+
+TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float64: 1e-10}
+
+
+def _memory(x):
+    return id(shadow(x)._cell) if is_capturing() else x.untyped_storage()._cdata
+
+
+class _Watched(torch.nn.Module):
+    """Notes which results share memory with an operand, since a later write would reach both."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model, self.shared = model, []
+
+    def forward(self, *inputs):
+        results = tensors_of(self.model(*inputs))
+        operands = {_memory(x) for x in (*self.parameters(), *inputs)}
+        self.shared[:] = [y.numel() > 0 and _memory(y) in operands for y in results]
+        return results
+
+
+def _upstream(y, k):
+    return torch.randn(y.shape, generator=torch.Generator().manual_seed(k)).to(y.dtype)
+
+
+def _eager(model, inputs):
+    """The results, the gradients that are not zero, and the results that are aliases."""
+    twin = copy.deepcopy(model)
+    results = twin(*(x.clone() for x in inputs))
+    pairs = [(y, _upstream(y, k)) for k, y in enumerate(results) if y.requires_grad]
+    if pairs:
+        torch.autograd.backward(*zip(*pairs, strict=True))
+    gradients = {
+        name: (torch.zeros_like(p) if p.grad is None else p.grad.to_dense().clone())
+        for name, p in twin.named_parameters()
+    }
+    return results, gradients, twin.shared
+
+
+def _differences(model, inputs):
+    """The gradients of a model that is linear in its weights."""
+    twin = copy.deepcopy(model).double().requires_grad_(False)
+
+    def total():
+        return sum((y * _upstream(y, k)).sum() for k, y in enumerate(twin(*inputs)))
+
+    gradients = {name: torch.zeros_like(p) for name, p in twin.named_parameters()}
+    for name, p in twin.named_parameters():
+        for i in np.ndindex(p.shape):
+            before = total()
+            p[i] += 1
+            gradients[name][i] = total() - before
+    return gradients
+
+
+def _gradients(captured, session, feeds):
+    """A weight that no gradient reaches is left out."""
+    upstream = {}
+    for k, y in enumerate(captured.outputs):
+        if y.tracked:
+            part = to_numpy(_upstream(torch.empty(y.shape, dtype=y.dtype), k))
+            upstream[y.name] = upstream.get(y.name, 0) + part
+    names = [name for name, weight in captured.weights.items() if weight.tracked]
+    while upstream and names:
+        try:
+            return session.gradients(feeds, names, upstream)
+        except abele.InvalidError as error:
+            reached = [name for name in names if f"'{name}'" not in str(error)]
+            if reached == names or not ("no gradient" in str(error) or "no tensor" in str(error)):
+                raise
+            names = reached
+    return {}
+
+
+def _compare(values, gradients, wanted, wanted_gradients, tolerance):
+    for k, (got, want) in enumerate(zip(values, wanted, strict=True)):
+        assert_close(got, to_numpy(want), tolerance, f"output {k}")
+    for name, want in wanted_gradients.items():
+        got = gradients.get(name, np.zeros(want.shape))
+        assert_close(got, to_numpy(want), 10 * tolerance, f"gradient of {name}")
+
+
+def assert_agrees(model, *inputs, by_differences=False):
+    """Of a model that draws random numbers, only the types and shapes are compared.
+
+    Where eager's own rounding passes the tolerance, eager in float64 decides.
+    """
+    model, seed = _Watched(model), torch.get_rng_state()
+    wanted, wanted_gradients, shared = _eager(model, inputs)
+    draws = not torch.equal(seed, torch.get_rng_state())
+    if by_differences:
+        wanted_gradients = _differences(model, inputs)
+    captured = record(model, *inputs)
+    session, feeds = session_of(captured), feeds_of(inputs)
+    session.run(feeds)
+    values = [session.read(y.name) for y in captured.outputs]
+    gradients = _gradients(captured, session, feeds)
+
+    types = [[(y.dtype, tuple(y.shape)) for y in each] for each in (captured.outputs, wanted)]
+    assert types[0] == types[1], types
+    assert model.shared == shared, "aliases"
+    if draws and any(node.op.startswith(("Random", "Dropout")) for node in captured.graph.nodes):
+        return captured
+    dtypes = {x.dtype for x in (*wanted, *inputs, *model.parameters()) if x.is_floating_point()}
+    tolerance = max((TOLERANCES.get(dtype, 1e-5) for dtype in dtypes), default=0)
+    try:
+        _compare(values, gradients, wanted, wanted_gradients, tolerance)
+    except AssertionError as error:
+        wide = [x.double() if x.is_floating_point() else x for x in inputs]
+        try:
+            _compare(values, gradients, *_eager(copy.deepcopy(model).double(), wide)[:2], tolerance)
+        except (AssertionError, RuntimeError):
+            raise error from None
+    return captured
