@@ -13,8 +13,6 @@ from torch import nn
 import poptorch
 from timing import burst, take_turns
 
-CALLS = 100  # in one timing, so that reading the clock does not count
-
 
 class Toy(nn.Module):
     """One layer with its loss. `idle` more parameters are in the model and the optimizer."""
@@ -46,11 +44,6 @@ def compiled_step(model: nn.Module, kind: str, *batch: torch.Tensor) -> Callable
     return lambda: executor(*batch)
 
 
-def repeat(step: Callable[[], object]) -> None:
-    for _ in range(CALLS):
-        step()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
@@ -62,11 +55,8 @@ def main() -> None:
         steps = {name: make(Toy(idle), kind, *batch) for name, make in makers.items()}
         for step in steps.values():
             step()
-        bursts = {
-            name: functools.partial(burst, functools.partial(repeat, step), 0.1)
-            for name, step in steps.items()
-        }
-        eager, own = (1e6 * seconds / CALLS for seconds in take_turns(bursts, rounds).values())
+        bursts = {name: functools.partial(burst, step, 0.1) for name, step in steps.items()}
+        eager, own = (1e6 * seconds for seconds in take_turns(bursts, rounds).values())
         print(f"| {kind} | {2 + idle} | {eager:.1f} | {own:.1f} | {own / eager:.3f} |")
 
 

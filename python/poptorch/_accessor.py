@@ -32,7 +32,8 @@ def _shared_copy(leaf: Any) -> Any:
     """A copy, since a dataset may write its next item into the same tensor."""
     if not isinstance(leaf, torch.Tensor):
         return leaf
-    return torch.empty_like(leaf).share_memory_().copy_(leaf.detach())
+    copy: Any = torch.empty_like(leaf)
+    return copy.share_memory_().copy_(leaf.detach())
 
 
 @dataclass
@@ -177,7 +178,10 @@ class AsynchronousDataAccessor:
         dataset: Any = fetcher.dataset
         if fetcher.rebatched_size is None:
             return len(dataset)
-        rows = len(dataset.dataset if _is_iterable_style(dataset) else dataset.sampler)
+        if not isinstance(dataset, torch.utils.data.DataLoader):
+            raise TypeError("the number of rebatched items is known only for a DataLoader")
+        is_stream = isinstance(dataset.dataset, torch.utils.data.IterableDataset)
+        rows = len(dataset.dataset if is_stream else dataset.sampler)  # type: ignore[arg-type]
         whole, rest = divmod(rows, fetcher.rebatched_size)
         return whole + (rest > 0 and not fetcher.drop_last)
 
@@ -227,7 +231,3 @@ class AsynchronousDataAccessor:
     def _check_running(self) -> None:
         if not self._finalizer.still_active():
             raise Error("this AsynchronousDataAccessor has been terminated")
-
-
-def _is_iterable_style(loader: Any) -> bool:
-    return isinstance(loader.dataset, torch.utils.data.IterableDataset)

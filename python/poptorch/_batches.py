@@ -30,7 +30,7 @@ def map_leaves(function: Callable[..., Any], *batches: Any) -> Any:
 
 def _join(*leaves: Any) -> Any:
     if isinstance(leaves[0], torch.Tensor):
-        return torch.cat([torch.atleast_1d(leaf) for leaf in leaves])
+        return torch.cat([leaf if leaf.dim() else leaf[None] for leaf in leaves])
     if _is_column(leaves[0]):
         return type(leaves[0])(item for leaf in leaves for item in leaf)
     if leaves[0] is None:
@@ -43,8 +43,9 @@ def concatenate(batches: Sequence[Any]) -> Any:
 
 
 def _row_count(batch: Any) -> int:
-    counts: set[int] = set()
-    map_leaves(lambda leaf: leaf is None or counts.add(len(leaf)), batch)
+    leaves: list[Any] = []
+    map_leaves(leaves.append, batch)
+    counts = {len(leaf) for leaf in leaves if leaf is not None}
     if len(counts) != 1:
         raise Error(f"to be rebatched, the tensors of a batch need one row count, not {counts}")
     return counts.pop()

@@ -83,7 +83,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
         kwargs.update(dataset=dataset, shuffle=shuffle, num_workers=num_workers)
         if partitions:
-            kwargs.update(self._partition(dataset, shuffle, "sampler" in kwargs))
+            kwargs.update(self._partition(dataset, shuffle, kwargs.get("sampler") is not None))
         self._warn_of_odd_batches(kwargs)
         rebatches = combined is not None and (
             mode == DataLoaderMode.AsyncRebatched

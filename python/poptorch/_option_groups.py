@@ -75,8 +75,9 @@ class _TrainingOptions(OptionStore):
         )
 
     def gradientAccumulation(self, gradient_accumulation: int) -> Self:
-        check_count("gradient_accumulation", gradient_accumulation)
-        return self._record("gradientAccumulation", gradient_accumulation=gradient_accumulation)
+        return self._record_count(
+            "gradientAccumulation", "gradient_accumulation", gradient_accumulation
+        )
 
     def accumulationAndReplicationReductionType(self, reduction_type: ReductionType) -> Self:
         if reduction_type is not ReductionType.Mean and reduction_type is not ReductionType.Sum:

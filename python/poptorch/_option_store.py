@@ -53,6 +53,11 @@ class OptionStore:
             announce(self._path + setter, SETTERS[self._path + setter])
         return self
 
+    def _record_count(self, setter: str, name: str, count: int) -> Self:
+        self._check_not_frozen()
+        check_count(name, count)
+        return self._record(setter, is_default=False, **{name: count})
+
     def _groups(self) -> dict[str, "OptionStore"]:
         return {name: v for name, v in vars(self).items() if isinstance(v, OptionStore)}
 

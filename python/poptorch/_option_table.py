@@ -48,7 +48,7 @@ SETTERS = {
         "False", "Abele's addition. Inputs of a new shape, type or structure are captured too."
     ),
     "enableExecutableCaching": Option(
-        "R", "off", "Every executor compiles, and no file is read or written.", True
+        "R", "off", "It writes the text of each program to a file, and always compiles.", True
     ),
     "enableSyntheticData": _r("False", "Runs on random normal inputs, and ignores those given."),
     "logCycleCount": _r("False", "Enables `cycleCount()`."),

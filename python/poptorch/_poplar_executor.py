@@ -1,375 +1,32 @@
 """`PoplarExecutor`: a module, compiled, with its own copy of the weights."""
 
 import datetime
-import functools
 import os
-import sys
-import threading
-import time
-import zlib
-from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from tqdm import tqdm
 
-import abele
-
-from . import _saved_file, optim
-from ._arguments import Parameters
+from . import _saved_file
 from ._hooks import _OverwriteContextManager
-from ._impl import from_core, require, translated_errors
-from ._logging import logger
+from ._impl import require
 from ._runtime import counters, inspection
-from ._runtime.device import Device
-from ._runtime.grouping import Groupings
-from ._runtime.host import Host, outside_capture, shallow_copy
-from ._runtime.optimizer import OptimizerLink
-from ._runtime.program import Capturer
-from ._runtime.runner import Runner
-from ._runtime.settings import accumulates_in_half
-from ._structure import describe
-from .enums import ConnectionType, MeanReductionStrategy, OutputMode
+from ._runtime.executor import Executor, exclusive
+from .enums import ConnectionType
 from .options import Options
 from .poptorch_core import Error
 
 __all__ = ["PoplarExecutor", "_OverwriteContextManager", "inferenceModel", "load", "trainingModel"]
 
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 _Path = str | os.PathLike[str]
-_STRATEGY = "meanAccumulationAndReplicationReductionStrategy"
 
 
-def _exclusive(
-    method: Callable[Concatenate["PoplarExecutor", _P], _T],
-) -> Callable[Concatenate["PoplarExecutor", _P], _T]:
-    """For methods that use the session: threads take turns, and its errors become PopTorch's."""
-
-    @functools.wraps(method)
-    def locked(self: "PoplarExecutor", /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        with self._lock, translated_errors():
-            return method(self, *args, **kwargs)
-
-    return locked
-
-
-def _own_options(options: Options | None, trains: bool) -> Options:
-    if options is not None and not isinstance(options, Options):
-        raise Error(f"Invalid type: {type(options)}. Expected poptorch.Options.")
-    own = Options() if options is None else options.clone()
-    if not trains and own.Training.gradient_accumulation != 1:
-        raise Error(
-            "Inference has no gradients to accumulate: set Training.gradientAccumulation to 1, "
-            f"not {own.Training.gradient_accumulation}"
-        )
-    if own.defaultOutputMode():
-        own.outputMode(OutputMode.Final if trains else OutputMode.All)
-    own._freeze()
-    if options is not None:
-        options._freeze()
-    return own
-
-
-class PoplarExecutor:
+class PoplarExecutor(Executor):
     """What `trainingModel` and `inferenceModel` return. Other attributes are the module's."""
-
-    def __init__(
-        self,
-        model: "torch.nn.Module | PoplarExecutor",
-        options: Options | None,
-        training: bool,
-        optimizer: torch.optim.Optimizer | None = None,
-    ) -> None:
-        module = model.model if isinstance(model, PoplarExecutor) else model
-        if not isinstance(module, torch.nn.Module):
-            raise Error(f"the model must be a torch.nn.Module, but is {module!r:.80}")
-        self._lock = threading.RLock()
-        self._options = _own_options(options, training)
-        self._training = training
-        self._host = Host(module, self, training)
-        self._captured_module = shallow_copy(module)
-        self._device = Device(self._options, self._host)
-        self._link = OptimizerLink(self._device, self._host, self._options)
-        self._groupings = Groupings(self._options.replication_factor)
-        self._runner: Runner | None = None
-        self._is_attached = False
-        self._has_run = False
-        self._example: tuple[tuple[Any, ...], dict[str, Any]] = ((), {})
-        self._compile_seconds = 0.0
-        self._seed: int | None = getattr(self._options, "random_seed", None)
-        self._random_state: int | None = None  # while detached, if it has moved on from the seed
-        if training:
-            self.setOptimizer(optimizer or optim.SGD(module.parameters(), lr=0.01))
-            self._host.wrap()
-
-    def __del__(self) -> None:
-        """What was learned outlives the executor."""
-        if vars(self).get("_is_attached") and not sys.is_finalizing():
-            with outside_capture():  # the collector may run at any time
-                self._link.fetch()
-                if self._host.is_stale:
-                    PoplarExecutor.copyWeightsToHost(self)
-
-    @property
-    def model(self) -> torch.nn.Module:
-        return self._host.module
-
-    @property
-    def options(self) -> Options:
-        return self._options
-
-    def __getattr__(self, name: str) -> Any:
-        if "_groupings" not in vars(self):
-            raise AttributeError(name)
-        value = getattr(self.model, name)
-        if self._runner is None and name in vars(self.model)["_parameters"] and value is not None:
-            self._groupings.offer(name, value)
-        return value
-
-    def __repr__(self) -> str:
-        return repr(self.model)
-
-    # ---- Compiling and calling ----
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs all the micro-batches of these inputs. In training, it updates the weights too."""
-        with self._lock:
-            host, link = self._host, self._link
-            try:
-                if not self._is_attached or host.is_outrun or link.was_loaded:
-                    self._get_ready(args, kwargs)
-                runner: Runner = self._runner  # type: ignore[assignment]
-                try:
-                    result = runner.call(args, kwargs)
-                finally:
-                    if self._training:
-                        link.is_stale = True
-                        if not host.is_stale:
-                            host.mark_stale()
-            except abele.Error as error:
-                raise from_core(error) from error
-            self._has_run = True
-            link.calls += 1
-            return result
-
-    def _get_ready(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._require_online()
-        if self._runner is None:
-            self._compile(args, kwargs)
-        elif not self._is_attached:
-            self.attachToDevice()
-        if self._host.is_outrun:
-            self.copyWeightsToDevice()
-        if self._link.was_loaded:
-            self.setOptimizer(self._link.optimizer)
-
-    @_exclusive
-    def compile(self, /, *args: Any, **kwargs: Any) -> None:
-        """Captures and compiles for these arguments, and runs nothing."""
-        if self._runner is not None:
-            logger.warning("Call to compile() ignored: the model is already compiled")
-        else:
-            self._compile(args, kwargs)
-
-    def _compile(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        options, start = self._options, time.perf_counter()
-        self._host.meet_partners()
-        if self._link.was_loaded:
-            self.setOptimizer(self._link.optimizer)
-        inspection.check_options(options, self._host)
-        module = self._captured_module
-        capturer = Capturer(module, options, self._training, self._groupings.close(module))
-        runner = Runner(capturer, Parameters(module.forward), options, self._device, self._host)
-        hidden = not options.show_compilation_progress_bar
-        with tqdm(desc="Graph compilation", total=100, disable=hidden) as bar:
-            self._upload(lambda: runner.compile(args, kwargs))
-            bar.update(100)
-        tensors: list[torch.Tensor] = []
-        self._example = describe((args, kwargs), tensors).build(x.detach().clone() for x in tensors)
-        self._runner, self._has_run = runner, False
-        self._compile_seconds = time.perf_counter() - start
-        if options.connection_type == ConnectionType.Never:
-            self._release()
-
-    def _upload(self, select: Callable[[], None]) -> None:
-        """Makes the session, with the host's weights, optimizer state and random state."""
-        try:
-            self._host.mark_fresh()
-            self._device.upload()
-            self._host.is_outrun = False
-            select()
-            self._push_random_state()
-            if self._training:
-                self._link.push()
-        except BaseException:
-            self._device.close()
-            raise
-        self._is_attached = True
-
-    def isCompiled(self) -> bool:
-        return self._runner is not None
-
-    def _compiled(self, what: str) -> Runner:
-        if self._runner is None:
-            raise Error(
-                f"Cannot use {what}: the model has not been compiled. Call compile() or the model "
-                "first."
-            )
-        return self._runner
-
-    def _require_online(self) -> None:
-        require(
-            self._options.connection_type != ConnectionType.Never,
-            "Trying to run a model on an offline device (ConnectionType.Never)",
-        )
-
-    # ---- Attaching ----
-
-    def isAttachedToDevice(self) -> bool:
-        return self._is_attached
-
-    @_exclusive
-    def attachToDevice(self) -> None:
-        """Uploads the weights, the optimizer's state and the random state."""
-        runner = self._compiled("attachToDevice")
-        self._require_online()
-        if self._is_attached:
-            raise Error("Device is already attached")
-        runner.forget_short_way()
-        if self._link.was_loaded:
-            self.setOptimizer(self._link.optimizer)
-        self._upload(lambda: runner.select(runner.programs[0]))
-
-    @_exclusive
-    def detachFromDevice(self) -> None:
-        """Frees the executor's memory, after saving what training needs to the host."""
-        self._compiled("detachFromDevice")
-        if not self._is_attached:
-            raise Error("Device is not attached")
-        self._host.refresh()
-        self._link.fetch()
-        if self._has_run:
-            self._random_state = self._device.random_state
-        self._release()
-
-    def _release(self) -> None:
-        self._device.close()
-        self._is_attached = self._link.is_stale = False
-
-    @_exclusive
-    def destroy(self) -> None:
-        """Drops the compiled model. A trainer first syncs, and gives the module its class back."""
-        if self._runner is None:
-            return
-        if self._is_attached:
-            self.detachFromDevice()
-        self._runner = self._random_state = None
-        if self._training:
-            self._host.unwrap()
-
-    # ---- Weights ----
-
-    @_exclusive
-    def copyWeightsToHost(self) -> None:
-        """Downloads the parameters and buffers, in place."""
-        self._compiled("copyWeightsToHost")
-        self._host.mark_fresh()
-        if self._is_attached:
-            self._device.download()
-            self._host.tell_followers()
-
-    def copyWeightsToHostIfNeeded(self) -> bool:
-        """Downloads them if training has changed them, and says whether it had."""
-        return self._host.refresh()
-
-    @_exclusive
-    def copyWeightsToDevice(self) -> None:
-        """Uploads the parameters and buffers. Training that was not downloaded is discarded."""
-        self._compiled("copyWeightsToDevice").forget_short_way()
-        self._host.mark_fresh()
-        if self._is_attached:
-            self._device.upload()
-        self._host.is_outrun = False
-
-    @_exclusive
-    def copyNamedBuffersToDevice(self) -> None:
-        """Uploads only the buffers of `Options.updatableNamedBuffers`."""
-        self._compiled("copyNamedBuffersToDevice").forget_short_way()
-        names = getattr(self._options, "updatable_named_buffers", None)
-        if not names:
-            raise Error("No named buffers marked as updatable: see Options.updatableNamedBuffers")
-        self._host.mark_fresh()
-        if self._is_attached:
-            self._device.upload(names)
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Any:
-        """Loads the module, and uploads it."""
-        result = self.model.load_state_dict(state_dict, strict)
-        if self._is_attached:
-            self.copyWeightsToDevice()
-        return result
-
-    @_exclusive
-    def setOptimizer(self, optimizer: torch.optim.Optimizer) -> None:
-        """Applies the optimizer's values as they are now, and any state that it has loaded."""
-        if not self._training:
-            raise Error("setOptimizer needs a trainingModel: inference has no optimizer")
-        link, values = self._link, self._options.Training._values
-        plan = link.read(optimizer)
-        if accumulates_in_half(optimizer) and values[_STRATEGY] != MeanReductionStrategy.Running:
-            if self._runner is not None:
-                raise ValueError(
-                    "a float16 accum_type needs MeanReductionStrategy.Running, but the model is "
-                    f"already compiled with {values[_STRATEGY].name}"
-                )
-            values[_STRATEGY] = MeanReductionStrategy.Running
-        link.adopt(optimizer)
-        self._device.set_plan(plan)
-        if self._runner is None or not self._is_attached:
-            return
-        if self._device.handle is None:
-            self._runner.forget_short_way()
-            self._runner.select(self._runner.programs[0])
-        if link.was_loaded:
-            link.push()
-        else:
-            link.is_stale = True
-
-    # ---- Random numbers ----
-
-    @property
-    @_exclusive
-    def rng_state(self) -> list[int] | None:
-        """`[seed, *state]`. Setting it to an earlier value repeats the draws from there."""
-        self._compiled("rng_state")
-        state = (
-            self._device.random_state if self._is_attached and self._has_run else self._random_state
-        )
-        if state is None:
-            return None if self._seed is None else [self._seed]
-        return [self._seed or 0, state & 0xFFFFFFFF, state >> 32]
-
-    @rng_state.setter
-    def rng_state(self, state: list[int]) -> None:
-        self._compiled("rng_state")
-        if len(state) not in (1, 3) or not all(isinstance(number, int) for number in state):
-            raise Error(f"rng_state must be [seed], or a list that it gave, not {state!r:.80}")
-        with self._lock:
-            self._seed = state[0]
-            self._random_state = state[1] | state[2] << 32 if len(state) == 3 else None
-            if self._is_attached:
-                self._push_random_state()
-
-    def _push_random_state(self) -> None:
-        state = self._seed if self._random_state is None else self._random_state
-        if state is None:  # it follows torch.manual_seed, and takes nothing from torch's stream
-            state = zlib.crc32(torch.get_rng_state().numpy())
-        self._device.random_state = state % 2**64
 
     # ---- Files ----
 
-    @_exclusive
+    @exclusive
     def save(self, filename: _Path, export_model: bool = True, save_rng_state: bool = True) -> None:
         """Writes one file for `poptorch.load` or, without the model, for `loadExecutable`."""
         self._compiled("save")
@@ -406,14 +63,14 @@ class PoplarExecutor:
         if saved.rng_state is not None:
             self.rng_state = saved.rng_state
 
-    @_exclusive
+    @exclusive
     def exportOnnx(self, path: _Path) -> None:
         """Abele's addition: saves the captured model, with its present weights, as an ONNX file."""
         inspection.exported(self._compiled("exportOnnx").programs[0], self._device).save(path)
 
     # ---- Looking inside ----
 
-    @_exclusive
+    @exclusive
     def getTensorNames(self) -> list[str]:
         """The names that `Options.anchorTensor` takes."""
         require(self._runner, "Model must be compiled before getTensorNames(): call compile()")
@@ -425,7 +82,7 @@ class PoplarExecutor:
         require(short_name in anchored, f"No tensor with name {short_name} found.")
         return anchored[short_name]
 
-    @_exclusive
+    @exclusive
     def _debugGetPopartIR(self) -> str:
         self._compiled("_debugGetPopartIR")
         return inspection.serialized_ir(self._device)

@@ -35,10 +35,12 @@ def _as_stage(value: Stage | str | Sequence[str]) -> Stage:
 
 
 class Phase:
-    """Stages that ran side by side. A block's id stands for a stage of that block."""
+    """Stages that ran side by side. Ids of blocks, in their place, form one stage."""
 
     def __init__(self, *arg: Stage | str) -> None:
-        self.stages = [_as_stage(stage) for stage in arg]
+        ids = [item for item in arg if isinstance(item, str)]
+        require(len(ids) in (0, len(arg)), "a Phase takes either stages or ids of blocks, not both")
+        self.stages = [Stage(*ids)] if ids else [_as_stage(stage) for stage in arg]
 
     def stage(self, idx: int) -> Stage:
         return self.stages[idx]

@@ -149,10 +149,11 @@ def check_keys(expected: Mapping[Any, Any], given: Mapping[Any, Any], name: str)
 class MappingForm(Form):
     """Items are matched by key, and keep the order of the first value."""
 
-    def __init__(self, value: MutableMapping[Any, Any], items: dict[Any, Form]) -> None:
+    def __init__(self, value: Mapping[Any, Any], items: dict[Any, Form]) -> None:
         self.kind = type(value)
         self.items = items
-        self._empty = copy.copy(value)  # which keeps attributes, such as a default factory
+        # A copy keeps attributes, such as a default factory.
+        self._empty = copy.copy(value) if isinstance(value, MutableMapping) else {}
         self._empty.clear()
 
     def _collect(self, value: Any, name: str, tensors: list[torch.Tensor]) -> None:
@@ -238,7 +239,7 @@ def describe(value: Any, tensors: list[torch.Tensor], within: tuple[int, ...] = 
     if isinstance(value, (list, tuple)):
         return SequenceForm(type(value), list(map(part, value)))
     is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
-    if isinstance(value, MutableMapping) and not is_dataclass:
+    if isinstance(value, Mapping) and not is_dataclass:
         return MappingForm(value, {key: part(item) for key, item in value.items()})
     if is_dataclass or _holds_tensor(value, set()):
         return RecordForm(value, {name: part(item) for name, item in _attributes(value).items()})

@@ -149,7 +149,7 @@ class RMSprop(Optimizer, torch.optim.RMSprop):
 
     def step(self, closure: _Closure = None) -> Any:
         if not self.use_tf_variant:
-            return super().step(closure)  # type: ignore[no-untyped-call]
+            return super().step(closure)
         loss = _evaluate(closure)
         with torch.no_grad():
             for group in self.param_groups:

@@ -120,12 +120,10 @@ class Options(OptionStore):
     # ---- Batching and results ----
 
     def deviceIterations(self, device_iterations: int) -> Self:
-        check_count("device_iterations", device_iterations)
-        return self._record("deviceIterations", device_iterations=device_iterations)
+        return self._record_count("deviceIterations", "device_iterations", device_iterations)
 
     def replicationFactor(self, replication_factor: int) -> Self:
-        check_count("replication_factor", replication_factor)
-        return self._record("replicationFactor", replication_factor=replication_factor)
+        return self._record_count("replicationFactor", "replication_factor", replication_factor)
 
     def inputReplicaGrouping(self, input_group_size: int, input_group_type: CommGroupType) -> Self:
         check_count("input_group_size", input_group_size)

@@ -59,12 +59,14 @@ class Batching:
             self.warn_once("An input tensor is not contiguous, so each call copies it.")
             tensor = tensor.resolve_neg().contiguous()
         if self.shares_inputs:
-            by_group = self._by_round(torch.atleast_1d(tensor), self.pieces)
+            by_group = self._by_round(tensor if tensor.dim() else tensor[None], self.pieces)
             tensor = by_group[:, self._groups].flatten(0, 2).contiguous()
         return tensor
 
     def _by_round(self, tensor: torch.Tensor, pieces: int) -> torch.Tensor:
-        return tensor.unflatten(0, (self.rounds, pieces // self.rounds, len(tensor) // pieces))
+        return tensor.view(
+            self.rounds, pieces // self.rounds, len(tensor) // pieces, *tensor.shape[1:]
+        )
 
     def slice_shape(self, tensor: torch.Tensor) -> tuple[int, ...]:
         """Of an input as the caller gave it."""

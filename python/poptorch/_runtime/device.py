@@ -16,7 +16,7 @@ from abele._optimizers import Options as SessionOptions
 
 from .._capture import Capture, Value, slot_of
 from .._capture.elements import Array, numpy_dtype, to_numpy, to_torch, torch_dtype
-from .._capture.graph import Type
+from .._capture.graph import Type, cone
 from .._capture.state import Stored
 from ..enums import MeanReductionStrategy, ReductionType
 from ..options import Options
@@ -37,32 +37,42 @@ class State(NamedTuple):
     kind: int
 
 
+class _Model(NamedTuple):
+    number: int  # in the session
+    capture: Capture
+
+
 def type_of(tensor: torch.Tensor) -> Type:
     return tensor.dtype, tuple(tensor.shape)
 
 
-def _session_options(options: Options, plan: Plan | None, loss: str | None) -> SessionOptions:
+def _has_half_gradients(loss: Value) -> bool:
+    values = (x for node in cone([loss]) for x in node.inputs if x)
+    return any(x.tracked and x.dtype == torch.float16 for x in values)
+
+
+def _session_options(options: Options, plan: Plan | None, capture: Capture) -> SessionOptions:
     backend, training = options._Popart.options, options.Training
     common = SessionOptions(
         max_programs=2 * MAX_CAPTURES,
         replicas=options.replication_factor,
         dialect=_CAPTURED_DIALECT,
-        strided_groups=bool(backend.get("groupNormStridedChannelGrouping")),
         stochastic_rounding=bool(backend.get("enableStochasticRounding")),
         check_floats=bool(backend.get("enableFloatingPointChecks")),
     )
-    if plan is None:
+    if plan is None or capture.loss is None:
         return common
     strategy = training.meanAccumulationAndReplicationReductionStrategy
     mean = _RUNNING_MEAN if strategy == MeanReductionStrategy.Running else _MEAN
     sums = training.accumulation_and_replication_reduction_type == ReductionType.Sum
+    adapts = training.automatic_loss_scaling and _has_half_gradients(capture.loss)
     return common._replace(
         loss=_TENSOR_LOSS,
-        loss_tensor=loss,
+        loss_tensor=capture.loss.name,
         optimizer=plan.all_settings()[0],
         groups=plan.groups,
         clippings=[] if plan.max_grad_norm == math.inf else [([], plan.max_grad_norm, False)],
-        auto_scaling=AutoScaling(_TRACK_ALL if training.automatic_loss_scaling else 0),
+        auto_scaling=AutoScaling(_TRACK_ALL if adapts else 0),
         accumulation=training.gradient_accumulation,
         reduction=_SUM if sums else mean,
     )
@@ -78,27 +88,28 @@ class Device:
         self.buffer_types: dict[str, Type] = {}  # of the values that the buffers have now
         self._options = options
         self._host = host
-        self._indices: dict[int, int] = {}  # of the session's models, by the ids of their captures
+        self._models: dict[int, _Model] = {}  # by the ids of their captures
         self._waiting: dict[str, tuple[int, torch.Tensor]] = {}  # state of no model so far
 
     def close(self) -> None:
         self.handle = None
-        self.states, self._indices, self._waiting = {}, {}, {}
+        self.states, self._models, self._waiting = {}, {}, {}
 
     # ---- Models ----
 
     def has(self, capture: Capture) -> bool:
-        return id(capture) in self._indices
+        return id(capture) in self._models
 
     def select(self, capture: Capture) -> None:
         """Makes the session run this capture. State that is new starts from the host's values."""
         if not self.has(capture):
             self._add(capture)
-        _core.session_select_model(self.handle, self._indices[id(capture)])
+        _core.session_select_model(self.handle, self._models[id(capture)].number)
 
     def drop(self, capture: Capture) -> None:
         if self.has(capture):
-            _core.session_drop_model(self.handle, self._indices.pop(id(capture)))
+            _core.session_drop_model(self.handle, self._models[id(capture)].number)
+            del self._models[id(capture)]
 
     def _add(self, capture: Capture) -> None:
         tensors = self._host_tensors()
@@ -122,13 +133,13 @@ class Device:
         model = capture.model(store)
         for i, output in enumerate(capture.outputs):  # by its own name, state is seen updated
             model.add_node("Identity", output.name, f"output:{i}")
-        loss = capture.loss and capture.loss.name
         if self.handle is None:
-            settings = _session_options(self._options, plan, loss)
+            settings = _session_options(self._options, plan, capture)
             self.handle, index = _core.session_create(model._handle, settings), 0
         else:
+            loss = capture.loss.name if capture.loss else None
             index = _core.session_add_model(self.handle, model._handle, loss)
-        self._indices[id(capture)] = index
+        self._models[id(capture)] = _Model(index, capture)
         _core.session_select_model(self.handle, index)
         for name in constants.keys() - self.states.keys():  # writing makes a constant state
             _core.session_write(self.handle, to_tensor(name, constants[name]))

@@ -66,7 +66,7 @@ def _own_class(value: object) -> Any:
 
 def _subclass(base: type, members: dict[str, Any]) -> type:
     members.update(_poptorch_replaces=base, __module__=base.__module__, __slots__=())
-    return type(base)(f"Poptorch{base.__name__}", (base,), members)  # type: ignore[misc]
+    return type(base)(f"Poptorch{base.__name__}", (base,), members)
 
 
 def _stale_class(base: Any, refresh: Callable[[], object]) -> type:
@@ -89,7 +89,7 @@ def _stale_class(base: Any, refresh: Callable[[], object]) -> type:
     )
 
 
-def _wrapper_class(base: type, host: "Host") -> type:
+def _wrapper_class(base: Any, host: "Host") -> type:
     def refreshing(table: str) -> property:
         def get(self: Any) -> Any:
             host.refresh()
@@ -109,11 +109,18 @@ def _wrapper_class(base: type, host: "Host") -> type:
         host.refresh()
         return base.__call__(self, *args, **kwargs)
 
+    def __getattr__(self: Any, name: str) -> Any:
+        if name in host.slots and name not in host.rebound:
+            host.refresh()
+        return base.__getattr__(self, name)
+
     members = {
+        "__new__": lambda _, *args, **kwargs: base(*args, **kwargs),  # as slicing a Sequential does
         "_parameters": refreshing("_parameters"),
         "_buffers": refreshing("_buffers"),
         "_get_name": lambda self: base.__name__,
         "__call__": __call__,
+        "__getattr__": __getattr__,
         "__copy__": unwrapped(copy.copy),
         "__deepcopy__": unwrapped(copy.deepcopy),
         # Later protocols insist that the pickled class is the object's.
@@ -151,6 +158,10 @@ class Host:
         self._marked: list[torch.Tensor] = []
         self._stale_classes: dict[type, type] = {}
         self._partners: weakref.WeakSet[Host] = weakref.WeakSet()  # trainers, or their followers
+
+    def look_again(self) -> None:
+        """For layers that were added or replaced since wrapping."""
+        self.slots = find_slots(self.module)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Each parameter and buffer once, under the first of its names."""
@@ -216,10 +227,6 @@ class Host:
             if was_stale:
                 self.mark_stale()
 
-    def add_rebound(self, slots: dict[str, Slot]) -> None:
-        self.slots.update(slots)
-        self.rebound.update(slots)
-
     def refresh(self) -> bool:
         """Downloads if the module is stale, and says whether it was."""
         if not self.is_stale:
@@ -235,7 +242,6 @@ class Host:
 
     def meet_partners(self) -> None:
         """Links trainers and inference executors that have a tensor in common."""
-        self.slots = find_slots(self.module)
         own = set(map(id, self.tensors().values()))
         for other in _compiled:
             if other._trains != self._trains and own & set(map(id, other.tensors().values())):

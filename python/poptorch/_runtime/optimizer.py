@@ -71,15 +71,24 @@ class OptimizerLink:
         self._host = host
         self._watch = AttributeWatch(options.relax_optimizer_checks)
         self._hooks: list[Any] = []
+        self._members: list[list[int]] = []  # the ids of each group's parameters, as last read
+        self._names: list[list[str]] = []
 
     def _parameters(self) -> dict[str, torch.Tensor]:
         slots = self._host.slots
         return {name: x for name, x in self._host.tensors().items() if slots[name].is_parameter}
 
     def read(self, optimizer: torch.optim.Optimizer) -> Plan:
-        names = {id(tensor): name for name, tensor in self._parameters().items()}
-        plan = read_plan(optimizer, names, self._device.plan)
+        """It touches no tensor, and is quick for the same optimizer, as schedulers need."""
+        members = [list(map(id, group["params"])) for group in optimizer.param_groups]
+        if optimizer is not self.optimizer or members != self._members:
+            known = {id(tensor): name for name, tensor in self._parameters().items()}
+            self._names = [[known[x] for x in dict.fromkeys(ids) if x in known] for ids in members]
+            self._members = members
+        plan = read_plan(optimizer, self._names, self._device.plan)
         self._watch.look(optimizer)
+        if optimizer is not self.optimizer and not any(names for names, _ in plan.groups):
+            logger.warning("none of the optimizer's parameters is one of the model's")
         return plan
 
     def adopt(self, optimizer: torch.optim.Optimizer) -> None:

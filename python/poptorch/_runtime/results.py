@@ -26,7 +26,7 @@ def fresh(templates: Sequence[torch.Tensor], addresses: list[int]) -> list[torch
     """New dense tensors of these types and shapes, whose addresses are appended."""
     tensors = []
     for template in templates:
-        tensor = torch.empty_like(template)
+        tensor = torch.empty_like(template, memory_format=torch.contiguous_format)
         tensor.__dict__ = _ATTRIBUTES.copy()
         tensors.append(tensor)
         addresses.append(tensor.data_ptr())

@@ -6,8 +6,8 @@ there with another capture.
 """
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,16 +21,28 @@ from .._structure import Mismatch, TensorForm
 from ..options import Options
 from ..poptorch_core import Error
 from .batching import Batching
-from .device import MAX_CAPTURES, Device, type_of
+from .device import MAX_CAPTURES, Device
 from .host import Host
 from .loops import compile_program
 from .program import REPLICA_INPUT, Capturer, Program
+from .rebound import ReboundBuffers
 from .results import Results, fresh
 
 _RECAPTURES_BEFORE_WARNING = 8
 
 # Captures that differ in rounding may disagree on a guard that lies on its edge.
 _MAX_DISAGREEMENTS = 8
+
+
+class _ShortWay(NamedTuple):
+    """A call that is written as the last one was can skip binding and the choice of a capture."""
+
+    positional_count: int
+    names: tuple[str, ...]
+    types: list[tuple[int, torch.dtype, torch.Size]]  # of the inputs, with their places in the call
+    loop: object
+    templates: list[torch.Tensor]
+    build: Callable[[list[torch.Tensor]], Any]
 
 
 class Runner:
@@ -51,9 +63,9 @@ class Runner:
         self._options = options
         self._device = device
         self._host = host
-        self._mirrors: dict[str, torch.Tensor | None] = {}  # of rebound buffers, as last seen
+        self._rebound = ReboundBuffers(device, host)
         self._recaptures = 0
-        self._short: tuple[Any, ...] | None = None
+        self._short: _ShortWay | None = None
         self._replica_input = [torch.arange(self.batching.total) % self.batching.replicas]
 
     # ---- The short way: plain tensors, and nothing to do but run ----
@@ -74,6 +86,7 @@ class Runner:
                 or not x.is_cpu
                 or x.requires_grad
                 or not x.is_contiguous()
+                or x.is_neg()
                 or x.shape != shape
             ):
                 return self._call_in_full(args, kwargs)
@@ -90,7 +103,7 @@ class Runner:
         positions = program.form.plain_positions(bound)
         if (
             positions is None
-            or self._mirrors
+            or self._rebound
             or self.batching.shares_inputs
             or self._capturer.groupings
             or self._options.anchored_tensors
@@ -100,8 +113,9 @@ class Runner:
         types = [(position, form.dtype, form.shape) for position, form in positions]
         is_one = isinstance(program.output_form, TensorForm) and not program.passed_through
         build = (lambda outputs: outputs[0]) if is_one else program.build_outputs
-        lanes = program.loop, program.templates
-        self._short = bound.given_count, bound.given_names, types, *lanes, build
+        self._short = _ShortWay(
+            bound.given_count, bound.given_names, types, program.loop, program.templates, build
+        )
 
     def forget_short_way(self) -> None:
         """For when the session or the types of the buffers may have changed."""
@@ -122,15 +136,14 @@ class Runner:
         """`stopped` says where a guard ended the short way, and has its outputs so far."""
         self._short = None
         bound = self._parameters.bind(args, kwargs)
-        form, given = (self.programs[0].form, None) if stopped else self._match(bound)
-        given = form.collect(bound) if given is None else given
+        form, given = self._match(bound)
         dense = self._dense(form, given)
         results = Results(self.batching, dense)
-        self._upload_reset_buffers()
+        self._rebound.upload_resets()
         try:
             self._run(form, given, dense, results, stopped)
         finally:
-            self._download_rebound_buffers()
+            self._rebound.download()
         program, tensors = results.gather()
         for index, written in results.written.items():
             self.batching.write_back(given[index], written)
@@ -219,12 +232,21 @@ class Runner:
         if self._device.has(program.capture):
             self._device.select(program.capture)
         else:
-            with self._host.untouched():
-                self._device.select(program.capture)
-            compile_program(program, self._device, self._options, self.batching, self.times)
+            self._add(program)
         self.programs = [program, *(other for other in self.programs if other is not program)]
         while len(self.programs) > MAX_CAPTURES:
             self._device.drop(self.programs.pop().capture)
+
+    def _add(self, program: Program) -> None:
+        try:
+            with self._host.untouched():
+                self._device.select(program.capture)
+            compile_program(program, self._device, self._options, self.batching, self.times)
+        except BaseException:
+            if self.programs and self.programs[0] is not program:
+                self._device.select(self.programs[0].capture)
+                self._device.drop(program.capture)
+            raise
 
     def _capture(
         self,
@@ -241,11 +263,10 @@ class Runner:
             for name, shape, tensor in zip(names, shapes, dense, strict=False)
         }
         values = functools.partial(self._device.stored, replica=at % self.batching.replicas)
+        self._rebound.download()
         with self._host.untouched():
             program = self._capturer.capture(form, inputs, values, settled)
-            self._host.add_rebound(program.rebound)
-        for name, slot in program.rebound.items():
-            self._mirrors.setdefault(name, _copy(slot.get()))
+            self._rebound.add(program.rebound)
         self._recaptures += bool(settled)
         if settled and self._recaptures == _RECAPTURES_BEFORE_WARNING:
             logger.warning(
@@ -256,37 +277,8 @@ class Runner:
             )
         return program
 
-    # ---- Buffers that forward rebinds. As in eager PyTorch, the module has the latest. ----
-
-    def _upload_reset_buffers(self) -> None:
-        slots = self._host.slots
-        changed = [
-            name for name, seen in self._mirrors.items() if not _same(slots[name].get(), seen)
-        ]
-        if changed:
-            self._device.upload(changed)
-
-    def _download_rebound_buffers(self) -> None:
-        for name in self._mirrors:
-            slot, own = self._host.slots[name], self._device.name_of(name)
-            if name not in self._device.buffer_types:
-                slot.table[slot.key] = None
-            elif self._device.holds(own):
-                slot.table[slot.key] = self._device.read(own)
-            self._mirrors[name] = _copy(slot.get())
-
 
 def _found_by(program: Program) -> list[bytes]:
     """The values of the guards up to the one that has just failed."""
     index, found = failed_guard()
     return [*(guard.data for guard in program.capture.guards[:index]), found]
-
-
-def _copy(tensor: torch.Tensor | None) -> torch.Tensor | None:
-    return None if tensor is None else tensor.detach().clone()
-
-
-def _same(first: torch.Tensor | None, second: torch.Tensor | None) -> bool:
-    if first is None or second is None:
-        return first is second
-    return type_of(first) == type_of(second) and torch.equal(first, second)

@@ -150,8 +150,8 @@ _READ_KEYS = {
 }
 
 
-def read_plan(optimizer: torch.optim.Optimizer, names: Mapping[int, str], old: Plan | None) -> Plan:
-    """`names` has the model's parameters by their ids. It touches no tensor."""
+def read_plan(optimizer: torch.optim.Optimizer, names: list[list[str]], old: Plan | None) -> Plan:
+    """`names` are those of each group's parameters."""
     shared = _shared_settings(optimizer)
     keys = _READ_KEYS[Kind(shared.kind)]
     earlier = iter(old.all_settings() if old else ())
@@ -160,13 +160,7 @@ def read_plan(optimizer: torch.optim.Optimizer, names: Mapping[int, str], old: P
         return _freed(_group_settings(shared, group, keys), next(earlier, None))
 
     default = settings(optimizer.defaults)
-    groups = [
-        (
-            [names[key] for key in dict.fromkeys(map(id, group["params"])) if key in names],
-            settings(group),
-        )
-        for group in optimizer.param_groups
-    ]
+    groups = list(zip(names, map(settings, optimizer.param_groups), strict=True))
     return Plan(
         default if isinstance(optimizer, optim.Optimizer) else None,
         groups,

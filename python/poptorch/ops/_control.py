@@ -1,5 +1,6 @@
 """Loops, branches and windows whose place is known only at run time. All of them train."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import torch
 
 import abele
 
-from .._capture.assemble import GUARD, Assembly
+from .._capture.assemble import GUARD, Assembly, add_plainly
 from .._capture.graph import Node, Value
 from .._capture.recorder import is_capturing, recorder
 from .._capture.tensor import Cell, read, wrap
@@ -106,7 +107,9 @@ def _subgraph(first: int, end: int, results: list[Value], outer: dict[Value, Val
         nodes.append(own)
     roots = list(map(inner, results))
     assembly = Assembly(nodes, roots, lambda node: node.kept)
-    model = assembly.build([x for x in assembly.leaves if x.kind == "input"], lambda *_: None)
+    read_outside = [x for x in assembly.leaves if x.kind == "input"]
+    add = functools.partial(add_plainly, labelled=False)  # a file's nodes need distinct names
+    model = assembly.build(read_outside, lambda *_: None, add)
     for i, y in enumerate(roots):
         model.add_node("Identity", y.name, f"{stem}/result_{i}")
         model.add_output(f"{stem}/result_{i}")

@@ -141,7 +141,7 @@ class _Site:
         with outside_capture():
             trial = function(*(torch.zeros(shape, dtype=dtype) for dtype, shape in inputs))
         self.is_one = isinstance(trial, torch.Tensor)
-        self.types = [(y.dtype, tuple(y.shape)) for y in self._listed(trial)]
+        self.types: list[Type] = [(y.dtype, tuple(y.shape)) for y in self._listed(trial)]
         _sites[self.number] = self
 
     def _listed(self, returned: Any) -> list[torch.Tensor]:

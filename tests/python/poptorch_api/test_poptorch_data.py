@@ -132,6 +132,7 @@ def test_a_broken_dataset_is_reported():
     accessor.terminate()
 
 
+@pytest.mark.full
 def test_a_script_ends_in_the_middle_of_an_epoch(tmp_path):
     (tmp_path / "script.py").write_text("""
 import poptorch

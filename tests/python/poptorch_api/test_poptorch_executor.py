@@ -399,3 +399,27 @@ print("torch._dynamo" in sys.modules)
 def test_without_torch_the_import_says_what_to_install():
     result = run_python("import sys; sys.modules['torch'] = None; import poptorch")
     assert "pip install torch" in result.stderr
+
+
+def test_a_copy_of_an_executor_trains_on_its_own():
+    executor, twin = trained_pair()
+    copied = copy.deepcopy(executor)
+    assert isinstance(copied, poptorch.PoplarExecutor) and not copied.isCompiled()
+    assert_close(copied(*batch()), twin(*batch()))
+    assert_same_state(executor.model, twin)
+
+
+def test_a_capture_may_meet_other_executors():
+    trainer, twin = trained_pair()
+    x, layer = batch()[0], trainer.model.first
+    assert_close(infer(Forward(lambda self, x: layer(x)))(x), twin.first(x))
+    with pytest.raises(poptorch.Error, match="within another"):
+        infer(Forward(lambda self, x: trainer(*batch())))(x)
+
+
+def test_the_cache_folder_gets_one_file_for_each_program(tmp_path):
+    for rows, count in ((2, 1), (2, 1), (3, 2)):
+        infer(Regression(), quiet_options().enableExecutableCaching(tmp_path)).compile(
+            batch(rows)[0]
+        )
+        assert len(list(tmp_path.iterdir())) == count

@@ -143,3 +143,18 @@ def test_an_error_in_the_middle_of_a_call_keeps_the_earlier_updates():
     assert_close(model.w.data, torch.tensor([-0.01, 0]))
     executor(torch.tensor([1, 1, 1]))
     assert_close(model.w.data, torch.tensor([-0.01, -0.03]))
+
+
+def test_a_capture_that_fails_to_compile_leaves_the_others_working():
+    options = quiet_options()
+    options.anchorTensor("gradient", "Gradient___left.weight")
+    model, twin = twins(Branching())
+    executor, optimizer, x = (
+        train(model, options),
+        torch.optim.SGD(twin.parameters(), 0.01),
+        torch.ones(1, 3),
+    )
+    for _ in range(2):
+        assert_close(executor(x), eager_step(twin, optimizer, x)[0])
+        with pytest.raises(poptorch.Error, match=r"left\.weight"):
+            executor(-x)

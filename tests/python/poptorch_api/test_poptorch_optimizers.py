@@ -268,3 +268,15 @@ def test_variable_attributes():
     assert attributes.isConstant("lr") and not attributes.isConstant("eps")
     with pytest.raises(AssertionError, match="Unknown attribute"):
         attributes.markAsVariable("other")
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [(torch.float16, 8), (torch.float32, None)])
+def test_automatic_loss_scaling_matters_only_for_float16(dtype, factor):
+    model, twin = twins()
+    optimizer, options = optim.SGD(model.to(dtype).parameters(), 0.1), quiet_options()
+    options.Training.setAutomaticLossScaling(True)
+    executor, eager = train(model, options, optimizer), torch.optim.SGD(twin.parameters(), 0.1)
+    for _ in range(3):
+        loss = executor(*(x.to(dtype) for x in batch()))[1]
+        assert_close(loss.float(), eager_step(twin, eager, *batch())[0][1], 2e-3)
+    assert optimizer.state_dict()["ipu_state"].get("lossScaleUpdateFactor") == factor

@@ -194,6 +194,7 @@ def test_a_strategy_must_list_the_blocks(strategy):
 def test_small_utilities():
     error = poptorch.createPoptorchError("why")
     assert str(pickle.loads(pickle.dumps(error))) == "'poptorch_py_error': why"
+    assert [stage.blocks for stage in poptorch.Phase("a", "b").ipus(1).stages] == [["a", "b"]]
     assert not poptorch.ipuHardwareIsAvailable() and not poptorch.isRunningOnIpu()
     x = torch.ones(2)
     assert poptorch.testing.allclose((x, [x]), (x, [x + 1e-9]))
