@@ -31,6 +31,11 @@ ABELE_API bool abele_model_initializer(const abele_model *model, size_t index, a
 ABELE_API bool abele_model_find_initializer(const abele_model *model, const char *name,
                                             abele_tensor *out);
 
+// As abele_model_add_weight, but the data is not copied. It must outlive the model and all models,
+// builders and sessions that are made from it.
+ABELE_API abele_status abele_model_borrow_weight(abele_model *model, const abele_tensor *weight,
+                                                 abele_error *err);
+
 // The inputs as the graph lists them, which may include initializers. Returns how many there are,
 // and gives the first `capacity` names.
 ABELE_API size_t abele_model_listed_inputs(const abele_model *model, const char **names,

@@ -100,7 +100,8 @@ abele_status abele_builder_add_input(abele_builder *builder, const abele_port *i
 abele_status abele_builder_add_initializer(abele_builder *builder, const abele_tensor *value,
                                            abele_error *err) {
     AB_TRY(ab_check_given(builder && value, "the builder or the tensor", err));
-    return ab_add_initializer(builder->model, value, ab_is_float(value->dtype), true, err);
+    unsigned role = ab_is_float(value->dtype) ? AB_ADD_WEIGHT : 0;
+    return ab_add_initializer(builder->model, value, role | AB_ADD_LISTED, err);
 }
 
 abele_status abele_builder_add_node(abele_builder *builder, const abele_node *node,

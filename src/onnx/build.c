@@ -1,6 +1,7 @@
 // Creating a model, and adding inputs and initializers to it.
 #include "onnx/build.h"
 
+#include "abele/storage.h"
 #include "onnx/rewrite.h"
 #include "onnx/tensor.h"
 #include "onnx/view.h"
@@ -68,50 +69,59 @@ abele_status abele_model_add_input(abele_model *model, const abele_port *input, 
     return ab_add_loose_input(model, input, err);
 }
 
-abele_status ab_copy_tensor(ab_pb_pool *pool, const abele_tensor *tensor, bool listed,
-                            const ab_message **out, abele_error *err) {
+abele_status ab_encode_tensor(ab_pb_pool *pool, const abele_tensor *tensor, unsigned how,
+                              ab_message **out, abele_error *err) {
     ab_type type;
     AB_TRY(ab_tensor_type(tensor, &type, err));
     const char *name = tensor->name ? tensor->name : "";
-    if (!tensor->data && ab_bytes(&type))
+    const void *data = tensor->data;
+    if (!data && ab_bytes(&type))
         return ab_fail(err, ABELE_INVALID, "tensor '%s' has no data", name);
-    void *data = ab_pool_note(pool, ab_arena_copy(&pool->arena, tensor->data, ab_bytes(&type)));
-    ab_message *message = ab_tensor_new(pool, name, &type, data);
-    if (listed) ab_tensor_list(pool, message);
-    *out = message;
+    if (!data || !(how & AB_ADD_BORROWED))
+        data = ab_pool_note(pool, ab_arena_copy(&pool->arena, data, ab_bytes(&type)));
+    *out = ab_tensor_new(pool, name, &type, data);
+    if (how & AB_ADD_LISTED) ab_tensor_list(pool, *out);
     return ab_pool_check(pool, err);
 }
 
-static abele_status append_initializer(abele_model *model, const abele_tensor *tensor, bool listed,
+static abele_status append_initializer(abele_model *model, const abele_tensor *tensor, unsigned how,
                                        abele_error *err) {
     ab_pb_pool *pool = &model->store->pool;
-    const ab_message *message;
-    AB_TRY(ab_copy_tensor(pool, tensor, listed, &message, err));
+    ab_message *message;
+    AB_TRY(ab_encode_tensor(pool, tensor, how, &message, err));
+    if (!(how & AB_ADD_WEIGHT) && ab_is_float(tensor->dtype))
+        ab_pb_add_text(pool, message, AB_TENSOR_DOC, AB_CONSTANT_DOC);
     AB_TRY(ab_view_append(model, AB_GRAPH_TENSOR, message, err));
-    if (!listed && !ab_model_lists_initializers(model)) return ABELE_OK;
+    if (!(how & AB_ADD_LISTED) && !ab_model_lists_initializers(model)) return ABELE_OK;
     abele_port port = ab_port_fixed(tensor->name, &message->tensor->type);
     return ab_view_append(model, AB_GRAPH_INPUT, ab_port_new(pool, &port), err);
 }
 
-abele_status ab_add_initializer(abele_model *model, const abele_tensor *tensor, bool weight,
-                                bool listed, abele_error *err) {
+abele_status ab_add_initializer(abele_model *model, const abele_tensor *tensor, unsigned how,
+                                abele_error *err) {
     AB_TRY(ab_check_given(model && tensor, "the model or the tensor", err));
     AB_TRY(check_new_name(model, tensor->name, err));
+    bool weight = how & AB_ADD_WEIGHT;
     if (weight && !ab_is_float(tensor->dtype))
         return ab_fail(err, ABELE_INVALID, "weight '%s' is %s, not a floating-point type",
                        tensor->name, abele_dtype_name(tensor->dtype));
     ab_view_mark mark = ab_view_now(model);
-    AB_TRY(ab_view_settle(model, &mark, append_initializer(model, tensor, listed, err)));
+    AB_TRY(ab_view_settle(model, &mark, append_initializer(model, tensor, how, err)));
     ab_model_symbol(model, tensor->name)->marks.role = weight ? AB_AS_WEIGHT : AB_AS_CONSTANT;
     return ABELE_OK;
 }
 
 abele_status abele_model_add_weight(abele_model *model, const abele_tensor *weight,
                                     abele_error *err) {
-    return ab_add_initializer(model, weight, true, false, err);
+    return ab_add_initializer(model, weight, AB_ADD_WEIGHT, err);
+}
+
+abele_status abele_model_borrow_weight(abele_model *model, const abele_tensor *weight,
+                                       abele_error *err) {
+    return ab_add_initializer(model, weight, AB_ADD_WEIGHT | AB_ADD_BORROWED, err);
 }
 
 abele_status abele_model_add_constant(abele_model *model, const abele_tensor *constant,
                                       abele_error *err) {
-    return ab_add_initializer(model, constant, false, false, err);
+    return ab_add_initializer(model, constant, 0, err);
 }

@@ -11,17 +11,22 @@ abele_status ab_ir_version_of(int opset, int *out, abele_error *err);
 // An input that may have no type.
 abele_status ab_add_loose_input(abele_model *model, const abele_port *input, abele_error *err);
 
-// If `listed`, it is an input too, and its data is in the list of its type; see ab_tensor_list.
-abele_status ab_add_initializer(abele_model *model, const abele_tensor *tensor, bool weight,
-                                bool listed, abele_error *err);
+enum {
+    AB_ADD_WEIGHT = 1 << 0,   // and not a constant
+    AB_ADD_LISTED = 1 << 1,   // see ab_tensor_list; an initializer is then an input too
+    AB_ADD_BORROWED = 1 << 2, // the data is not copied
+};
+
+abele_status ab_add_initializer(abele_model *model, const abele_tensor *tensor, unsigned how,
+                                abele_error *err);
 
 // If `verbatim`, subgraphs keep their names and tensors are in lists.
 abele_status ab_add_node(abele_model *model, const abele_node *node, const abele_attr *attrs,
                          size_t attr_count, bool verbatim, abele_error *err);
 
-// A TensorProto with a copy of the data.
-abele_status ab_copy_tensor(ab_pb_pool *pool, const abele_tensor *tensor, bool listed,
-                            const ab_message **out, abele_error *err);
+// A TensorProto.
+abele_status ab_encode_tensor(ab_pb_pool *pool, const abele_tensor *tensor, unsigned how,
+                              ab_message **out, abele_error *err);
 
 // An AttributeProto. A tensor or a graph is left for the caller to add.
 abele_status ab_encode_attr(ab_pb_pool *pool, const abele_attr *attr, ab_message **out,

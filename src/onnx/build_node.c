@@ -123,7 +123,11 @@ static abele_status add_attr(const new_node *n, const abele_attr *attr, abele_er
         return ab_fail(err, ABELE_INVALID, "attribute '%s' is given twice", attr->name);
     const ab_message *child = NULL;
     bool is_tensor = attr->type == ABELE_ATTR_TENSOR;
-    if (is_tensor) AB_TRY(ab_copy_tensor(pool, attr->tensor, n->verbatim, &child, err));
+    if (is_tensor) {
+        ab_message *tensor;
+        AB_TRY(ab_encode_tensor(pool, attr->tensor, n->verbatim ? AB_ADD_LISTED : 0, &tensor, err));
+        child = tensor;
+    }
     if (attr->type == ABELE_ATTR_GRAPH) AB_TRY(copy_subgraph(n, attr, &child, err));
     ab_pb_add_child(pool, message, is_tensor ? AB_ATTR_T : AB_ATTR_G, child);
     ab_pb_add_child(pool, n->message, AB_NODE_ATTR, message);

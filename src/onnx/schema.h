@@ -77,6 +77,7 @@ enum {
     AB_TENSOR_RAW = 9,
     AB_TENSOR_DOUBLES = 10,
     AB_TENSOR_UINT64S = 11,
+    AB_TENSOR_DOC = 12,
     AB_TENSOR_EXTERNAL = 13,
     AB_TENSOR_LOCATION = 14, // 1 when the data is external
 

@@ -151,6 +151,11 @@ ab_message *ab_tensor_new(ab_pb_pool *pool, const char *name, const ab_type *typ
     return message;
 }
 
+bool ab_tensor_says_constant(const ab_message *message) {
+    return message->kind == AB_PB_TENSOR &&
+           strcmp(ab_pb_text(message, AB_TENSOR_DOC), AB_CONSTANT_DOC) == 0;
+}
+
 void ab_tensor_list(ab_pb_pool *pool, ab_message *message) {
     if (!message || pool->failed) return;
     const ab_onnx_tensor *tensor = message->tensor;

@@ -15,6 +15,10 @@ abele_status ab_decode_tensors(ab_pb_pool *pool, ab_message *root, abele_error *
 ab_message *ab_tensor_new(ab_pb_pool *pool, const char *name, const ab_type *type,
                           const void *data);
 
+// The doc string that keeps a floating-point initializer a constant once it is saved.
+#define AB_CONSTANT_DOC "Not trained."
+bool ab_tensor_says_constant(const ab_message *message);
+
 // Moves the raw data of a new float32, int32 or int64 tensor to the list of its type, where
 // programs that read a model's fields directly expect it.
 void ab_tensor_list(ab_pb_pool *pool, ab_message *message);

@@ -28,6 +28,7 @@ static const ab_message *deferred_tensor(ab_pb_pool *pool, const ab_symbol *symb
     ab_message *tensor =
         dense ? ab_pb_copy(pool, symbol->message) : ab_tensor_new(pool, symbol->name, type, NULL);
     ab_tensor_clear(tensor);
+    if (dense && ab_tensor_says_constant(symbol->message)) ab_pb_trim(tensor, AB_TENSOR_DOC, 0);
     ab_pb_add(pool, tensor,
               (ab_field){AB_TENSOR_RAW, AB_WIRE_BYTES, true, ab_bytes(type),
                          .bytes = (const char *)symbol});

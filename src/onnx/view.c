@@ -73,6 +73,7 @@ static abele_status read_initializer(const scope *s, const ab_message *message) 
     ab_symbol *symbol;
     AB_TRY(define(s, message->tensor->name, &symbol));
     symbol->message = message;
+    if (ab_tensor_says_constant(message)) symbol->marks.role = AB_AS_CONSTANT;
     APPEND(s, ab_onnx_tensor, s->graph->tensors, s->graph->tensor_count, *message->tensor);
     return hold(s, symbol, message->tensor);
 }

@@ -1,3 +1,4 @@
+#include "abele/storage.h"
 #include "onnx/naming.h"
 #include "onnx/sample.h"
 #include "test.h"
@@ -150,6 +151,21 @@ static void test_a_long_chain_is_built_and_untied(ab_test *t) {
     abele_model_free(model);
 }
 
-AB_TEST_MAIN(test_patterns_match_whole_names, test_weights_are_ordered_for_their_kernels,
+static void test_a_borrowed_weight_is_not_copied(ab_test *t) {
+    static const float values[] = {1, 2};
+    abele_model *model;
+    AB_REQUIRE(t, abele_model_create(17, &model, NULL) == ABELE_OK, "no model");
+    abele_tensor weight = {"w", ABELE_FLOAT32, 1, {2}, values};
+    abele_stored stored;
+    AB_CHECK(t,
+             abele_model_borrow_weight(model, &weight, NULL) == ABELE_OK &&
+                 abele_model_stored(model, 0, &stored) && stored.trained &&
+                 stored.tensor.data == values,
+             "it is copied, or is no weight");
+    abele_model_free(model);
+}
+
+AB_TEST_MAIN(test_a_borrowed_weight_is_not_copied, test_patterns_match_whole_names,
+             test_weights_are_ordered_for_their_kernels,
              test_a_training_snapshot_has_its_own_statistics, test_a_refused_node_changes_nothing,
              test_bad_tensors_are_refused, test_a_long_chain_is_built_and_untied)

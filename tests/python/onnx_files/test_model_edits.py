@@ -224,3 +224,17 @@ def test_a_trained_model_is_saved_in_inference_mode(opset, form, tmp_path):
     saved = save_checked(session, tmp_path / "m.onnx")
     assert_outputs(oracle(saved, {"x": x}), want)
     assert not any("training" in each.output[0] for each in saved.graph.node)
+
+
+def test_an_added_constant_stays_one_until_it_is_trained(tmp_path):
+    model, path = abele.Model(), tmp_path / "model.onnx"
+    model.add_input("x", np.float32, ["batch", 2])
+    model.add_constant("weight", np.float32([[1, 2], [3, 4]]))
+    model.add_node("MatMul", ["x", "weight"], "y")
+    model.add_output("y")
+    model.save(path)
+    model = abele.load(path)
+    assert [stored.role for stored in model.stored] == ["constant"]
+    model.train("weight")
+    abele.Session(model, loss="mse").save(path)
+    assert [stored.role for stored in abele.load(path).stored] == ["weight"]
