@@ -69,7 +69,8 @@ static bool agrees(const ab_compiled *c, const ab_compiled *missed) {
 }
 
 static void count_miss(abele_session *s, const ab_compiled *missed) {
-    if (s->misses == MISSES_BEFORE_WARNING || ++s->misses < MISSES_BEFORE_WARNING) return;
+    if (s->misses == MISSES_BEFORE_WARNING) return;
+    if (++s->misses < MISSES_BEFORE_WARNING) return;
     const ab_decision *decision = missed->graph.decisions[ab_decisions_held(missed)];
     abele_error text;
     ab_set_error(

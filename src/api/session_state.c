@@ -91,7 +91,7 @@ abele_status ab_replicate(abele_session *s, ab_held *held, abele_error *err) {
         memcpy(spread.data + (size_t)r * bytes, held->data, bytes);
     s->weight_bytes += ab_held_bytes(&spread);
     *held = spread;
-    s->memory.states[held->index] = held->data;
+    s->memory.states[held->index] = held->data + (size_t)s->turn.replica * bytes;
     s->replicated[s->replicated_count++] = held;
     return ABELE_OK;
 }

@@ -24,7 +24,7 @@ static ab_update begin(ab_graph *g, ab_step *step, const ab_trained *w, ab_value
 // ---- Clipping ----
 
 static ab_value *squared_norm(ab_graph *g, const ab_trained *w, const ab_update *u) {
-    ab_value *squares = ab_cast(g, ab_sum_all(g, ab_mul(g, u->pending, u->pending)), ABELE_FLOAT64);
+    ab_value *squares = ab_cast(g, ab_sum_squares(g, u->pending), ABELE_FLOAT64);
     if (!w->clipping->as_popart || w->group->settings.kind != ABELE_SGD || u->has_direction)
         return squares;
     ab_value *scale = w->rule->scale.wide;
@@ -56,7 +56,7 @@ static void finish(ab_graph *g, ab_step *step, const ab_trained *w, ab_update *u
     ab_show(g, step, "UpdatedVar___", w, updated);
     for (int k = 0; k < ABELE_MAX_MOMENTS; k++)
         if (w->moments[k]) u->moments[k] = put(g, w->moments[k], u->moments[k], sound);
-    if (u->velocity && w->group->settings.variants & ABELE_COMBINED_VELOCITY) {
+    if (w->moments[0] && w->group->settings.variants & ABELE_COMBINED_VELOCITY) {
         ab_value *velocity = ab_cast(g, u->velocity, w->moments[0]->type.dtype);
         ab_show(g, step, "AcclIntoReduce___", w, velocity);
         ab_show(g, step, "AcclIntoUpdate___", w, velocity);

@@ -19,6 +19,12 @@ ab_value *ab_sum_all(ab_graph *g, ab_value *x) {
     return ab_reshape(g, ab_sum(g, x, AB_AXES(0, x->type.rank)), &(ab_type){0});
 }
 
+// The new shape keeps the squares out of the epilogue that makes x, which would have to store them.
+ab_value *ab_sum_squares(ab_graph *g, ab_value *x) {
+    x = ab_reshape(g, x, &(ab_type){.rank = 1, .dim = {ab_elements(&x->type)}});
+    return ab_sum_all(g, ab_mul(g, x, x));
+}
+
 static ab_value *with_decay(ab_graph *g, const ab_update *u, ab_value *x) {
     if (!ab_uses_setting(u->rule->settings, ABELE_WEIGHT_DECAY)) return x;
     return ab_add(g, times(g, u->weight, u->rule->decay), x);
@@ -81,8 +87,8 @@ static ab_value *adam_divisor(ab_graph *g, ab_update *u, ab_value *gradient) {
 }
 
 static ab_value *trust_ratio(ab_graph *g, ab_update *u) {
-    u->weight_squares = ab_sum_all(g, ab_mul(g, u->weight, u->weight));
-    u->direction_squares = ab_sum_all(g, ab_mul(g, u->direction, u->direction));
+    u->weight_squares = ab_sum_squares(g, u->weight);
+    u->direction_squares = ab_sum_squares(g, u->direction);
     ab_value *cap = ab_factor_like(u->weight, u->rule->max_weight_norm);
     ab_value *above = ab_binary(g, AB_OP_MIN, root(g, u->weight_squares), cap);
     ab_value *below = root(g, u->direction_squares), *least = ab_binary(g, AB_OP_MIN, above, below);

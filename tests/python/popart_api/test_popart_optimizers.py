@@ -373,6 +373,41 @@ def test_a_running_mean_does_not_overflow_a_half_accumulator():
     assert results == [-np.inf, -20000]
 
 
+def test_the_reserved_prefixes():
+    plain = "Gradient Accum Accl Accl1 Accl2 Accl3 Step UpdatedVar Stashed Restored AdamUpdater"
+    expected = {name: f"{name}___" for name in f"{plain} LambR1Sq LambR2Sq RemoteArg".split()} | {
+        "AcclToReduce": "AcclIntoReduce___",
+        "AcclToUpdate": "AcclIntoUpdate___",
+        "AcclFinalOut": "AcclOutOfAcclUpdate___",
+        "FinalReducedGrad": "FinalReducedGradient___",
+        "RandomSeed": "randomSeed___",
+        "LossScaling": "lossScaling_",
+        "DefaultAdamBeta2": "adamBeta2___default___",
+        "SpecificMaxWeightNorm": "maxWeightNorm___specific___",
+        "DefaultStep": "step___default___",
+    }
+    assert {name: getattr(popart, f"reserved{name}Prefix")() for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "copies"),
+    [
+        (popart.SGD(keyed(False, momentum=0.5)), 0),
+        (popart.Adam({}), 0),
+        (popart.Adam({}, clip_norm_settings=[popart.ClipNormSettings.clipAllWeights(1)]), 1),
+        (popart.Adam({}, AdamMode.Lamb), 1),
+    ],
+)
+def test_a_step_stores_a_gradient_only_where_a_norm_needs_it(optimizer, copies):
+    builder = popart.Builder()
+    w = normal(200, 300)
+    y = builder.aiOnnx.matmul(
+        [streamed(builder, normal(4, 200)), builder.addInitializedInputTensor(w)]
+    )
+    session = ready(builder, [], builder.aiGraphcore.l1loss([y], 1), optimizer)
+    assert session._program.plan.activation_bytes // w.nbytes == copies
+
+
 def test_hyper_parameters_can_be_anchored():
     values = keyed(False, learningRate=0.5, weightDecay=0.2, dampening=0.25, lossScaling=4)
     optimizer = popart.SGD(values)
