@@ -30,6 +30,8 @@ Call 1 (inputs*) (outputs+) callee:g!
 CopyVarUpdate 1 (variable value) (updated)
 Ctc 1 (log_probabilities:f targets:i input_lengths:i target_lengths:i) (loss:f) reduction:r=Mean
     blank=0 outDataType:d=0 zeroInfinity=0 debugContext enableReducedClassesInLabel=0
+CtcBeamSearchDecoder 1 (log_probabilities:f lengths:i) (scores:f label_lengths:i labels:i) blank=0
+    beam_width=100 top_paths=1
 DepthToSpace 1 (X) (Y) blocksize:i! mode=DCR
 Detach 1 (X) (Y)
 DynamicAdd 1 (X:n offsets:i slice:n) (Y:n) axes:I! sizes:I!
@@ -153,9 +155,6 @@ class AiGraphcore(OperatorSet):
             if any(lists):
                 values[name] = list(itertools.chain.from_iterable(lists))
         return self._add(signature, values, [("numConvs", INT, count)])
-
-    def ctcbeamsearchdecoder(self, *args: Any, **keywords: Any) -> None:
-        raise popart_exception("ctcbeamsearchdecoder is not supported")
 
     def splinebasis(self, *args: Any, **keywords: Any) -> None:
         raise popart_exception("splinebasis is not supported: spline operators are out of scope")

@@ -6,6 +6,7 @@ import pytest
 
 import abele
 import popart
+from builder_runs import infer
 from popart._graphcore import graphcore_signatures
 from popart._onnx_table import NEWEST_OPSET
 from popart._opsets import onnx_signatures
@@ -183,6 +184,15 @@ def test_graphcore_attributes():
     assert last_node(b)[0].name == "start"
     with pytest.raises(popart.popart_exception, match="not supported"):
         gc.splinebasis([x])
+
+
+def test_beam_search():
+    b, frames = popart.Builder(), np.log(np.eye(3, dtype=np.float32)[[1, 0, 2], None] * 0.97 + 0.01)
+    x, lengths = b.addInputTensor("FLOAT", [3, 1, 3]), b.aiOnnx.constant(np.uint32([3]))
+    outputs = b.aiGraphcore.ctcbeamsearchdecoder([x, lengths], 0, 8, 2)
+    assert [b.getTensorShape(id) for id in outputs] == [[1, 2], [1, 2], [1, 2, 3]]
+    _, counts, labels = infer(b, outputs, {x: frames})
+    assert labels[0, 0, : counts[0, 0]].tolist() == [1, 2]
 
 
 def test_each_graphcore_method_has_a_lowering():
