@@ -111,4 +111,7 @@ ab_accumulator ab_reduce_pair(ab_op op, abele_dtype dtype, ab_accumulator a, ab_
 ab_instruction_fn ab_scalar_convert, ab_scalar_cast, ab_scalar_real, ab_scalar_int,
     ab_scalar_reduce;
 
+// Half precision, whose registers are float32. None of these makes a splat.
+ab_instruction_fn ab_load_halves, ab_store_halves, ab_round_to_halves;
+
 #endif

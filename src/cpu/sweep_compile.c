@@ -143,6 +143,8 @@ static void emit_transfer(compiler *c, int to, int from, int operand, ab_extra_o
     if (stored == ABELE_FLOAT32)
         ins.run = c->t->isa->sweep[extra == AB_DO_SPLAT ? extra : AB_DO_MOVE];
     if (stored == ABELE_BOOL && extra != AB_DO_SPLAT) ins.run = c->t->isa->sweep[extra];
+    if (ab_is_half(stored) && extra != AB_DO_SPLAT)
+        ins.run = load ? ab_load_halves : ab_store_halves;
     emit(c, ins);
 }
 
@@ -217,6 +219,7 @@ static ab_instruction_fn *choose_loop(const compiler *c, int op, const ab_node *
                                       const ab_instruction *ins) {
     abele_dtype held = ab_register_type(ins->from);
     ab_instruction_fn *const *vector = c->t->isa->sweep;
+    if (op == AB_OP_CAST && held == ABELE_FLOAT32 && ab_is_half(ins->to)) return ab_round_to_halves;
     if (op == AB_OP_CAST)
         return held == ABELE_FLOAT32 && ins->to == ABELE_FLOAT32 ? vector[AB_OP_COPY]
                                                                  : ab_scalar_cast;

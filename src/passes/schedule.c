@@ -52,6 +52,11 @@ static void find_earliest(ab_graph *g, slot *slots, const size_t *position) {
             if (!ab_has(x->node, AB_SOURCE)) at_least(&slots[i].after, position[x->id]);
             if (x->node->op == AB_OP_STATE) at_least(&slots[i].after, last_read[x->id]);
         }
+        // Updates that read one state keep their order, since the last may be the one to replace
+        // it.
+        for (int k = 0; k < n->in_count && moves(&slots[i]); k++)
+            if (n->in[k]->node->op == AB_OP_STATE && n->in[k]->type.rank > 0)
+                at_least(&last_read[n->in[k]->id], slots[i].after);
     }
 }
 

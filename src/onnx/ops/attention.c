@@ -133,17 +133,18 @@ static ab_value *lower_attention(ab_graph *g, ab_call *c) {
     ab_type scores = ab_scores_type(g, &q->type, &k->type, &v->type);
     ab_scoring how = read_scoring(g, c, q, &scores);
     double cap = ab_float_attr(c, "softcap", 0);
+    bool capped = cap > 0;
     ab_value *stage[STAGES] = {0};
-    if (cap > 0 || c->out_count > 3) {
+    if (capped || c->out_count > 3) {
         ab_value *x = stage[SCALED] = ab_attention_products(g, q, k, how.scale);
         stage[CAPPED] =
-            cap > 0 ? ab_scale(g, ab_unary(g, AB_OP_TANH, ab_scale(g, x, 1 / cap)), cap) : x;
+            capped ? ab_scale(g, ab_unary(g, AB_OP_TANH, ab_scale(g, x, 1 / cap)), cap) : x;
         stage[BIASED] = ab_attention_scores(g, stage[CAPPED], &how);
         stage[PROBABILITIES] = ab_attention_weights(g, stage[BIASED], how.zeroed);
         c->out[3] = ab_cast(g, stage[shown], dtype);
     }
     ab_value *y =
-        cap > 0 ? weigh_values(g, stage[PROBABILITIES], v) : ab_attention(g, q, k, v, &how);
+        capped ? weigh_values(g, stage[PROBABILITIES], v) : ab_attention(g, q, k, v, &how);
     y = ab_cast(g, y, dtype);
     return c->in[QUERY]->type.rank == 3 ? ab_merge_heads(g, y) : y;
 }
