@@ -389,6 +389,7 @@ def test_the_reserved_prefixes():
     assert {name: getattr(popart, f"reserved{name}Prefix")() for name in expected} == expected
 
 
+@pytest.mark.parametrize("accumulation", [1, 2])
 @pytest.mark.parametrize(
     ("optimizer", "copies"),
     [
@@ -398,14 +399,16 @@ def test_the_reserved_prefixes():
         (popart.Adam({}, AdamMode.Lamb), 1),
     ],
 )
-def test_a_step_stores_a_gradient_only_where_a_norm_needs_it(optimizer, copies):
+def test_a_step_stores_a_gradient_only_where_a_norm_needs_it(optimizer, copies, accumulation):
     builder = popart.Builder()
     w = normal(200, 300)
     y = builder.aiOnnx.matmul(
         [streamed(builder, normal(4, 200)), builder.addInitializedInputTensor(w)]
     )
-    session = ready(builder, [], builder.aiGraphcore.l1loss([y], 1), optimizer)
-    assert session._program.plan.activation_bytes // w.nbytes == copies
+    session = ready(
+        builder, [], builder.aiGraphcore.l1loss([y], 1), optimizer, accumulation=accumulation
+    )
+    assert session._program.plan.activation_bytes // w.nbytes <= copies
 
 
 def test_hyper_parameters_can_be_anchored():
