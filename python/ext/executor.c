@@ -116,6 +116,15 @@ static PyObject *loop_run(PyObject *Py_UNUSED(module), PyObject *const *args, Py
 
 // ---- Models ----
 
+// The caller keeps the array for as long as the model and its sessions.
+static PyObject *model_borrow_weight(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_model *model;
+    abele_tensor weight = {0};
+    if (!PyArg_ParseTuple(args, "O&O&", to_model, &model, to_tensor, &weight)) return NULL;
+    abele_error err;
+    return none_or_error(abele_model_borrow_weight(model, &weight, &err), &err);
+}
+
 static PyObject *session_add_model(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
     abele_model *model;
@@ -149,6 +158,7 @@ static PyObject *session_drop_model(PyObject *Py_UNUSED(module), PyObject *args)
 PyMethodDef executor_functions[] = {
     {"loop_create", loop_create, METH_VARARGS, NULL},
     {"loop_run", (PyCFunction)(void (*)(void))loop_run, METH_FASTCALL, NULL},
+    {"model_borrow_weight", model_borrow_weight, METH_VARARGS, NULL},
     {"session_add_model", session_add_model, METH_VARARGS, NULL},
     {"session_select_model", session_select_model, METH_VARARGS, NULL},
     {"session_drop_model", session_drop_model, METH_VARARGS, NULL},

@@ -10,7 +10,7 @@ import torch
 
 import abele
 from abele import _core
-from abele._arrays import to_tensor
+from abele._arrays import TensorIn, to_tensor
 from abele._optimizers import AutoScaling
 from abele._optimizers import Options as SessionOptions
 
@@ -40,6 +40,7 @@ class State(NamedTuple):
 class _Model(NamedTuple):
     number: int  # in the session
     capture: Capture
+    weights: list[TensorIn]  # the host's memory, which the model refers to in place of a copy
 
 
 def type_of(tensor: torch.Tensor) -> Type:
@@ -113,7 +114,7 @@ class Device:
 
     def _add(self, capture: Capture) -> None:
         tensors = self._host_tensors()
-        plan, constants = self.plan, {}
+        plan, constants, borrowed = self.plan, {}, []
         grouped = {name for names, _ in plan.groups for name in names} if plan else set()
 
         def store(model: abele.Model, value: Value) -> None:
@@ -126,7 +127,8 @@ class Device:
                 model.add_constant(value.name, data)
                 constants[value.name] = data
                 return
-            model.add_weight(value.name, data)
+            borrowed.append(to_tensor(value.name, data))
+            _core.model_borrow_weight(model._handle, borrowed[-1])
             if plan and not (value.tracked and (plan.default or value.name in grouped)):
                 model.freeze(value.name)
 
@@ -139,7 +141,7 @@ class Device:
         else:
             loss = capture.loss.name if capture.loss else None
             index = _core.session_add_model(self.handle, model._handle, loss)
-        self._models[id(capture)] = _Model(index, capture)
+        self._models[id(capture)] = _Model(index, capture, borrowed)
         _core.session_select_model(self.handle, index)
         for name in constants.keys() - self.states.keys():  # writing makes a constant state
             _core.session_write(self.handle, to_tensor(name, constants[name]))

@@ -72,7 +72,8 @@ static void advance(search *s, const float *logp) {
     for (int64_t i = 0; i < s->count; i++) propose(s, i, logp);
     for (int64_t i = 0; i < s->count; i++) merge(s, i);
     int64_t possible = 0;
-    for (prefix *p = s->candidates; p < s->candidates + s->count * s->classes; p++) {
+    for (int64_t i = 0; i < s->count * s->classes; i++) {
+        prefix *p = &s->candidates[i];
         p->score = log_add(p->in_blank, p->in_label);
         if (p->score > -INFINITY) s->candidates[possible++] = *p;
     }
@@ -112,20 +113,19 @@ static abele_status decode(const abele_call *call, abele_error *err) {
     search s = {.settings = *(const settings *)call->context,
                 .time = logp->shape[0],
                 .classes = logp->shape[2]};
-    size_t width = (size_t)s.settings.width, labels = width * (size_t)s.time;
-    prefix *prefixes = calloc(width * (size_t)(s.classes + 1), sizeof *prefixes);
-    int32_t *both = calloc(2 * labels + 1, sizeof *both);
-    abele_status status = prefixes && both ? ABELE_OK : ab_no_memory(err);
-    for (int64_t sample = 0; prefixes && both && sample < logp->shape[1]; sample++) {
-        s.beam = prefixes;
-        s.candidates = prefixes + width;
-        s.labels = both;
-        s.next_labels = both + labels;
+    size_t width = (size_t)s.settings.width, labels = width * (size_t)s.time + 1;
+    s.beam = calloc(width, sizeof *s.beam);
+    s.candidates = calloc(width * (size_t)s.classes, sizeof *s.candidates);
+    s.labels = calloc(labels, sizeof *s.labels);
+    s.next_labels = calloc(labels, sizeof *s.labels);
+    bool fits = s.beam && s.candidates && s.labels && s.next_labels;
+    for (int64_t sample = 0; fits && sample < logp->shape[1]; sample++)
         decode_sample(&s, call, sample);
-    }
-    free(prefixes);
-    free(both);
-    return status;
+    free(s.beam);
+    free(s.candidates);
+    free(s.labels);
+    free(s.next_labels);
+    return fits ? ABELE_OK : ab_no_memory(err);
 }
 
 enum { MAX_WIDTH = 1 << 16 };
