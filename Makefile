@@ -40,7 +40,7 @@ test-full: test
 lint: configure .venv/test.installed .venv/lint.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy python/abele examples $(wildcard bench)
+	$(BIN)/mypy $(addprefix python/,abele popart poptorch popxl) examples $(wildcard bench)
 	@echo clang-format, clang-tidy
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p $(RELEASE) --quiet
@@ -51,6 +51,7 @@ format: .venv/lint.installed
 
 bench: build .venv/test.installed
 	$(WITH_ABELE) bench/run.py
+	$(WITH_ABELE) bench/overhead.py
 
 clean:
 	rm -rf build dist

@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 
 import matmul
+import popart_run
 import steps
 
-PARTS = ["matmul", *steps.WORKLOADS]
+PARTS = ["matmul", *steps.WORKLOADS, "popart"]
 
 
 def main() -> None:
@@ -21,6 +22,8 @@ def main() -> None:
     for part in args.only:
         if part == "matmul":
             matmul.report(args.library, args.rounds, seconds=0.1)
+        elif part == "popart":
+            popart_run.report(args.rounds, seconds=0.2)
         else:
             steps.report(part, args.rounds, seconds=1)
 
