@@ -14,7 +14,7 @@ typedef struct {
     const ab_worker *w;
     int64_t sample, key_head;
     strips key_columns, values, keys;
-    float *key_sums, *value_sums;
+    float *key_sums, *value_sums; // NULL in the forward kernel
 
     // The block of queries at hand. No key from `reach` on has a weight for any of them.
     int64_t head, top, rows, reach;
@@ -239,7 +239,8 @@ static void write_sums(const job *j, int result, float *sums, int64_t width, ab_
     const ab_attention_plan *p = j->p;
     if (!p->out[result].present) return;
     int64_t count = keys.end - keys.begin;
-    ab_rows reg[2] = {dense(sums + keys.begin * width, width)}, to = of_key_head(j, &p->out[result]);
+    ab_rows reg[2] = {dense(sums + keys.begin * width, width)},
+            to = of_key_head(j, &p->out[result]);
     for (int64_t part = 1; part < p->parts; part++) {
         reg[1] = dense((float *)reg[0].data + part * ab_attention_sum_floats(p), width);
         p->isa->sweep[AB_OP_ADD](&(ab_instruction){.in = {0, 1, 1}},
@@ -260,8 +261,8 @@ static void finish_job(job *j, int64_t index) {
 static void run_job(job *j, int64_t index) {
     const ab_attention_plan *p = j->p;
     enter_job(j, index);
+    if (j->key_sums) memset(j->key_sums, 0, (size_t)ab_attention_sum_floats(p) * sizeof(float));
     pack_head(j);
-    if (p->backward) memset(j->key_sums, 0, (size_t)ab_attention_sum_floats(p) * sizeof(float));
     int64_t blocks = ab_ceil_div(p->queries, AB_QUERY_BLOCK);
     for (int64_t block = index % p->parts; block < p->group * blocks; block += p->parts) {
         j->head = j->key_head * p->group + block / blocks;

@@ -228,6 +228,18 @@ static ab_instruction_fn *choose_loop(const compiler *c, int op, const ab_node *
     return held == ABELE_INT64 ? ab_scalar_int : ab_scalar_real;
 }
 
+// Half-precision stays unrounded within a sweep, but must compare as its stored copies do.
+static bool is_compared_half(const compiler *c, int now) {
+    const ab_node *n = c->nodes[now];
+    if (!ab_is_half(n->out->type.dtype) || !ab_has(n, AB_POINTWISE)) return false;
+    for (int i = now + 1; i < c->node_count; i++) {
+        const ab_node *reader = c->nodes[i];
+        bool compares = reader->op == AB_OP_EQ || reader->op == AB_OP_LT || reader->op == AB_OP_LE;
+        if (compares && (reader->in[0] == n->out || reader->in[1] == n->out)) return true;
+    }
+    return false;
+}
+
 static void compile_node(compiler *c, int now) {
     const ab_node *n = c->nodes[now];
     entry *result = entry_of(c, n->out), *in[3];
@@ -255,6 +267,9 @@ static void compile_node(compiler *c, int now) {
         give_tile(c, result);
     ins.out = result->reg;
     emit(c, ins);
+    if (is_compared_half(c, now))
+        emit(c, (ab_instruction){
+                    ab_round_to_halves, ins.out, {ins.out, ins.out, ins.out}, .to = ins.to});
 }
 
 static void compile_code(compiler *c) {

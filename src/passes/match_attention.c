@@ -60,11 +60,14 @@ static bool find_products(pattern *p, ab_value *x, int depth) {
     const ab_node *n = bare(p->m, x, &factor)->node;
     p->steps[depth] = (step){.factor = factor};
     p->step_count = depth + 1;
-    if (is_batched_product(n)) p->products = n;
-    for (int i = 0; !p->products && depth + 1 < MAX_STEPS && i < n->in_count; i++)
-        if (may_be_scores(n, i) && find_products(p, n->in[i], depth + 1))
-            p->steps[depth] = (step){factor, n, i};
-    return p->products != NULL;
+    p->products = n;
+    if (is_batched_product(n)) return true;
+    for (int i = 0; depth + 1 < MAX_STEPS && i < n->in_count; i++) {
+        if (!may_be_scores(n, i) || !find_products(p, n->in[i], depth + 1)) continue;
+        p->steps[depth] = (step){factor, n, i};
+        return true;
+    }
+    return false;
 }
 
 // where(isnan(x), 0, x)
@@ -107,6 +110,7 @@ static ab_type choose_shape(const pattern *p) {
 static ab_value *regrouped(const pattern *p, ab_value *x, const ab_type *type) {
     ab_graph *g = p->m->g;
     ab_type all = *type, shape = p->shape;
+    AB_ASSUME(all.rank >= 2 && all.rank <= AB_MAX_RANK);
     for (int i = 1; i <= 2; i++)
         all.dim[all.rank - i] = shape.dim[4 - i] =
             i <= x->type.rank ? x->type.dim[x->type.rank - i] : 1;

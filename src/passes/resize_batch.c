@@ -1,6 +1,6 @@
-// Training a model that was exported with a fixed batch above 1 on a batch of another size. The pass
-// follows the samples from the inputs, and refuses a node that it cannot show to treat each sample
-// alike and apart.
+// Training a model that was exported with a fixed batch above 1 on a batch of another size. The
+// pass follows the samples from the inputs, and refuses a node that it cannot show to treat each
+// sample alike and apart.
 #include "ir/build.h"
 #include "passes/passes.h"
 #include "passes/samples.h"
@@ -11,12 +11,11 @@ typedef struct {
     ab_value **copy; // by value
 } resizer;
 
-static void expect_apart(const resizer *r, bool apart) {
-    if (!apart)
-        ab_raise(r->s.g, ABELE_UNSUPPORTED,
-                 "it may mix samples, so the model takes only batches of %" PRId64
-                 ", not of %" PRId64 "; export it with a free batch size or a batch of 1",
-                 r->s.batch, r->to);
+static _Noreturn void refuse(const resizer *r) {
+    ab_raise(r->s.g, ABELE_UNSUPPORTED,
+             "it may mix samples, so the model takes only batches of %" PRId64 ", not of %" PRId64
+             "; export it with a free batch size or a batch of 1",
+             r->s.batch, r->to);
 }
 
 static int64_t run_of(const resizer *r, const ab_value *x) { return r->s.runs[x->id]; }
@@ -25,7 +24,7 @@ static ab_type resized(const resizer *r, const ab_type *type, int64_t run) {
     ab_type other = *type;
     if (!run) return other;
     int axis = ab_find_sample_axis(&r->s, type, run).axis;
-    expect_apart(r, axis >= 0);
+    if (axis < 0) refuse(r);
     if (__builtin_mul_overflow(type->dim[axis] / r->s.batch, r->to, &other.dim[axis]))
         other.dim[axis] = INT64_MAX;
     return other;
@@ -36,8 +35,9 @@ static ab_value *with_run(const resizer *r, ab_value *x, int64_t run) {
     ab_graph *g = r->s.g;
     if (run_of(r, x) == run) return r->copy[x->id];
     ab_type whole = resized(r, &x->type, run);
-    expect_apart(r, run && ab_is_repeated(&r->s, x, run));
-    ab_type groups = {.rank = 3, .dim = {ab_elements(&x->type) / run / r->s.batch, r->s.batch, run}};
+    if (!run || !ab_is_repeated(&r->s, x, run)) refuse(r);
+    ab_type groups = {.rank = 3,
+                      .dim = {ab_elements(&x->type) / run / r->s.batch, r->s.batch, run}};
     ab_value *one = ab_slice_axis(g, ab_reshape(g, r->copy[x->id], &groups), 1, 0, 1);
     groups.dim[1] = r->to;
     return ab_reshape(g, ab_broadcast(g, one, &groups), &whole);
@@ -61,7 +61,7 @@ static void resize_node(const resizer *r, const ab_node *n);
 static const ab_body *resize_body(const resizer *outer, const ab_node *n, const ab_body *body,
                                   const int64_t *operands) {
     ab_graph *g = outer->s.g;
-    resizer r = {ab_follow_samples(&outer->s, &body->region, body->value_count, operands),
+    resizer r = {ab_follow_samples(&outer->s, n, &body->region, body->value_count, operands),
                  outer->to, AB_ALLOC(g, ab_value *, body->value_count)};
     ab_value **results = AB_ALLOC(g, ab_value *, (size_t)body->results.count);
     ab_draft draft = ab_begin_body(g);
@@ -83,10 +83,10 @@ static const ab_control *resize_control(const resizer *r, const ab_node *n, ab_v
     ab_control *control = AB_ALLOC(r->s.g, ab_control, 1);
     *control = *ab_control_of(n);
     const int64_t *runs = ab_control_runs(&r->s, n);
-    expect_apart(r, r->s.depth < AB_MAX_SAMPLE_DEPTH && (n->op == AB_OP_SCAN || !runs[0]));
+    if (r->s.depth >= AB_MAX_SAMPLE_DEPTH || (n->op != AB_OP_SCAN && runs[0])) refuse(r);
     for (int i = 0; i < n->in_count; i++) {
         bool scanned = i >= control->carried && i < control->carried + control->scanned;
-        expect_apart(r, !scanned || ab_find_sample_axis(&r->s, &n->in[i]->type, runs[i]).axis != 0);
+        if (scanned && ab_find_sample_axis(&r->s, &n->in[i]->type, runs[i]).axis == 0) refuse(r);
         in[i] = with_run(r, n->in[i], runs[i]);
     }
     for (int i = 0; i < 2 && control->bodies[i]; i++)
@@ -132,7 +132,7 @@ void ab_resize_batch(ab_graph *g, int64_t from, int64_t to, const bool *batched)
         while (count <= index) AB_PUSH(g, inputs, count, 0);
         if (batched[index]) inputs[index] = ab_leading_run(&outside, &n->out->type);
     }
-    resizer r = {ab_follow_samples(&outside, &old, g->value_count, inputs), to,
+    resizer r = {ab_follow_samples(&outside, NULL, &old, g->value_count, inputs), to,
                  AB_ALLOC(g, ab_value *, g->value_count)};
     g->main = (ab_region){0};
     for (size_t i = 0; i < old.count; i++) {

@@ -23,6 +23,12 @@ static bool answer(const ab_samples *s, question q, question **asked, size_t *co
     const ab_node *n = q.x->node;
     bool has_axis = ab_find_sample_axis(s, &q.x->type, q.run).axis >= 0;
     if (s->runs[q.x->id] || n->out_count != 1) return false;
+    if (n->op == AB_OP_INPUT && s->control) {
+        int64_t i = n->attr->index + (s->control->op == AB_OP_IF);
+        return has_axis && i >= ab_control_of(s->control)->carried &&
+               s->settled == s->outer->settled &&
+               ab_is_repeated(s->outer, s->control->in[i], q.run);
+    }
     if (n->op == AB_OP_RANDOM) {
         if (!s->settled && has_axis) s->runs[q.x->id] = q.run;
         return false;
@@ -63,7 +69,7 @@ int64_t *ab_control_runs(const ab_samples *s, const ab_node *n) {
 // Gives the node's results the runs of the body's. Returns whether a carried value has gained one.
 static bool follow_body(const ab_samples *s, const ab_node *n, const ab_body *body) {
     const int64_t *operands = ab_control_runs(s, n) + (n->op == AB_OP_IF);
-    ab_samples inner = ab_follow_samples(s, &body->region, body->value_count, operands);
+    ab_samples inner = ab_follow_samples(s, n, &body->region, body->value_count, operands);
     bool gained = false;
     for (size_t i = 0; i < body->region.count; i++) {
         const ab_node *output = body->region.nodes[i];
@@ -109,10 +115,11 @@ static void follow_node(const ab_samples *s, const ab_node *n) {
 
 // A random value has samples where it meets others. One that meets none, such as the noise that a
 // generator starts from, has them on its first axis if that is the size of the batch.
-ab_samples ab_follow_samples(const ab_samples *outer, const ab_region *region, size_t value_count,
-                             const int64_t *inputs) {
-    ab_samples s = {outer->g, outer->batch, outer->depth + 1,
-                    .runs = AB_ALLOC(outer->g, int64_t, value_count)};
+ab_samples ab_follow_samples(const ab_samples *outer, const ab_node *control,
+                             const ab_region *region, size_t value_count, const int64_t *inputs) {
+    ab_samples s = {outer->g,           outer->batch,
+                    outer->depth + 1,   .runs = AB_ALLOC(outer->g, int64_t, value_count),
+                    .control = control, .outer = outer};
     for (int sweep = 0; sweep < 2; sweep++) {
         s.settled = sweep == 1;
         s.repeats = AB_ALLOC(s.g, int64_t, value_count);

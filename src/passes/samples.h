@@ -1,7 +1,7 @@
 // Where the samples of a batch lie in each value of a region, for ab_resize_batch.
 //
-// A value has a "run": row-major element i belongs to sample i / run % batch. So reshapes and stacks
-// keep it. It is 0 for a value that has no samples.
+// A value has a "run": row-major element i belongs to sample i / run % batch. So reshapes and
+// stacks keep it. It is 0 for a value that has no samples.
 #ifndef AB_PASSES_SAMPLES_H
 #define AB_PASSES_SAMPLES_H
 
@@ -10,13 +10,17 @@
 // Of control flow. A body is followed several times, so the work multiplies with each level.
 #define AB_MAX_SAMPLE_DEPTH 3
 
-typedef struct {
+typedef struct ab_samples {
     ab_graph *g;
     int64_t batch;
     int depth;        // of the region
     int64_t *runs;    // by value
     int64_t *repeats; // by value: a run for which ab_is_repeated has looked at it
     bool settled;     // random values get no more samples
+
+    // Of a body: the control flow that it is of, and the region around that.
+    const ab_node *control;
+    const struct ab_samples *outer;
 } ab_samples;
 
 // The axis that holds the samples, as some repeats of `batch` groups of `inner`. It is -1 if no one
@@ -32,9 +36,9 @@ ab_sample_axis ab_find_sample_axis(const ab_samples *s, const ab_type *type, int
 int64_t ab_leading_run(const ab_samples *s, const ab_type *type);
 
 // Sets all runs of a region from those of its inputs, which are listed by their index. It checks
-// nothing: a value where samples may mix just has none.
-ab_samples ab_follow_samples(const ab_samples *outer, const ab_region *region, size_t value_count,
-                             const int64_t *inputs);
+// nothing: a value where samples may mix just has none. `control` is NULL for the main region.
+ab_samples ab_follow_samples(const ab_samples *outer, const ab_node *control,
+                             const ab_region *region, size_t value_count, const int64_t *inputs);
 
 // The run of the first result of `n`, or of what a guard checks.
 int64_t ab_node_run(const ab_samples *s, const ab_node *n);

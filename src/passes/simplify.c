@@ -33,6 +33,11 @@ static ab_value *simpler(ab_graph *g, const ab_node *n, ab_value *const *in) {
     switch (n->op) {
     case AB_OP_COPY:
     case AB_OP_DETACH: return x;
+    case AB_OP_CAST: // to float32 and back
+        return ab_is_half(n->out->type.dtype) && x->type.dtype == ABELE_FLOAT32 &&
+                       x->node->op == AB_OP_CAST && x->node->in[0]->type.dtype == n->out->type.dtype
+                   ? x->node->in[0]
+                   : NULL;
     case AB_OP_NEG: return x->node->op == AB_OP_NEG ? x->node->in[0] : NULL;
     case AB_OP_ADD: return second == 0 ? x : first == 0 ? y : NULL;
     case AB_OP_SUB: return second == 0 ? x : NULL;

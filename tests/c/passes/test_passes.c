@@ -158,6 +158,25 @@ static void test_state_changes_all_at_once_or_not_at_all(ab_test *t) {
     ab_trial_free(&off);
 }
 
+static void half_round_trip(ab_graph *g, ab_trial *t) {
+    ab_value *x = ab_unary(g, AB_OP_EXP, input(t, AB_SHAPE(ABELE_FLOAT16, 50)));
+    ab_value *back = ab_cast(g, ab_widen(g, x), ABELE_FLOAT16);
+    ab_trial_output(t, ab_binary(g, AB_OP_EQ, x, back));
+    ab_trial_output(t, ab_sub(g, x, back));
+}
+
+static void test_a_fused_half_equals_its_own_copy(ab_test *t) {
+    ab_trial off = {.build = half_round_trip, .disabled = AB_PASS_ALL};
+    bool ran = ab_trial_start(&off) == ABELE_OK;
+    for (unsigned disabled = 0; disabled <= AB_PASS_SIMPLIFY; disabled += AB_PASS_SIMPLIFY) {
+        ab_trial on = {.build = half_round_trip, .disabled = disabled};
+        AB_CHECK(t, ran && ab_trial_start(&on) == ABELE_OK && ab_trial_distance(&on, &off) == 0,
+                 "without passes %#x %s", disabled, on.err.message);
+        ab_trial_free(&on);
+    }
+    ab_trial_free(&off);
+}
+
 enum { LONG_COUNT = 600001 };
 
 static void long_count(ab_graph *g, ab_trial *t) {
@@ -190,4 +209,5 @@ static void test_list_of_passes(ab_test *t) {
 }
 
 AB_TEST_MAIN(test_on_against_off, test_each_pass_acts, test_state_changes_all_at_once_or_not_at_all,
-             test_a_long_iota_is_computed_in_the_program, test_list_of_passes)
+             test_a_long_iota_is_computed_in_the_program, test_a_fused_half_equals_its_own_copy,
+             test_list_of_passes)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from onnx import helper
 from torch import nn
 
 import abele
@@ -180,3 +181,37 @@ def test_each_sample_of_a_resized_batch_has_its_own_dropout(size):
     kept = session.read(dropped) != 0
     assert kept.shape == (8, size, 16)
     assert len({kept[:, i].tobytes() for i in range(size)}) == size
+
+
+def subgraph(inputs, outputs, *nodes):
+    ports = [list(map(helper.make_empty_tensor_value_info, names)) for names in (inputs, outputs)]
+    return helper.make_graph([helper.make_node(op, x, [y]) for op, x, y in nodes], "body", *ports)
+
+
+def branch_and_loop(batch):
+    """One branch gives a constant, and the loop starts from one."""
+    g = Graph()
+    x, limit = g.input(normal(4, 3), [batch, 3]), g.input(np.float32(0))
+    w, zeros = g.stored(normal(3, 3), "w"), g.node("Expand", np.float32(0), g.node("Shape", x))
+    branches = {
+        "then_branch": subgraph([], ["yes"], ("MatMul", [x, w], "yes")),
+        "else_branch": subgraph([], ["no"], ("Exp", [zeros], "no")),
+    }
+    chosen = g.node("If", g.node("Less", limit, np.float32(3)), **branches)
+    body = subgraph(
+        ["trip", "go", "h"],
+        ["more", "next"],
+        ("CastLike", ["trip", limit], "done"),
+        ("Less", ["done", limit], "more"),
+        ("MatMul", ["h", w], "product"),
+        ("Add", ["product", chosen], "next"),
+    )
+    return g.model(g.node("Loop", None, np.array(True), zeros, body=body))
+
+
+@pytest.mark.parametrize("limit", [2, 4])
+def test_control_flow_is_resized(limit):
+    fixed, free = (abele.Session(branch_and_loop(batch), "mse") for batch in (4, "batch"))
+    feeds = [normal(5, 3), np.float32(limit)]
+    (got,), (want,) = fixed.run(feeds).values(), free.run(feeds).values()
+    assert_close(got, want)

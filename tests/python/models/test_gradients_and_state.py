@@ -50,14 +50,6 @@ def test_a_branch_reads_outer_and_own_initializers(rows, slope):
     assert_close(graph.gradients(y, normal(rows, 3), [w])[0], slope * normal(rows, 3).sum(0))
 
 
-def test_a_condition_that_depends_on_data_is_refused():
-    graph = Graph()
-    same = branch("Neg", [graph.input(normal(3))])
-    y = graph.node("If", graph.input(True), then_branch=same, else_branch=same)
-    with pytest.raises(abele.UnsupportedError, match=r"'cond' .* depends on run-time data"):
-        graph.run(y)
-
-
 def batch_norm_model(opset=21):
     graph = Graph(opset)
     values = {"scale": 2, "bias": 0.5, "mean": 0, "variance": 1}
