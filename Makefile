@@ -8,8 +8,10 @@ RELEASE := build/release
 SANITIZE := build/sanitize
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 CONFIGURE := $(BIN)/cmake -S . -G Ninja -DABELE_TESTS=ON --log-level=WARNING $(CMAKE_FLAGS)
-CTEST := $(BIN)/ctest --output-on-failure --no-tests=error --test-dir
+CTEST := $(BIN)/ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
 WITH_ABELE := PYTHONPATH="$(CURDIR)/$(RELEASE)/python" $(BIN)/python
+# Each worker imports PyTorch, so more than a few cost more than they save.
+PYTEST := $(WITH_ABELE) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 C_FILES = $(shell find include src cli python examples tests $(wildcard bench) -name '*.[ch]')
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -30,8 +32,8 @@ test: configure .venv/test.installed
 	$(BIN)/cmake --build $(SANITIZE)
 	$(CTEST) $(SANITIZE)
 	tests/emulate.sh
-	$(WITH_ABELE) -m pytest
-	ABELE_COMMAND="$(CURDIR)/$(SANITIZE)/abele" $(WITH_ABELE) -m pytest tests/python/command
+	$(PYTEST)
+	ABELE_COMMAND="$(CURDIR)/$(SANITIZE)/abele" $(PYTEST) tests/python/command
 
 # Whole sweeps, installs, downloaded models and long training runs too.
 test-full: export ABELE_TEST_FULL = 1
