@@ -20,6 +20,7 @@ from ..enums import CommGroupType, OutputMode, ReductionType
 from ..options import Options
 from ..poptorch_core import Error, capturing
 from .host import Slot, find_slots
+from .strided_groups import StridedGroups
 
 REPLICA_INPUT = "replica:0"
 
@@ -104,7 +105,11 @@ class Capturer:
 
         def call(stand_ins: list[torch.Tensor]) -> list[torch.Tensor]:
             before = {name: slot.get() for name, slot in find_slots(self._module).items()}
-            with self._grouped(stand_ins.pop() if self.groupings else None):
+            strided = self._options._Popart.options.get("groupNormStridedChannelGrouping")
+            with (
+                self._grouped(stand_ins.pop() if self.groupings else None),
+                StridedGroups() if strided else contextlib.nullcontext(),
+            ):
                 args, kwargs = form.build(stand_ins)
                 returned = self._module(*args, **kwargs)
             tensors: list[torch.Tensor] = []

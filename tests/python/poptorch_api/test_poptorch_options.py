@@ -204,3 +204,12 @@ def test_small_utilities():
     with torch.profiler.profile() as profile:
         model(batch()[0])
     assert "mine.forward" in {event.name for event in profile.events()}
+
+
+def test_group_norm_may_group_channels_by_stride():
+    options, layer, x = quiet_options(), nn.GroupNorm(2, 6), torch.randn(2, 6, 3)
+    options._Popart.set("groupNormStridedChannelGrouping", True)
+    nn.init.normal_(layer.weight)
+    order = torch.tensor([0, 2, 4, 1, 3, 5])
+    in_blocks = nn.functional.group_norm(x[:, order], 2, layer.weight[order], layer.bias[order])
+    assert_close(infer(layer, options)(x)[:, order], in_blocks)
