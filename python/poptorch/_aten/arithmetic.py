@@ -119,6 +119,8 @@ def _clamp(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     if not bounds:
         raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
     y = cast(x, result_type(x, *bounds))
+    if isinstance(low, Tensor) and low.requires_grad and high is not None:
+        low = torch.where(low < high, low, low.detach())
     for bound, outside in ((low, torch.lt), (high, torch.gt)):
         if isinstance(bound, Tensor):
             y = torch.where(outside(y, bound) | bound.isnan(), cast(bound, y.dtype), y)

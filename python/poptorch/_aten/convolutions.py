@@ -86,7 +86,7 @@ def _convolution_backward(
     extra = np.maximum(np.array(wide.shape[2:]) + 2 * np.array(padding) - covered, 0).tolist()
     dx = _convolution(dy, weight, None, stride, padding, dilation, not transposed, extra, groups)
     # The batch and the channels of a group change places, as do the strides and the dilations.
-    images = wide.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
+    images = torch.unflatten(wide, 1, (groups, -1)).transpose(0, 2).flatten(1, 2)
     filters = narrow.transpose(0, 1)
     dw = _convolution(images, filters, None, dilation, padding, stride, False, [0], groups)
     dx, dw = (

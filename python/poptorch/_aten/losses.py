@@ -1,6 +1,9 @@
 """Losses."""
 
+from typing import Any
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .kit import (
@@ -80,8 +83,8 @@ def _cross_entropy(
     counted = target != ignored
     spread = reduced(torch.where(counted, costs.sum(axis), 0), 2 if reduction else 0)
     if reduction == 1:
-        shares = 1 if weight is None else take(weight, torch.where(counted, target.long(), 0))
-        spread = spread / (counted * shares).sum()
+        each = 1 if weight is None else take(weight, torch.where(counted, target.long(), 0))
+        spread = spread / (counted * each).sum()
     exact = _by_label("SoftmaxCrossEntropyLoss", x, target, weight, reduction, ignored)
     return cast(exact * (1 - smoothing) + spread * (smoothing / classes), x.dtype)
 
@@ -188,3 +191,25 @@ def _ctc(
     losses = torch.where(losses.isinf(), 0, losses) if zero_infinity else losses
     losses = losses / sizes.clamp_min(1) if reduction == 1 else losses
     return cast(reduced(losses if x.dim() == 3 else losses[0], reduction), x.dtype)
+
+
+@rule("torch_nn._linear_cross_entropy_batch_chunked")
+def _chunked(
+    x: Tensor, matrix: Tensor, target: Tensor, bias: Optional, weight: Optional, *settings: Any
+) -> tuple[Tensor, ...]:
+    """Not in chunks, and without the gradients that PyTorch's forward pass prepares."""
+    reduction, ignored, smoothing = settings[:3]
+    loss = F.cross_entropy(
+        F.linear(x, matrix, bias),
+        target,
+        weight,
+        ignore_index=ignored,
+        reduction=reduction,
+        label_smoothing=smoothing,
+    )
+    return loss, *(x.new_empty(0) for _ in range(3))
+
+
+@rule("torch_nn._linear_cross_entropy_batch_chunked_no_reduction")
+def _chunked_each(*args: Any) -> Tensor:
+    return _chunked(*args[:5], "none", args[5], 0.0)[0]

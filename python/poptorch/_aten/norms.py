@@ -93,7 +93,6 @@ def _batch_norm(
     if not training:
         return cast(op("BatchNormalization", *operands, epsilon=float(eps)), x.dtype)
     # With no momentum, the node gives the batch's own statistics. An export puts the real one back.
-    stored = {} if mean is None else {"__momentum": 1 - float(momentum)}
     y, own_mean, own_variance = ops(
         "BatchNormalization",
         3,
@@ -101,7 +100,7 @@ def _batch_norm(
         epsilon=float(eps),
         momentum=0.0,
         training_mode=1,
-        **stored,
+        __momentum=None if mean is None else 1 - float(momentum),
     )
     count = x.numel() // x.shape[1]
     _track(mean, own_mean, momentum)

@@ -153,6 +153,6 @@ def _nextafter(x: Tensor, goal: Tensor) -> Tensor:
     step = torch.where(halved, power / 2, power).clamp_min(limits.tiny) * limits.eps
     moved = torch.where(a.isinf(), a.sign() * limits.max, torch.where(rises, a + step, a - step))
     y = cast(torch.where(a == b, b, torch.where(a.isnan() | b.isnan(), math.nan, moved)), dtype)
-    least = [cast(sign * limits.tiny * limits.eps, dtype) for sign in (1, -1)]
+    above, below = [cast(sign * limits.tiny * limits.eps, dtype) for sign in (1, -1)]
     y = torch.where(a == b, y.detach(), surrogate(y, cast(x, dtype)))
-    return torch.where((a == 0) & (b.abs() > 0), torch.where(rises, *least), y)
+    return torch.where((a == 0) & (b.abs() > 0), torch.where(rises, above, below), y)

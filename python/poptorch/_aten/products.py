@@ -1,6 +1,7 @@
 """Products of matrices, and distances. Float16 and float32 mix, where PyTorch refuses."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +26,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 @rule("bilinear")
 def _bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Optional) -> Tensor:
     outputs, _, width = weight.shape
-    halfway = _matmul(x, weight.transpose(0, 1).flatten(1)).unflatten(-1, (outputs, width))
+    halfway = torch.unflatten(_matmul(x, weight.transpose(0, 1).flatten(1)), -1, (outputs, width))
     z = _matmul(halfway, y[..., None])[..., 0]
     return cast(z if bias is None else z + bias, x.dtype)
 
@@ -56,6 +57,15 @@ def _cross(a: Tensor, b: Tensor, *, dim: int) -> Tensor:
     if a.dim() != b.dim() or not a.shape[dim] == b.shape[dim] == 3:
         raise RuntimeError(f"dimension {dim} of {list(a.shape)} and {list(b.shape)} must be 3 long")
     return (a * b.roll(-1, dim) - a.roll(-1, dim) * b).roll(-1, dim)
+
+
+@rule("cov")
+def _weighted_cov(x: Tensor, *, aweights: Optional, **settings: Any) -> Any:
+    """With such weights the divisor is a difference that loses digits, so it gets float64."""
+    if aweights is None or not x.is_floating_point():
+        return NotImplemented
+    y = torch.ops.aten.cov.default.decompose(x.double(), aweights=aweights.double(), **settings)
+    return cast(y, x.dtype)
 
 
 def _lengths(differences: Tensor, p: float) -> Tensor:

@@ -49,7 +49,8 @@ def _digamma(x: Tensor) -> Tensor:
     z = positive + _SHIFT
     terms = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
     y = z.log() - 0.5 / z - _polynomial(1 / (z * z), terms) - _steps(positive).reciprocal().sum(-1)
-    return torch.where(angle == 0, math.nan, torch.where(x < 0, y - math.pi / angle.tan(), y))
+    y = torch.where(x < 0, y - math.pi / angle.tan(), y)
+    return torch.where(angle == 0, math.nan, torch.where(x == 0, -1 / x.detach(), y))
 
 
 @rule("polygamma")
@@ -68,7 +69,7 @@ def _polygamma(order: int, x: Tensor) -> Tensor:
     slope = np.polynomial.Polynomial([0, 1])
     for _ in range(order):
         slope = slope.deriv() * np.polynomial.Polynomial([-1, 0, -1])
-    poles = _polynomial(1 / angle.tan(), slope.coef.tolist()) * math.pi ** (order + 1)
+    poles = _polynomial(1 / angle.tan(), slope.coef.real.tolist()) * math.pi ** (order + 1)
     return torch.where(x < 0, -size - poles, size if order % 2 else -size)
 
 

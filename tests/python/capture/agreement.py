@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 import abele
+import poptorch
 from captured import feeds_of, record, session_of, tensors_of
 from oracles import assert_close
 from poptorch._capture import is_capturing
@@ -67,7 +68,7 @@ def _differences(model, inputs):
     return gradients
 
 
-def _gradients(captured, session, feeds):
+def _gradients(captured, feeds):
     """A weight that no gradient reaches is left out."""
     upstream = {}
     for k, y in enumerate(captured.outputs):
@@ -77,13 +78,33 @@ def _gradients(captured, session, feeds):
     names = [name for name, weight in captured.weights.items() if weight.tracked]
     while upstream and names:
         try:
-            return session.gradients(feeds, names, upstream)
+            return session_of(captured).gradients(feeds, names, upstream)
         except abele.InvalidError as error:
             reached = [name for name in names if f"'{name}'" not in str(error)]
             if reached == names or not ("no gradient" in str(error) or "no tensor" in str(error)):
                 raise
             names = reached
     return {}
+
+
+def _values(model, inputs, captured):
+    """From inferenceModel. It narrows results to 32 bits, so a session gives the wider ones."""
+    options = poptorch.Options().showCompilationProgressBar(False)
+    results = poptorch.inferenceModel(model, options)(*(x.clone() for x in inputs))
+    values = [to_numpy(y) for y in results]
+    if [y.dtype for y in results] == [y.dtype for y in captured.outputs] or _draws(captured):
+        return values
+    session = session_of(captured)
+    session.run(feeds_of(inputs))
+    wide = [session.read(y.name) for y in captured.outputs]
+    with np.errstate(over="ignore"):
+        for narrow, exact in zip(values, wide, strict=True):
+            assert_close(narrow, exact.astype(narrow.dtype), 1e-6)
+    return wide
+
+
+def _draws(captured):
+    return any(node.op.startswith(("Random", "Dropout")) for node in captured.graph.nodes)
 
 
 def _compare(values, gradients, wanted, wanted_gradients, tolerance):
@@ -105,15 +126,12 @@ def assert_agrees(model, *inputs, by_differences=False):
     if by_differences:
         wanted_gradients = _differences(model, inputs)
     captured = record(model, *inputs)
-    session, feeds = session_of(captured), feeds_of(inputs)
-    session.run(feeds)
-    values = [session.read(y.name) for y in captured.outputs]
-    gradients = _gradients(captured, session, feeds)
-
+    gradients = _gradients(captured, feeds_of(inputs))
     types = [[(y.dtype, tuple(y.shape)) for y in each] for each in (captured.outputs, wanted)]
     assert types[0] == types[1], types
+    values = _values(model, inputs, captured)
     assert model.shared == shared, "aliases"
-    if draws and any(node.op.startswith(("Random", "Dropout")) for node in captured.graph.nodes):
+    if draws and _draws(captured):
         return captured
     dtypes = {x.dtype for x in (*wanted, *inputs, *model.parameters()) if x.is_floating_point()}
     tolerance = max((TOLERANCES.get(dtype, 1e-5) for dtype in dtypes), default=0)

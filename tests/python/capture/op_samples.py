@@ -37,6 +37,21 @@ def _is_counted(entry):
 ENTRIES = {entry.full_name: entry for entry in invocations.op_db if _is_counted(entry)}
 
 
+_INTEGRAL = """
+    bincount bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor
+    gcd lcm nn.functional.one_hot tril_indices triu_indices unravel_index
+"""
+_SOLVERS = "linalg.cholesky linalg.inv linalg.solve linalg.solve_triangular"
+
+# What works although it is not counted, and the element type to try it in.
+OTHER_ENTRIES = {
+    entry.full_name: (entry, dtype)
+    for names, dtype in ((_INTEGRAL, torch.int64), (_SOLVERS, torch.float32))
+    for entry in invocations.op_db
+    if entry.full_name in names.split()
+}
+
+
 def samples_of(entry, dtype=torch.float32):
     torch.manual_seed(0)
     wanted = entry.supports_autograd and dtype.is_floating_point
