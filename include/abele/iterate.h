@@ -72,6 +72,7 @@ typedef struct {
 
 // Trains if the session has a loss, and otherwise runs. `reached`, which may be NULL, becomes the
 // first micro-batch that was not made. One that fails changes nothing, so a call can resume there.
+// Without `reached`, a failure drops the gradients that its batch has accumulated.
 ABELE_API abele_status abele_session_iterate(abele_session *session,
                                              const abele_iterations *iterations, int64_t *reached,
                                              abele_error *err);

@@ -4,11 +4,25 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ._errors import popart_exception
 from ._graph import INT, Attribute, Graph
 from ._onnx_table import TABLE
 from ._signatures import Parameter, Signature, attribute_type, bind, check_count, read_table
 
 _LOGICAL = frozenset({"And", "Or", "Not", "Xor", "If"})
+
+
+# Attributes that are wrong below these values, whatever the operands turn out to be.
+_LEAST = {"strides": 1, "dilations": 1, "kernel_shape": 1, "shape": 0}
+
+
+def _check_sizes(op: str, values: Mapping[str, Any]) -> None:
+    for name, least in _LEAST.items():
+        # In a Reshape, -1 stands for the size that is left.
+        if op != "Reshape" and min(values.get(name) or [least]) < least:
+            raise popart_exception(
+                f"{op}: '{name}' is {values[name]}, but its elements must be at least {least}"
+            )
 
 
 class OperatorSet:
@@ -47,6 +61,7 @@ class OperatorSet:
         count = values.pop("num_outputs", len(signature.outputs))
         check_count(signature.op, "inputs", signature.inputs, len(inputs))
         check_count(signature.op, "outputs", signature.outputs, count)
+        _check_sizes(signature.op, values)
         name = values.pop("debugContext")
         attributes = [
             (parameter.name, attribute_type(parameter.kind), values[parameter.name])

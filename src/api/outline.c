@@ -22,7 +22,8 @@ typedef struct {
     abele_session *s;
     abele_part_visitor *visit;
     void *context;
-    uint8_t *marks; // by a value's id
+    uint8_t *marks;         // by a value's id
+    ab_names read, on_path; // the names that are needed, and those that the loss depends on
     holder *holders;
     size_t holder_count;
     abele_part
@@ -35,6 +36,22 @@ static bool has(const outliner *o, const ab_value *x, int mark) {
 
 static void mark(const outliner *o, const ab_value *x, int mark) {
     if (x && ab_is_tensor(x)) o->marks[x->id] |= (uint8_t)mark;
+}
+
+static void note_name(ab_graph *g, outliner *o, const char *name, bool on_path) {
+    ab_bind(g, &o->read, name, o);
+    if (on_path) ab_bind(g, &o->on_path, name, o);
+}
+
+static void note_roots(ab_graph *g, outliner *o) {
+    const ab_member *member = o->s->member;
+    for (size_t i = 0; i < member->watched.count; i++)
+        note_name(g, o, member->watched.names[i], false);
+    if (member->loss_tensor) note_name(g, o, member->loss_tensor, true);
+    // In PopART, anchors alone decide what is computed.
+    const ab_onnx_graph *graph = ab_model_graph(member->model);
+    for (size_t i = 0; o->s->options.dialect != ABELE_POPART && i < graph->output_count; i++)
+        note_name(g, o, graph->outputs[i].name, !member->loss_tensor);
 }
 
 // ---- What the primitives tell ----
@@ -156,23 +173,42 @@ static const holder *holder_of(const outliner *o, const ab_lowered_node *n) {
     return NULL;
 }
 
+// An output that is only one of the node's inputs has the marks of that, so its name decides.
+static bool counts(const ab_lowered_node *n, int k, const ab_names *names) {
+    for (int i = 0; i < n->in_count; i++)
+        if (n->in[i] == n->out[k]) return ab_names_get(names, n->node->outputs[k]);
+    return true;
+}
+
 static void outline_node(ab_graph *g, outliner *o, const ab_lowered_node *n, size_t position) {
     bool runs = n->out_count == 0, has_gradient = false;
     for (int k = 0; k < n->out_count; k++) {
-        runs |= has(o, n->out[k], NEEDED) && n->out[k]->varies;
-        runs |= n->out[k] && !ab_is_tensor(n->out[k]);
-        has_gradient |= has(o, n->out[k], REACHED);
+        const ab_value *y = n->out[k];
+        runs |= has(o, y, NEEDED) && y->varies && counts(n, k, &o->read);
+        runs |= y && !ab_is_tensor(y);
+        if (!has(o, y, REACHED) || !counts(n, k, &o->on_path)) continue;
+        has_gradient = true;
+        // A tensor whose gradient is watched is a copy of what the node's subgraph has made.
+        if (y->node->op == AB_OP_COPY && has(o, y->node->in[0], ACTIVE))
+            mark(o, y->node->in[0], REACHED);
     }
     const holder *h = holder_of(o, n);
     if (!h || !(runs || has_gradient)) return;
-    for (int i = 0; i < n->in_count; i++)
+    for (int i = 0; i < n->in_count; i++) {
         mark(o, n->in[i], has_gradient && has(o, n->in[i], ACTIVE) ? NEEDED | REACHED : NEEDED);
+        if (n->in[i]) note_name(g, o, n->node->inputs[i], has_gradient);
+    }
     bool *shown = &h->shown[n->node - h->graph->nodes];
     if (!*shown) o->parts[0][position] = node_part(g, o, n, h, false);
     if (!*shown && has_gradient) o->parts[1][position] = node_part(g, o, n, h, true);
     *shown = true;
-    for (size_t k = 0; k < n->node->attr_count; k++)
-        if (n->node->attrs[k].graph) add_holder(g, o, n->node->attrs[k].graph);
+    for (size_t k = 0; k < n->node->attr_count; k++) {
+        const ab_onnx_graph *inner = n->node->attrs[k].graph;
+        if (!inner) continue;
+        add_holder(g, o, inner);
+        for (size_t i = 0; i < inner->output_count; i++)
+            note_name(g, o, inner->outputs[i].name, has_gradient);
+    }
 }
 
 static void show(ab_graph *g, const outliner *o, const abele_part *part) {
@@ -223,6 +259,7 @@ static void outline(ab_graph *g, const ab_built *built, void *context) {
                  "a program for another batch than the model's has no outline");
     o->marks = AB_ALLOC(g, uint8_t, g->value_count);
     mark_needed(g, o);
+    note_roots(g, o);
     if (built->step) mark_active(g, o, built);
     add_holder(g, o, ab_model_graph(lowering->model));
     for (int side = 0; side < 2; side++) o->parts[side] = AB_ALLOC(g, abele_part, count);

@@ -62,6 +62,7 @@ struct ab_variable {
     const abele_clipping *clipping;
     ab_held *moments[ABELE_MAX_MOMENTS], *steps;
     ab_held *accumulator; // the state after it shows all its copies at once
+    char *spare_velocity; // where gradients accumulate in the velocity: that before the batch
     bool is_reached;      // by some program that was compiled
     bool is_pending;      // a gradient has reached it since the last update
     bool counts_alone;    // its count of updates has been found to differ from the session's
@@ -241,7 +242,7 @@ abele_status ab_rehearse(abele_session *s, const ab_request *request, int64_t ah
 abele_status ab_update_if_due(abele_session *s, abele_error *err);
 
 // Starts a new update, without the gradients that were accumulated.
-void ab_drop_gradients(abele_session *s);
+void ab_abandon_batch(abele_session *s);
 
 // What a program, which may be NULL, keeps under a name that abele_session_watch takes, or NULL.
 const ab_result *ab_find_result(const ab_compiled *c, const char *name);

@@ -159,6 +159,10 @@ abele_status abele_session_set_state(abele_session *s, const abele_tensor *value
                                                  ab_elements(type), err)
                                     : ab_no_memory(err);
     if (status == ABELE_OK) ab_set_held(s, held, replica, converted);
+    // A batch that is abandoned must not undo the write.
+    const ab_variable *v = held->owner;
+    if (status == ABELE_OK && v && v->spare_velocity && held == v->moments[0])
+        memcpy(v->spare_velocity, held->data, ab_bytes(type));
     held->was_written |= status == ABELE_OK;
     ab_arena_free(&s->reads);
     return status;

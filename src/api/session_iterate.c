@@ -59,7 +59,7 @@ static abele_status check_range(const ab_walk *l, int64_t *end, abele_error *err
         return ab_fail(err, ABELE_INVALID,
                        "micro-batches %" PRId64 " to %" PRId64 " are not among the call's %" PRId64,
                        it->from, *end, total);
-    if (it->from % each == 0) ab_drop_gradients(l->s);
+    if (it->from % each == 0) ab_abandon_batch(l->s);
     int64_t position = *ab_counter(l->s, AB_STATE_POSITION);
     if (it->from % each == position) return ABELE_OK;
     return ab_fail(err, ABELE_INVALID,
@@ -252,5 +252,6 @@ abele_status abele_session_iterate(abele_session *s, const abele_iterations *it,
         note_time(it, 2 * n + 1);
     }
     s->open_exchanges = 0;
+    if (status != ABELE_OK && !reached) ab_abandon_batch(s);
     return status;
 }

@@ -1,5 +1,6 @@
 // Running, evaluating and stepping.
 #include <math.h>
+#include <string.h>
 
 #include "api/session.h"
 #include "base/element.h"
@@ -35,10 +36,29 @@ static void count_update(abele_session *s, const ab_compiled *c) {
         if (c->reached[i]->steps) ++*ab_counter(s, c->reached[i]->steps->index);
 }
 
-void ab_drop_gradients(abele_session *s) {
-    if (*ab_counter(s, AB_STATE_POSITION) == 0) return;
+// ---- Batches ----
+
+static void begin_batch(abele_session *s) {
+    for (size_t i = 0; i < s->variable_count; i++) {
+        const ab_variable *v = s->variables[i];
+        if (v->spare_velocity)
+            memcpy(v->spare_velocity, v->moments[0]->data, ab_bytes(&v->moments[0]->type));
+    }
+}
+
+static void end_batch(abele_session *s) {
     *ab_counter(s, AB_STATE_POSITION) = 0;
     for (size_t i = 0; i < s->variable_count; i++) s->variables[i]->is_pending = false;
+}
+
+void ab_abandon_batch(abele_session *s) {
+    if (*ab_counter(s, AB_STATE_POSITION) == 0) return;
+    for (size_t i = 0; i < s->variable_count; i++) {
+        const ab_variable *v = s->variables[i];
+        if (v->spare_velocity && v->is_pending)
+            memcpy(v->moments[0]->data, v->spare_velocity, ab_bytes(&v->moments[0]->type));
+    }
+    end_batch(s);
 }
 
 static abele_status update(abele_session *s, abele_error *err) {
@@ -53,7 +73,10 @@ static abele_status update(abele_session *s, abele_error *err) {
 abele_status ab_update_if_due(abele_session *s, abele_error *err) {
     if (*ab_counter(s, AB_STATE_POSITION) < ab_micro_batches(&s->options)) return ABELE_OK;
     abele_status status = update(s, err);
-    ab_drop_gradients(s);
+    if (status == ABELE_OK)
+        end_batch(s);
+    else
+        ab_abandon_batch(s);
     return status;
 }
 
@@ -114,6 +137,8 @@ abele_status ab_run_request(abele_session *s, const ab_request *request, abele_e
     s->turn = (ab_turn){replica, s->open_exchanges, false};
     *ab_counter(s, AB_STATE_RANDOM_KEY) = (int64_t)ab_mix(s->random_state);
     s->last_update = NULL;
+    bool accumulates = mode == ABELE_STEP && ab_micro_batches(&s->options) > 1;
+    if (accumulates && *ab_counter(s, AB_STATE_POSITION) == 0) begin_batch(s);
     AB_TRY(run_until_decided(s, mode, err));
     ab_arena_free(&s->reads);
     if (counts) count_micro_batch(s, s->last_run);

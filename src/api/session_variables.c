@@ -8,6 +8,7 @@ typedef struct {
     const char *name;
     ab_variable variable;
     ab_held parts[PARTS];
+    size_t spare_bytes; // for `spare_velocity`
 } draft;
 
 static ab_held *draft_part(draft *d, int part, const char *prefix, abele_dtype dtype) {
@@ -38,8 +39,11 @@ static void draft_optimizer_state(const abele_session *s, draft *d) {
     if (ab_counts_steps(o))
         draft_part(d, STEPS, "Step___",
                    options->dialect == ABELE_POPART ? ABELE_FLOAT32 : ABELE_INT64);
-    if (ab_micro_batches(options) == 1 || ab_accumulates_in_velocity(options, o, v->clipping))
+    if (ab_micro_batches(options) == 1) return;
+    if (ab_accumulates_in_velocity(options, o, v->clipping)) {
+        d->spare_bytes = ab_held_bytes(&d->parts[FIRST_MOMENT]);
         return;
+    }
     ab_held *sum =
         draft_part(d, ACCUMULATOR, "Accum___", ab_state_dtype(o, o->accumulator_type, dtype));
     if (options->replica_accumulators) sum->copies = options->replicas;
@@ -57,7 +61,7 @@ static size_t draft_variable(const abele_session *s, const char *name, const ab_
                                 .copies = 1,
                                 .initial = *tensor};
     if (trained) draft_optimizer_state(s, d);
-    size_t bytes = 0;
+    size_t bytes = d->spare_bytes;
     for (int k = 0; k < PARTS; k++)
         if (d->parts[k].name && __builtin_add_overflow(bytes, ab_held_bytes(&d->parts[k]), &bytes))
             return SIZE_MAX;
@@ -89,6 +93,9 @@ static abele_status add_variable(abele_session *s, const ab_member *member, cons
         if (k != VALUE) AB_TRY(ab_find_saved(member, held, err));
         AB_TRY(ab_set_to_start(s, held, err));
     }
+    if (d->spare_bytes) v->spare_velocity = *next;
+    *next += d->spare_bytes;
+    s->optimizer_bytes += d->spare_bytes;
     // The weight goes last, so that a failure leaves none that a program could read.
     for (int k = PARTS - 1; k > VALUE; k--)
         if (*places[k]) AB_TRY(ab_list_held(s, *places[k], err));

@@ -2,10 +2,12 @@
 // guessed shape: that carries its element type on to the nodes that read it, which share its doubt.
 #include "api/shapes.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "ir/decide.h"
 #include "onnx/model.h"
+#include "onnx/schema.h"
 #include "onnx/tensor.h"
 
 #define MAX_GUESSED_BYTES ((size_t)1 << 20)
@@ -72,6 +74,15 @@ static void take_initializer(ab_shapes *s, const ab_onnx_tensor *tensor) {
                (doubt){"an initializer has an element type that Abele lacks", NULL});
 }
 
+// What PopART's embedReplicationFactor has recorded, or 0.
+static int64_t embedded_replicas(const ab_shapes *s) {
+    if (s->outer) return s->outer->lowering.replicas;
+    AB_PB_EACH (entry, s->lowering.model->root, AB_MODEL_METADATA)
+        if (strcmp(ab_pb_text(entry->message, AB_ENTRY_KEY), "__replication_factor") == 0)
+            return ab_max64(strtoll(ab_pb_text(entry->message, AB_ENTRY_VALUE), NULL, 10), 0);
+    return 0;
+}
+
 static void take_sources(ab_graph *g, void *context) {
     ab_shapes *s = context;
     const ab_onnx_graph *graph = ab_model_graph(s->lowering.model);
@@ -83,6 +94,7 @@ static void take_sources(ab_graph *g, void *context) {
                             .values = &s->lowering.tensors};
         s->lowering.scope = scope;
     }
+    s->lowering.replicas = embedded_replicas(s);
     for (; s->inputs < graph->input_count; s->inputs++) take_input(s, &graph->inputs[s->inputs]);
     for (; s->tensors < graph->tensor_count; s->tensors++)
         take_initializer(s, &graph->tensors[s->tensors]);

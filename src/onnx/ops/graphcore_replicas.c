@@ -6,6 +6,8 @@
 typedef enum { ADD, MEAN, MUL, MIN, MAX, AND, OR, SQUARE_ADD, LOCAL } reduction;
 enum { ALL, CONSECUTIVE, ORTHOGONAL, UNGROUPED };
 
+enum { WHOLE, SCATTERED };
+
 // The members of a group are `stride` replicas apart.
 typedef struct {
     int64_t size, stride;
@@ -18,10 +20,17 @@ static grouping read_grouping(ab_graph *g, ab_call *c, int64_t replicas) {
               "'commGroup' is %s, but must be a CommGroupType and a size",
               ab_list_text(group).text);
     int64_t type = group.given ? group.at[0] : ALL;
+    const ab_lowering *lowering = c->shared->lowering;
+    // With an observer, a guess serves to carry the element type on.
+    if (type == ALL && c->variant == SCATTERED && !lowering->turn && !lowering->replicas &&
+        !g->observer)
+        ab_raise(g, ABELE_NEEDS_DATA,
+                 "its size depends on the number of replicas, which embedReplicationFactor gives");
     if (type == ALL) return (grouping){replicas, 1};
-    // A builder does not know the replicas.
-    if (type == UNGROUPED || !c->shared->lowering->turn) return (grouping){1, 1};
+    if (type == UNGROUPED) return (grouping){1, 1};
     int64_t size = group.at[1];
+    // Outside a session only shapes are wanted, and the replicas may not be known.
+    if (size > 0 && !lowering->turn) return (grouping){size, 1};
     AB_EXPECT(g, size > 0 && replicas % size == 0,
               "%" PRId64 " replicas cannot form groups of %" PRId64, replicas, size);
     return (grouping){size, type == ORTHOGONAL ? replicas / size : 1};
@@ -45,8 +54,6 @@ static ab_value *reduce(ab_graph *g, ab_value *x, reduction how) {
     }
 }
 
-enum { WHOLE, SCATTERED };
-
 // Scattered, the result is flattened and padded with zeros, and each member gets an equal part.
 static ab_value *lower_collective(ab_graph *g, ab_call *c) {
     const ab_lowering *lowering = c->shared->lowering;
@@ -56,7 +63,7 @@ static ab_value *lower_collective(ab_graph *g, ab_call *c) {
     grouping group = read_grouping(g, c, replicas);
     ab_value *x = c->in[0], *members = ab_unsqueeze(g, x, 0);
     ab_value *rank = ab_int_scalar(g, ABELE_INT64, 0);
-    if (group.size > 1) {
+    if (group.size > 1 && lowering->turn) {
         ab_gathered gathered = ab_all_gather(g, x, replicas, lowering->turn);
         ab_value *stride = ab_int_scalar(g, ABELE_INT64, group.stride);
         rank = ab_binary(g, AB_OP_REM, ab_div(g, gathered.replica, stride),

@@ -43,6 +43,39 @@ def test_collectives(operator, group, members):
         assert_close(got[part][:, replicas], padded.reshape(2, len(replicas), -1))
 
 
+@pytest.mark.parametrize(("group", "members"), GROUPS)
+@pytest.mark.parametrize("operator", [None, Operator.Mean])
+@pytest.mark.parametrize("method", ["replicatedallreduce", "replicatedreducescatter"])
+def test_gradients_of_collectives(method, operator, group, members):
+    builder, data = popart.Builder(), normal(4, 7)
+    builder.embedReplicationFactor(4)
+    x = streamed(builder, data[0])
+    y = getattr(builder.aiGraphcore, method)([x], operator, group)
+    upstream = normal(4, *builder.getTensorShape(y), seed=1)
+    factor = streamed(builder, upstream[0])
+    loss = total(builder, builder.aiOnnx.mul([y, factor]))
+    session = ready(builder, [f"Gradient___{x}"], loss, replicas=4)
+    (got,) = run(session, {x: data, factor: upstream}).values()
+    for replicas in members:
+        own = upstream[replicas]
+        want = own.sum(0) if method == "replicatedallreduce" else own.ravel()[:7]
+        assert_close(got[replicas], np.stack([want / (len(own) if operator else 1)] * len(own)))
+
+
+def test_the_builder_does_not_guess_the_size_of_a_scattered_part():
+    builder = popart.Builder()
+    x = streamed(builder, normal(7))
+    part = builder.aiGraphcore.replicatedreducescatter([x])
+    half = builder.aiGraphcore.replicatedreducescatter([x], None, GROUPS[1][0])
+    assert (builder.getTensorShape(half), builder.getTensorDtypeString(part)) == ([4], "float32")
+    with pytest.raises(popart.popart_exception, match="embedReplicationFactor"):
+        builder.getTensorShape(part)
+    assert [create(builder, [part], replicas=n).getInfo(part).shape() for n in (2, 4)] == [[4], [2]]
+    alone = popart.Builder()
+    whole = alone.aiGraphcore.replicatedreducescatter([streamed(alone, normal(7))])
+    assert create(alone, [whole]).getInfo(whole).shape() == [7]
+
+
 def test_training_through_collectives_with_dropout_and_callbacks():
     data, start = normal(2, 2, 3, 4, 5), normal(5, 5) / 2
     builder = popart.Builder()

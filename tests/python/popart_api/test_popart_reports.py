@@ -133,3 +133,33 @@ def test_reports_follow_the_plan():
     assert plain["weights"] == adam["weights"] == pytest.approx(3 * 1000 * 4, abs=64)
     assert plain["optimizerState"] == 0 and adam["optimizerState"] >= 2 * adam["weights"]
     assert large - small >= 100 * 1000 * 4
+
+
+def call(builder, x, body=lambda callee, x: x):
+    callee = builder.createSubgraphBuilder()
+    callee.addOutputTensor(body(callee, callee.addUntypedInputTensor()))
+    return builder.aiGraphcore.call([x], 1, callee)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "same"),
+    [
+        ("Identity", lambda builder, x: builder.aiOnnx.identity([x])),
+        ("Identity", lambda builder, x: builder.aiOnnx.cast([x], "FLOAT")),
+        ("Call", call),
+    ],
+)
+def test_a_node_that_changes_nothing_shows_only_if_it_is_read(name, same):
+    builder, y = linear()
+    unread, anchored = same(builder, y), same(builder, y)
+    builder.addOutputTensor(unread)
+    loss = builder.aiGraphcore.l1loss([same(builder, y)], 1)
+    step = types(ir_of(builder, [anchored], loss)["maingraph"])
+    assert (step.count(name), step.count(f"{name}Grad")) == (2, 1)
+
+
+def test_a_callee_shows_its_gradients_when_that_of_its_result_is_anchored():
+    builder, y = linear()
+    y = call(builder, y, lambda callee, x: callee.aiOnnx.sin([x]))
+    _, callee = ir_of(builder, [f"Gradient___{y}"], builder.aiGraphcore.l1loss([y], 1)).values()
+    assert types(callee) == ["Sin", "SinGrad"]

@@ -224,3 +224,46 @@ def test_a_label_is_checked_only_where_it_is_needed():
         with refused("3", popart.popart_runtime_error):
             run(session, {"input": labels})
     assert run(ready(builder, [p], enableFloatingPointChecks=True), {})[p].sum() == pytest.approx(2)
+
+
+@pytest.mark.parametrize("form", popart.SGDAccumulatorAndMomentum)
+@pytest.mark.parametrize("layout", [{"accumulation": 3}, {"replicas": 3}])
+@pytest.mark.parametrize("cause", ["index", "callback"])
+def test_a_batch_that_fails_part_way_leaves_no_gradient_behind(form, layout, cause):
+    builder = popart.Builder()
+    index, w = builder.addInputTensor("INT32", []), builder.addInitializedInputTensor(W, "w")
+    loss = total(builder, builder.aiOnnx.gather([w, index]))
+    optimizer = SGD({"defaultMomentum": (0.9, True)}, accumulatorAndMomentum=form)
+    velocity = "Accl___w" if form == popart.SGDAccumulatorAndMomentum.Combined else "Accl1___w"
+    spared, failed = (ready(builder, [], loss, optimizer, **layout) for _ in range(2))
+    for session in (spared, failed):
+        run(session, {index: np.int32([0, 1, 1])})
+
+    given = [np.int32(0), np.int32(0), np.float32(0)]
+    callbacks = popart.PyStepIOCallback(lambda *_: given.pop(0), str, str, str)
+    with refused("index 7" if cause == "index" else "must be int32"):
+        failed.run(PyStepIO({index: np.int32([0, 0, 7])}, {}) if cause == "index" else callbacks)
+
+    for _ in range(2):
+        for id in (w, velocity):
+            assert np.array_equal(on_device(failed, id), on_device(spared, id))
+        for session in (spared, failed):
+            run(session, {index: np.int32([1, 1, 1])})
+
+
+@pytest.mark.parametrize(
+    ("add", "text"),
+    [
+        (lambda b, x: b.aiGraphcore.subsample([x], [1, 0]), "'strides' is [1, 0]"),
+        (lambda b, x: b.aiOnnx.averagepool([x], [2], strides=[0]), "'strides' is [0]"),
+        (lambda b, x: b.aiOnnx.conv([x, x], dilations=[-1]), "'dilations' is [-1]"),
+        (lambda b, x: b.aiOnnx.randomnormal([2, -1]), "'shape' is [2, -1]"),
+        (lambda b, x: b.aiGraphcore.init([-3], popart.DataType.FLOAT, 1), "'shape' is [-3]"),
+    ],
+)
+def test_sizes_that_suit_no_operand_are_refused_at_once(add, text):
+    builder = popart.Builder().createSubgraphBuilder()
+    x = builder.addUntypedInputTensor()
+    with refused(text):
+        add(builder, x)
+    assert builder.getValueTensorIds() == []
