@@ -23,17 +23,18 @@ def _convolution(
     *_: Any,
 ) -> Tensor:
     """The result has the type of x."""
-    count = weight.dim() - 2
+    count, operands = weight.dim() - 2, alike(x, weight, *([] if bias is None else [bias]))
+    whole = not operands[0].is_floating_point()  # ONNX convolves only floats
     y = op(
         "ConvTranspose" if transposed else "Conv",
-        *alike(x, weight, *([] if bias is None else [bias])),
+        *(each.double() if whole else each for each in operands),
         strides=each_axis(stride, count),
         pads=each_axis(padding, count) * 2,
         dilations=each_axis(dilation, count),
         output_padding=each_axis(output_padding, count) if transposed else None,
         group=groups,
     )
-    return cast(y, x.dtype)
+    return cast(y.long() if whole else y, x.dtype)
 
 
 def _register(count: int) -> None:

@@ -30,6 +30,10 @@ def _mirrored(x: Tensor) -> tuple[Tensor, Tensor]:
     return torch.where(x < 0, 1 - x, x), torch.where(x < 0, x - x.detach().round(), 0.5) * math.pi
 
 
+def _cotangent(x: Tensor) -> Tensor:
+    return x.cos() / x.sin()  # ONNX Runtime has no Tan of float64
+
+
 @rule("lgamma")
 @precise
 def _lgamma(x: Tensor) -> Tensor:
@@ -49,7 +53,7 @@ def _digamma(x: Tensor) -> Tensor:
     z = positive + _SHIFT
     terms = [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))]
     y = z.log() - 0.5 / z - _polynomial(1 / (z * z), terms) - _steps(positive).reciprocal().sum(-1)
-    y = torch.where(x < 0, y - math.pi / angle.tan(), y)
+    y = torch.where(x < 0, y - math.pi * _cotangent(angle), y)
     return torch.where(angle == 0, math.nan, torch.where(x == 0, -1 / x.detach(), y))
 
 
@@ -69,7 +73,7 @@ def _polygamma(order: int, x: Tensor) -> Tensor:
     slope = np.polynomial.Polynomial([0, 1])
     for _ in range(order):
         slope = slope.deriv() * np.polynomial.Polynomial([-1, 0, -1])
-    poles = _polynomial(1 / angle.tan(), slope.coef.real.tolist()) * math.pi ** (order + 1)
+    poles = _polynomial(_cotangent(angle), slope.coef.real.tolist()) * math.pi ** (order + 1)
     return torch.where(x < 0, -size - poles, size if order % 2 else -size)
 
 
@@ -106,4 +110,5 @@ def _erfinv(x: Tensor) -> Tensor:
 def _i0(x: Tensor) -> Tensor:
     """The midpoint rule on cosh(x cos t), which is exact to rounding until that overflows."""
     cosines = np.cos((np.arange(64) + 0.5) * math.pi / 128)
-    return (x[..., None] * constant(cosines, x.dtype)).cosh().mean(-1)
+    powers = (x[..., None] * constant(cosines, x.dtype)).abs().exp()
+    return (powers + 1 / powers).mean(-1) / 2

@@ -87,19 +87,23 @@ def _gradients(captured, feeds):
     return {}
 
 
-def _values(model, inputs, captured):
-    """From inferenceModel. It narrows results to 32 bits, so a session gives the wider ones."""
+def _public_values(model, inputs):
     options = poptorch.Options().showCompilationProgressBar(False)
     results = poptorch.inferenceModel(model, options)(*(x.clone() for x in inputs))
-    values = [to_numpy(y) for y in results]
-    if [y.dtype for y in results] == [y.dtype for y in captured.outputs] or _draws(captured):
-        return values
+    return [to_numpy(y) for y in results]
+
+
+def _values(model, inputs, captured):
+    """inferenceModel narrows results to 32 bits, so a session gives the wider ones too."""
+    if all(y.dtype.itemsize < 8 for y in captured.outputs) or _draws(captured):
+        return _public_values(model, inputs)
     session = session_of(captured)
     session.run(feeds_of(inputs))
     wide = [session.read(y.name) for y in captured.outputs]
-    with np.errstate(over="ignore"):
-        for narrow, exact in zip(values, wide, strict=True):
-            assert_close(narrow, exact.astype(narrow.dtype), 1e-6)
+    if all((y == y.astype(np.int32)).all() for y in wide if y.dtype == np.int64):
+        for narrow, exact in zip(_public_values(model, inputs), wide, strict=True):
+            with np.errstate(over="ignore"):
+                assert_close(narrow, exact.astype(narrow.dtype), 1e-6)
     return wide
 
 
@@ -140,7 +144,12 @@ def assert_agrees(model, *inputs, by_differences=False):
     except AssertionError as error:
         wide = [x.double() if x.is_floating_point() else x for x in inputs]
         try:
-            _compare(values, gradients, *_eager(copy.deepcopy(model).double(), wide)[:2], tolerance)
+            exact, exact_gradients, _ = _eager(copy.deepcopy(model).double(), wide)
+            exact = [y.to(like.dtype) for y, like in zip(exact, wanted, strict=True)]
+            rounded = {
+                name: exact_gradients[name].to(g.dtype) for name, g in wanted_gradients.items()
+            }
+            _compare(values, gradients, exact, rounded, tolerance)
         except (AssertionError, RuntimeError):
             raise error from None
     return captured

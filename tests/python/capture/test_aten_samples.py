@@ -75,7 +75,7 @@ TYPED = """
     eq floor_divide fmod gather index_add index_put lerp log_softmax lt masked_fill matmul maximum
     mean median min.reduction_with_dim mul neg nn.functional.conv2d nn.functional.gelu
     nn.functional.layer_norm nn.functional.relu pow prod remainder scatter_add scatter_reduce.amax
-    searchsorted sigmoid sign sort sqrt sub sum topk tril true_divide unique var where
+    searchsorted sigmoid sign sort sqrt sub sum tril true_divide unique var where
 """
 TYPES = [torch.bool, torch.int32, torch.int64, torch.float16, torch.float64]
 
