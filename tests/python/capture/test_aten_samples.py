@@ -1,4 +1,4 @@
-"""PyTorch's operator samples through poptorch: one of each entry, or all in the full suite."""
+"""PyTorch's operator samples through poptorch: a seeded choice, or all in the full suite."""
 
 import random
 
@@ -43,7 +43,10 @@ def refuses(entry, sample):
     return False
 
 
-@pytest.mark.parametrize("name", [name for name in ENTRIES if name not in REFUSED])
+PASSING = [name for name in ENTRIES if name not in REFUSED]
+
+
+@pytest.mark.parametrize("name", PASSING if FULL else some(PASSING, 200, 0))
 def test_an_entry_agrees_with_eager(name):
     samples = samples_of(ENTRIES[name])
     assert samples
