@@ -41,7 +41,7 @@ def _first_fault(faults: Tensor) -> Tensor:
 def _check(info: Tensor, name: str, *, is_matrix: bool) -> None:
     if known(info.any()):
         fault = "not positive-definite" if "cholesky" in name else "singular"
-        raise torch._C._LinAlgError(f"{name}: the input matrix is {fault}")
+        raise torch.linalg.LinAlgError(f"{name}: the input matrix is {fault}")  # type: ignore[attr-defined]
 
 
 @rule("linalg_det")
