@@ -150,9 +150,10 @@ static bool *bind_inputs(ab_graph *g, ab_forward *forward, const ab_onnx_graph *
             if (batched[k]) type.dim[0] = forward->declared;
             AB_PUSH(g, items, count, ab_input(g, &type, k));
         }
-        ab_value *value = !is_given           ? ab_make_nothing(g)
-                          : port->is_sequence ? ab_make_sequence(g, port->dtype, items, count)
-                                              : items[0];
+        ab_value *value = port->is_sequence && is_given
+                              ? ab_make_sequence(g, port->dtype, items, count)
+                          : count ? items[0]
+                                  : ab_make_nothing(g);
         ab_bind(g, &forward->lowering.tensors, port->name, value);
     }
     g->origin = NULL;

@@ -23,14 +23,8 @@ Optional = Tensor | None
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 
-class _Rules(dict[str, Callable[..., Any]]):
-    """By an operator's name, or by that and its overload's, as in "max.dim"."""
-
-    def __init__(self) -> None:
-        self.composed: set[str] = set()
-
-
-RULES = _Rules()
+# By an operator's name, or by that and its overload's, as in "max.dim".
+RULES: dict[str, Callable[..., Any]] = {}
 
 
 def rule(*names: str) -> Callable[[_Rule], _Rule]:
@@ -40,11 +34,6 @@ def rule(*names: str) -> Callable[[_Rule], _Rule]:
         return function
 
     return register
-
-
-def composed(names: str) -> None:
-    """Use PyTorch's own kernels for these operators. They must only call other operators."""
-    RULES.composed.update(names.split())
 
 
 # Nodes

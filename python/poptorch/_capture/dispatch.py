@@ -16,13 +16,8 @@ from .._aten import LOSSES, RULES, fit_into
 from .recorder import recorder, user_line
 from .tensor import Traced, become, read, shadow, wrap, write
 
-_Key = torch._C.DispatchKey
-
 # Every tensor is dense and on the CPU, and draws from the device's random stream.
 _IGNORED = {"device", "pin_memory", "non_blocking", "generator", "layout", "memory_format"}
-
-# Kernels that only call other operators.
-_EXPLICIT = (_Key.CompositeExplicitAutograd, _Key.CompositeExplicitAutogradNonFunctional)
 
 
 class _Facts(NamedTuple):
@@ -166,9 +161,6 @@ class Dispatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
                 written = decomposition_table.get(func) or getattr(func, "impl_aten", None)
                 if result is NotImplemented and written is not None:
                     result = written(*args, **kwargs)
-                for key in _EXPLICIT if _facts(func).name in RULES.composed else ():
-                    if result is NotImplemented and func.has_kernel_for_dispatch_key(key):
-                        result = func._op_dk(key, *args, **kwargs)
                 if result is not NotImplemented:
                     return result
             finally:

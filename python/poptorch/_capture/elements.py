@@ -34,7 +34,8 @@ def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
     if dtype == torch.bfloat16:
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     if dtype not in _TO_NUMPY:
         raise abele.UnsupportedError(f"the element type {dtype} is not supported")
     return _TO_NUMPY[dtype]

@@ -43,7 +43,7 @@ static void check_input(ab_graph *g, const ab_call *c, int i) {
     AB_EXPECT(g, ab_is_tensor(x) || flags & AB_TAKES_SEQUENCES, "'%s' must be a tensor, but is %s",
               names[i], ab_value_text(x).text);
     if (i == 0 && ab_is_tensor(x)) ab_expect_kind(g, x, flags & AB_ANY_TYPE, names[0]);
-    AB_EXPECT(g, !(flags & AB_ALIKE) || x->type.dtype == c->in[0]->type.dtype,
+    AB_EXPECT(g, !(flags & AB_ALIKE) || !c->in[0] || x->type.dtype == c->in[0]->type.dtype,
               "'%s' is %s and '%s' is %s, but they must have one element type", names[0],
               ab_type_text(&c->in[0]->type).text, names[i], ab_type_text(&x->type).text);
 }

@@ -66,7 +66,7 @@ static abele_status build(abele_model *model, abele_error *err) {
     AB_TRY(abele_model_add_input(
         model, &(abele_port){.name = "x", .dtype = ABELE_FLOAT32, .rank = 2, .shape = {2, WIDTH}},
         err));
-    char active[16] = "x", product[16];
+    char active[32] = "x", product[32];
     for (int i = 0; i < LAYERS; i++) {
         snprintf(product, sizeof product, "product%d", i);
         AB_TRY(add_node(model, "MatMul", active, "w", product, err));
