@@ -1,6 +1,6 @@
-// Attention and its gradients in float32. A thread packs one head of keys and values, and then takes
-// the queries of that head a block at a time. It holds only that block's scores, and the backward
-// kernel computes them again.
+// Attention and its gradients in float32. A thread packs one head of keys and values, and then
+// takes the queries of that head a block at a time. It holds only that block's scores, and the
+// backward kernel computes them again.
 #ifndef AB_CPU_ATTENTION_H
 #define AB_CPU_ATTENTION_H
 

@@ -75,7 +75,8 @@ ab_kernel ab_plan_attention(const ab_target *t, const ab_node *n) {
 
     double rows = (double)q[0] * (double)q[1] * (double)q[2];
     double cycles = rows * (100 + (double)p->keys * (1 + (double)(q[3] + v[3]) / 16));
-    ab_kernel kernel = {.run = ab_run_attention, .plan = p, .parallel = ab_worth_threads(t, cycles)};
+    ab_kernel kernel = {
+        .run = ab_run_attention, .plan = p, .parallel = ab_worth_threads(t, cycles)};
     int64_t groups = p->batch * p->key_heads;
     p->parts = choose_parts(groups, p->group * ab_ceil_div(p->queries, AB_QUERY_BLOCK),
                             kernel.parallel ? t->threads : 1);

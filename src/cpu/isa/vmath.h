@@ -135,7 +135,8 @@ AB_INLINE ab_vec ab_vgelu_gate(ab_vec x, ab_gelu_form form, ab_vec *x_density) {
         *x_density = x * bell * (float)(M_2_SQRTPI * M_SQRT1_2 / 2);
     } else {
         const float linear = (float)(M_2_SQRTPI * M_SQRT2), cubic = linear * (float)AB_GELU_CUBIC;
-        ab_vec odds = ab_vexp_to_one(-ab_vabs(x) * (square * cubic + linear)), share = 1 / (1 + odds);
+        ab_vec odds = ab_vexp_to_one(-ab_vabs(x) * (square * cubic + linear)),
+               share = 1 / (1 + odds);
         tail = odds * share;
         *x_density = x * (square * (3 * cubic) + linear) * (tail * share);
     }

@@ -1,9 +1,8 @@
 // A backward pass of the model's own, in a form that other runtimes pass over: an If with the
-// attribute
-// "__backward", whose condition is true. Its first branch gives the values. The other gives them
-// too, and holds the backward pass. There, a node with "__upstream" = k stands for the gradient of
-// output k, and CastLike(dx, x) with "__gradient" says that dx is the gradient of the outer tensor
-// x.
+// attribute "__backward", whose condition is true. Its first branch gives the values. The other
+// gives them too, and holds the backward pass. There, a node with "__upstream" = k stands for the
+// gradient of output k, and CastLike(dx, x) with "__gradient" says that dx is the gradient of the
+// outer tensor x.
 #include <string.h>
 
 #include "onnx/lower/scope.h"

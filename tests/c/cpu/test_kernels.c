@@ -42,7 +42,8 @@ static void test_indexing(ab_test *t) { compare_isas(t, ab_random_indexing, "ind
 static void test_sweeps(ab_test *t) { compare_isas(t, ab_random_chain, "chain", 120); }
 
 static void test_threads_give_the_same_bits_each_run(ab_test *t) {
-    static void (*const builds[])(ab_graph *, ab_trial *) = {ab_random_attention, ab_random_indexing};
+    static void (*const builds[])(ab_graph *, ab_trial *) = {ab_random_attention,
+                                                             ab_random_indexing};
     for (uint64_t seed = 0; seed < ab_test_cases(30); seed++) {
         ab_trial first = {.build = builds[seed % 2],
                           .dice.seed = seed,
@@ -64,4 +65,5 @@ static void test_some_instruction_set_runs(ab_test *t) {
 }
 
 AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_skinny, test_conv, test_pool,
-             test_softmax, test_attention, test_indexing, test_sweeps, test_threads_give_the_same_bits_each_run)
+             test_softmax, test_attention, test_indexing, test_sweeps,
+             test_threads_give_the_same_bits_each_run)

@@ -14,7 +14,8 @@ enum { SAMPLES = 3 };
 static ab_value *input(ab_trial *t, ab_type type) { return ab_trial_input(t, type, -1, 1); }
 
 // The primitives that run in a loop over the samples, on [4, 4] values.
-static ab_value *looped(ab_graph *g, ab_value *x, ab_value *m, ab_value *indices, ab_value *scalar) {
+static ab_value *looped(ab_graph *g, ab_value *x, ab_value *m, ab_value *indices,
+                        ab_value *scalar) {
     for (ab_scatter_mode mode = AB_SCATTER_SET; mode <= AB_SCATTER_MIN; mode++)
         x = ab_add(g, x, ab_scatter(g, m, indices, x, (int)mode % 2, mode));
     x = ab_unary(g, AB_OP_SIN, x);

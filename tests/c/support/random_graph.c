@@ -171,7 +171,8 @@ void ab_random_attention(ab_graph *g, ab_trial *t) {
     for (int i = 0; i < 4; i++)
         size[i] = one_in(t, 80) ? 0 : size_upto(t, (i < 2) == lengthy ? 70 + 80 * lengthy : 20);
     int64_t batch = roll(t, 1, 2), heads = roll(t, 1, 2), group = roll(t, 1, lengthy ? 2 : 3);
-    ab_value *in[4] = {strided_input(g, t, AB_SHAPE(t->dtype, batch, heads * group, size[0], size[2]))};
+    ab_value *in[4] = {
+        strided_input(g, t, AB_SHAPE(t->dtype, batch, heads * group, size[0], size[2]))};
     for (int i = 1; i < 3; i++)
         in[i] = strided_input(g, t, AB_SHAPE(t->dtype, batch, heads, size[1], size[1 + i]));
     ab_type scores = ab_scores_type(g, &in[0]->type, &in[1]->type, &in[2]->type);
@@ -185,12 +186,14 @@ void ab_random_attention(ab_graph *g, ab_trial *t) {
     if (how.bias && !one_in(t, 3))
         how.bias = hide_keys(g, t, how.bias, may_blind && one_in(t, 2) ? -INFINITY : -FLT_MAX);
     int64_t first = one_in(t, 4) ? roll(t, 1, 2) : 0, end = how.bias && one_in(t, 2) ? 4 : 3;
-    finish_layer(g, t, ab_attention(g, in[0], in[1], in[2], &how), in + first, (size_t)(end - first));
+    finish_layer(g, t, ab_attention(g, in[0], in[1], in[2], &how), in + first,
+                 (size_t)(end - first));
 }
 
 void ab_random_indexing(ab_graph *g, ab_trial *t) {
     ab_type type = {.dtype = t->dtype, .rank = (int)roll(t, 1, 3)};
-    for (int i = 0; i < type.rank; i++) type.dim[i] = size_upto(t, 900 / type.rank / type.rank / type.rank);
+    for (int i = 0; i < type.rank; i++)
+        type.dim[i] = size_upto(t, 900 / type.rank / type.rank / type.rank);
     int axis = (int)roll(t, 0, type.rank - 1);
     ab_value *in[2] = {strided_input(g, t, type)};
     // Quarters have ties, which both types see alike.
@@ -198,7 +201,8 @@ void ab_random_indexing(ab_graph *g, ab_trial *t) {
     ab_trial_output(t, ab_argsort(g, coarse, axis, one_in(t, 2)));
     double size = (double)type.dim[axis];
     type.dim[axis] = size_upto(t, 40);
-    ab_value *indices = ab_trial_input(t, AB_SHAPE(ABELE_INT64, type.dim[axis]), -size, size - 0.01);
+    ab_value *indices =
+        ab_trial_input(t, AB_SHAPE(ABELE_INT64, type.dim[axis]), -size, size - 0.01);
     in[1] = strided_input(g, t, type);
     ab_scatter_mode mode = (ab_scatter_mode)roll(t, AB_SCATTER_SET, AB_SCATTER_MIN);
     ab_value *y = ab_scatter(g, in[0], indices, in[1], axis, mode);
@@ -232,8 +236,8 @@ static ab_value *partner(ab_graph *g, ab_trial *t, chain *c, const ab_value *x) 
 
 // All of these are smooth and keep values near 1, so that rounding does not grow.
 static ab_value *pointwise_step(ab_graph *g, ab_trial *t, ab_value *x, ab_value *y) {
-    static const ab_op bounded[] = {AB_OP_TANH, AB_OP_SIGMOID, AB_OP_ERF,
-                                    AB_OP_SIN,  AB_OP_COS,     AB_OP_NEG, AB_OP_GELU};
+    static const ab_op bounded[] = {AB_OP_TANH, AB_OP_SIGMOID, AB_OP_ERF, AB_OP_SIN,
+                                    AB_OP_COS,  AB_OP_NEG,     AB_OP_GELU};
     ab_value *above_one = ab_shift(g, ab_binary(g, AB_OP_POW, x, ab_number(g, x, 2)), 1);
     switch (roll(t, 0, 9)) {
     case 8: return ab_binary(g, AB_OP_ATAN2, y, above_one);
