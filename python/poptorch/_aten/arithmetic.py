@@ -108,24 +108,36 @@ def _minimum(x: Tensor, y: Tensor) -> Tensor:
     return _arithmetic("Min", "And", x, y)
 
 
-rule("fmax")(lambda x, y: torch.where((x >= y) | y.isnan(), x, y))
-rule("fmin")(lambda x, y: torch.where((x <= y) | y.isnan(), x, y))
+# PyTorch 2.14 changed the gradients of these at ties.
+_SHARES_TIES = tuple(map(int, torch.__version__.split(".")[:2])) >= (2, 14)
+
+
+def _shared(tie: Tensor, x: Tensor, other: Tensor, y: Tensor) -> Tensor:
+    return torch.where(tie, torch.maximum(x, other), y) if _SHARES_TIES else y
+
+
+rule("fmax")(lambda x, y: _shared(x == y, x, y, torch.where((x >= y) | y.isnan(), x, y)))
+rule("fmin")(lambda x, y: _shared(x == y, x, y, torch.where((x <= y) | y.isnan(), x, y)))
 
 
 @rule("clamp")
 def _clamp(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
-    """At a bound, the gradient goes to x."""
+    """At a bound, the gradient goes to x. From 2.14 on, a tensor takes half and a number all."""
     bounds = [bound for bound in (low, high) if bound is not None]
     if not bounds:
         raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
-    y = cast(x, result_type(x, *bounds))
-    if isinstance(low, Tensor) and low.requires_grad and high is not None:
+    x = y = cast(x, result_type(x, *bounds))
+    apart: Operand = True if low is None or high is None else low < high
+    if isinstance(low, Tensor) and low.requires_grad and high is not None and not _SHARES_TIES:
         low = torch.where(low < high, low, low.detach())
-    for bound, outside in ((low, torch.lt), (high, torch.gt)):
+    for bound, outside, reached in ((low, torch.lt, torch.le), (high, torch.gt, torch.ge)):
         if isinstance(bound, Tensor):
-            y = torch.where(outside(y, bound) | bound.isnan(), cast(bound, y.dtype), y)
+            bound = cast(bound, y.dtype)
+            y = torch.where(outside(y, bound) | bound.isnan(), bound, y)
+            y = _shared((x == bound) & apart, x, bound, y)
         elif bound is not None:
-            y = torch.where(outside(y, bound) | math.isnan(bound), bound, y)
+            beyond = (reached if _SHARES_TIES else outside)(y, bound)
+            y = torch.where(beyond | math.isnan(bound), bound, y)
     return y
 
 

@@ -59,3 +59,23 @@ def _attention(
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, q.new_zeros(()), -math.inf)
     return _written_out(q, k, v, mask, rate, scale)
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu")
+def _with_log_sums(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    rate: float,
+    causal: bool,
+    *,
+    attn_mask: Tensor | None,
+    scale: float | None,
+) -> tuple[Tensor, Tensor]:
+    """PyTorch's decomposition gives the weights in place of the second result."""
+    y = _attention(q, k, v, attn_mask, rate, causal, scale=scale, enable_gqa=True)
+    keys = k.repeat_interleave(q.shape[-3] // k.shape[-3], -3)
+    scores = (q @ keys.mT).detach() * (1 / math.sqrt(q.shape[-1]) if scale is None else scale)
+    if causal:
+        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
+    return y, (scores if attn_mask is None else scores + attn_mask).logsumexp(-1)

@@ -1,13 +1,15 @@
 """`torch.autograd.Function`. Its backward is recorded right after its forward, on stand-ins for the
 gradients."""
 
+import functools
+import inspect
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch.autograd.function import _is_setup_context_defined, _SingleLevelFunction
+from torch.autograd.function import BackwardCFunction, Function, FunctionMeta
 
 from .graph import Backward, Value
 from .recorder import Uncapturable, is_capturing, recorder, user_line
@@ -68,7 +70,7 @@ def _record_backward(
     arriving = [torch.zeros_like(y) if isinstance(y, torch.Tensor) else None for y in results]
     for k, upstream in zip(chosen, backward.upstream, strict=True):
         arriving[k] = wrap(upstream)
-    defined = function.vjp if function.vjp is not _SingleLevelFunction.vjp else function.backward
+    defined = function.vjp if function.vjp is not Function.vjp else function.backward
     given = defined(ctx, *arriving)
     gradients = given if isinstance(given, tuple) else (given,)
     if len(gradients) < len(inputs) or any(x is not None for x in gradients[len(inputs) :]):
@@ -87,6 +89,10 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
     if function.__name__ == "CheckpointFunction":
         return args[0](*args[2:])
     r = recorder()
+    if function.setup_context is not Function.setup_context:
+        bound = inspect.signature(function.forward).bind(*args, **kwargs)
+        bound.apply_defaults()
+        args, kwargs = bound.args, bound.kwargs
     if function.__name__ == "BackwardHookFunction":
         raise Uncapturable(f"{user_line()} calls a module that has a backward hook")
     tracks = torch.is_grad_enabled()
@@ -94,7 +100,7 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
     inputs = [x if tracks and x and x.tracked else None for x in values]
     ctx = _Context(tuple(x is not None for x in inputs))
     with torch.no_grad():
-        if _is_setup_context_defined(function.setup_context):  # type: ignore[no-untyped-call]
+        if function.setup_context is not Function.setup_context:
             returned = function.forward(*args, **kwargs)
             function.setup_context(ctx, args, returned)
         else:
@@ -127,10 +133,46 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
     return tuple(results) if isinstance(returned, tuple) else results[0]
 
 
+_APPLY: Any = vars(Function)["apply"]
+
+
 def _hook(function: Any, *args: Any, **kwargs: Any) -> Any:
     if is_capturing():
         return _apply(function, *args, **kwargs)
-    return super(_SingleLevelFunction, function).apply(*args, **kwargs)
+    return _APPLY.__get__(None, function)(*args, **kwargs)
+
+
+# An `apply` that was bound before the capture goes straight to PyTorch's C++. That asks the class
+# for `_backward_cls`, turns gradients off, and asks for `forward`, which is _apply in disguise.
+
+
+class _Entering(threading.local):
+    function: Any = None
+    tracks = False
+
+
+_entering = _Entering()
+
+
+def _disguised(function: Any, tracks: bool, *args: Any, **kwargs: Any) -> Any:
+    own = args[1:] if args and isinstance(args[0], BackwardCFunction) else args
+    with torch.set_grad_enabled(tracks):
+        returned = _apply(function, *own, **kwargs)
+
+    def fresh(y: Any) -> Any:
+        """PyTorch would detach a result that is also an input."""
+        return wrap(read(y)) if isinstance(y, torch.Tensor) else y
+
+    return tuple(map(fresh, returned)) if isinstance(returned, tuple) else fresh(returned)
+
+
+def _attribute(function: Any, name: str) -> Any:
+    if name == "_backward_cls" and is_capturing():
+        _entering.function, _entering.tracks = function, torch.is_grad_enabled()
+    elif name == "forward" and _entering.function is function and not torch.is_grad_enabled():
+        _entering.function = None
+        return functools.partial(_disguised, function, _entering.tracks)
+    return type.__getattribute__(function, name)
 
 
 _lock = threading.Lock()
@@ -139,15 +181,17 @@ _users = 0
 
 @contextmanager
 def hooked() -> Iterator[None]:
-    """Every `apply` ends in this base class, also one that was bound earlier."""
     global _users
+    classes: Any = Function, FunctionMeta
     with _lock:
         _users += 1
-        _SingleLevelFunction.apply = classmethod(_hook)  # type: ignore[attr-defined]
+        classes[0].apply, classes[1].__getattribute__ = classmethod(_hook), _attribute
     try:
         yield
     finally:
+        _entering.function = None
         with _lock:
             _users -= 1
             if _users == 0:
-                del _SingleLevelFunction.apply  # type: ignore[attr-defined]
+                classes[0].apply = _APPLY
+                del classes[1].__getattribute__

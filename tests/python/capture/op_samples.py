@@ -18,7 +18,8 @@ FACTORISATIONS = """
     qr svd svd_lowrank triangular_solve linalg.cholesky linalg.cholesky_ex linalg.eig linalg.eigh
     linalg.eigvals linalg.eigvalsh linalg.householder_product linalg.inv linalg.inv_ex
     linalg.ldl_factor linalg.ldl_factor_ex linalg.ldl_solve linalg.lstsq linalg.lu linalg.lu_factor
-    linalg.lu_factor_ex linalg.lu_solve linalg.pinv linalg.qr linalg.solve linalg.solve_ex
+    linalg.lu_factor_ex linalg.lu_solve linalg.pinv linalg.polar
+    linalg.qr linalg.solve linalg.solve_ex
     linalg.solve_triangular linalg.svd linalg.svdvals linalg.tensorinv linalg.tensorsolve
 """
 COMPLEX = ["cdouble", "cfloat", "chalf", "complex", "polar", "view_as_complex"]

@@ -139,12 +139,12 @@ def test_the_device_ipu_is_the_cpu():
 def test_all_unsupported_operators_are_named_with_their_lines():
     def program(x):
         first = torch.linalg.eigvalsh(x.diag())
-        return torch.linalg.cholesky(first.diag())
+        return torch.linalg.svdvals(first.diag())
 
     line = program.__code__.co_firstlineno
     with pytest.raises(poptorch.Error) as caught:
         record(Function(program), X)
-    for name, offset in [("eigvalsh", 1), ("cholesky", 2)]:
+    for name, offset in [("eigvalsh", 1), ("svdvals", 2)]:
         assert any(
             name in text and f"{__file__}:{line + offset}" in text
             for text in str(caught.value).splitlines()
@@ -154,11 +154,12 @@ def test_all_unsupported_operators_are_named_with_their_lines():
 def test_a_failed_capture_raises_the_users_error_and_undoes_its_hooks():
     model = Stateful()
     model.register_forward_hook(lambda *_: 1 / 0)
-    setter = nn.Module.__setattr__
+    setter, apply = nn.Module.__setattr__, vars(torch.autograd.Function)["apply"]
     with pytest.raises(ZeroDivisionError):
         record(model, X)
     assert nn.Module.__setattr__ is setter
-    assert "apply" not in vars(torch.autograd.function._SingleLevelFunction)
+    assert vars(torch.autograd.Function)["apply"] is apply
+    assert "__getattribute__" not in vars(type(torch.autograd.Function))
     assert model.trace.shape == (0,)
     assert (X.clone().requires_grad_() * 2).grad_fn is not None
 

@@ -152,7 +152,14 @@ class Several(torch.autograd.Function):
         return (first * b).tanh() + last, first * a if ctx.needs_input_grad[1] else None
 
 
-bound_earlier = Several.apply
+bound_earlier, reversed_earlier = Several.apply, Reversed.apply
+
+
+def earlier_without_gradients(w, x):
+    with torch.no_grad():
+        y = reversed_earlier(w * x, 2)
+    return y * reversed_earlier(w, 0.5), y
+
 
 PROGRAMS = [
     unseen_write,
@@ -163,6 +170,7 @@ PROGRAMS = [
     by_position,
     through_masks,
     checkpointed,
+    earlier_without_gradients,
     lambda w, x: Stopped.apply(w) * x + w,
     lambda w, x: Reversed.apply(w * x, 0.5) * w,
     lambda w, x: Several.apply(w, w[0]),
