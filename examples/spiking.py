@@ -18,7 +18,7 @@ from torch.utils.data import TensorDataset
 import popart  # noqa: F401  (PopTorch's tutorials import it)
 import poptorch
 
-STEPS, BATCH = 25, 128
+STEPS, BATCH, RATE = 25, 128, 2e-4
 
 
 class Network(nn.Module):
@@ -63,7 +63,7 @@ def main() -> None:
     options = poptorch.Options().randomSeed(0)
     options.Precision.halfFloatCasting(poptorch.HalfFloatCastingBehavior.HalfUpcastToFloat)
     net = Network(built_in_spike if args.custom_op else None)
-    optimizer = poptorch.optim.Adam(net.parameters(), lr=1e-3, betas=(0.9, 0.999))
+    optimizer = poptorch.optim.Adam(net.parameters(), lr=RATE, betas=(0.9, 0.999))
     trainer = poptorch.trainingModel(net, options=options, optimizer=optimizer)
     data = fashion("train", torch.float16, args.images)
     loader = poptorch.DataLoader(options, data, batch_size=BATCH, shuffle=True, num_workers=20)

@@ -28,7 +28,7 @@ def test_the_spiking_network_ends_within_a_point_of_eager_pytorch():
     script = runpy.run_path(str(SPIKING))
     options = poptorch.Options().randomSeed(0)
     net = script["Network"]()
-    optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)
+    optimizer = torch.optim.Adam(net.parameters(), lr=script["RATE"])
     data = script["fashion"]("train", torch.float32)
     for images, labels in poptorch.DataLoader(options, data, batch_size=128, shuffle=True):
         optimizer.zero_grad()
