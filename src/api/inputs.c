@@ -133,10 +133,21 @@ static void count_samples(ab_graph *g, ab_forward *forward, const ab_onnx_graph 
     }
 }
 
-// Returns, for each feed, whether it has another number of samples than the model.
+// The caller may have made further inputs, after the feeds.
+static size_t count_inputs(const ab_graph *g, size_t feeds) {
+    size_t count = feeds;
+    for (size_t i = 0; i < g->main.count; i++) {
+        const ab_node *n = g->main.nodes[i];
+        if (n->op == AB_OP_INPUT && (size_t)n->attr->index >= count)
+            count = (size_t)n->attr->index + 1;
+    }
+    return count;
+}
+
+// Returns, for each input, whether it has another number of samples than the model.
 static bool *bind_inputs(ab_graph *g, ab_forward *forward, const ab_onnx_graph *graph,
                          ab_feeds feeds) {
-    bool *batched = AB_ALLOC(g, bool, feeds.count);
+    bool *batched = AB_ALLOC(g, bool, count_inputs(g, feeds.count));
     for (size_t i = 0, k = 0; i < graph->input_count; i++) {
         const abele_port *port = &graph->inputs[i];
         g->origin = ab_need(g, ab_arena_printf(&g->arena, "input '%s'", port->name));
