@@ -46,6 +46,8 @@ typedef struct {
 static const flag flags[] = {
     {"--json", NULL, SWITCH, AT(json), OF(INSPECT), false, "print JSON"},
     {"--train", NULL, SWITCH, AT(training), OF(BENCH), false, "time a training step"},
+    {"--profile", NULL, SWITCH, AT(profile), OF(BENCH), false,
+     "list the kernels, with their time and share of this machine's peaks"},
     {"--train", NULL, SWITCH, AT(training), OF(CHECK), false,
      "batch norm and dropout as in a training step"},
     {"--data", "FILE", TEXT, AT(data), OF(CHECK), false,

@@ -15,7 +15,7 @@ typedef struct {
 // What was not given is zero, unless a default is stated.
 typedef struct {
     command_id command;
-    bool help, version, json, training;
+    bool help, version, json, training, profile;
     const char *model, *data, *validate, *output, *target, *loss, *from;
     int optimizer;        // an abele_optimizer_kind; Adam by default
     int pool;             // an abele_pool

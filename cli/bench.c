@@ -90,6 +90,14 @@ static abele_status measure(abele_session *session, const example_inputs *inputs
     return ABELE_OK;
 }
 
+static abele_status profile(abele_session *session, const example_inputs *inputs, bool step,
+                            abele_error *err) {
+    TRY(abele_session_set_profiling(session, true, err));
+    for (double end = now() + SECONDS_OF_TIMING, seconds; now() < end;)
+        TRY(time_call(session, inputs, step, &seconds, err));
+    return print_profile(session, err);
+}
+
 abele_status bench_command(const arguments *args, const abele_model *model, abele_error *err) {
     bool step = args->training;
     abele_options options = training_options(args);
@@ -106,6 +114,7 @@ abele_status bench_command(const arguments *args, const abele_model *model, abel
         made += status == ABELE_OK;
     }
     if (status == ABELE_OK) status = measure(session, &inputs, step, err);
+    if (status == ABELE_OK && args->profile) status = profile(session, &inputs, step, err);
     for (size_t i = 0; i < made; i++) free((void *)inputs.tensors[i].data);
     free(inputs.tensors);
     abele_session_free(session);

@@ -17,6 +17,7 @@
 #include "abele/model.h"
 #include "abele/operator.h"
 #include "abele/outline.h"
+#include "abele/profile.h"
 #include "abele/session.h"
 #include "abele/state.h"
 #include "abele/storage.h"

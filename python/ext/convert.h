@@ -21,6 +21,7 @@
 
 extern PyMethodDef model_functions[], session_functions[], fit_functions[], operator_functions[];
 extern PyMethodDef check_functions[], executor_functions[], guard_functions[], outline_functions[];
+extern PyMethodDef profile_functions[];
 
 // Raises the abele.Error of the status and returns NULL.
 PyObject *raise_error(const abele_error *err);

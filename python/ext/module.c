@@ -23,7 +23,7 @@ PyMODINIT_FUNC PyInit__core(void) {
     PyMethodDef *const lists[] = {model_functions,     storage_functions,  session_functions,
                                   fit_functions,       operator_functions, check_functions,
                                   guard_functions,     executor_functions, builder_functions,
-                                  transform_functions, outline_functions};
+                                  transform_functions, outline_functions,  profile_functions};
     for (size_t i = 0; module && i < sizeof lists / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, lists[i]) < 0) Py_CLEAR(module);
     if (module && PyModule_AddStringConstant(module, "version", abele_version()) < 0)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "cpu/cpu.h"
 #include "cpu/float_mode.h"
 #include "cpu/kernel.h"
@@ -114,6 +115,19 @@ static abele_status reserve(ab_device *device, size_t scratch_bytes, size_t shar
     return ABELE_OK;
 }
 
+static void time_kernels(const ab_kernel *kernels, size_t count, ab_worker *w) {
+    double start = ab_now();
+    for (const ab_kernel *kernel = kernels; kernel < kernels + count; kernel++) {
+        ab_run_kernels(kernel, 1, w);
+        if (!ab_meet(w)) return;
+        if (w->index > 0 || !kernel->timing) continue;
+        double end = ab_now();
+        kernel->timing->seconds += end - start;
+        kernel->timing->runs++;
+        start = end;
+    }
+}
+
 static void run_kernels(cpu_device *cpu, int thread, int threads) {
     ab_worker worker = {.index = thread,
                         .count = threads,
@@ -123,7 +137,7 @@ static void run_kernels(cpu_device *cpu, int thread, int threads) {
                         .fault = &cpu->fault,
                         .failed_after = &cpu->failed_after,
                         .caller_mode = ab_enter_float_mode()};
-    ab_run_kernels(cpu->kernels, cpu->count, &worker);
+    (cpu->device.profiles ? time_kernels : ab_run_kernels)(cpu->kernels, cpu->count, &worker);
     ab_leave_float_mode(worker.caller_mode);
 }
 
@@ -152,6 +166,12 @@ static abele_status launch(ab_device *device, const ab_kernel *kernels, size_t c
         run_kernels(cpu, 0, 1);
     if (err && cpu->fault.status != ABELE_OK) *err = cpu->fault;
     return cpu->fault.status;
+}
+
+static abele_status measure(ab_device *device, double *flops_per_second, double *bytes_per_second,
+                            abele_error *err) {
+    return ab_measure_peaks(device, ((cpu_device *)device)->isa, flops_per_second, bytes_per_second,
+                            err);
 }
 
 static void close_device(ab_device *device) {
@@ -194,8 +214,15 @@ abele_status ab_cpu_open_with(const ab_isa *isa, int threads, ab_device **out, a
     cpu_device *cpu = calloc(1, sizeof *cpu);
     if (!cpu) return ab_no_memory(err);
     cpu->isa = isa;
-    cpu->device = (ab_device){isa->name, threads, is_tuned, ab_cpu_evaluate,
-                              choose,    reserve, launch,   close_device};
+    cpu->device = (ab_device){.isa = isa->name,
+                              .threads = threads,
+                              .is_tuned = is_tuned,
+                              .evaluate = ab_cpu_evaluate,
+                              .choose = choose,
+                              .reserve = reserve,
+                              .launch = launch,
+                              .close = close_device,
+                              .measure = measure};
     *out = &cpu->device;
     return ABELE_OK;
 }

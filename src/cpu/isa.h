@@ -116,6 +116,14 @@ typedef struct {
     void (*differentiate)(const ab_score_row *row, float *slopes, float *of_scores);
 } ab_attention_loops;
 
+// ---- Measuring the machine ----
+
+typedef struct {
+    // Works in registers, from and to `*result`. Returns the number of flops.
+    double (*multiply_and_add)(int64_t rounds, float *result);
+    void (*increment)(float *x, int64_t count);
+} ab_peak_loops;
+
 typedef struct {
     const char *name;
     int lanes, tile_cols;
@@ -140,6 +148,7 @@ typedef struct {
     float (*softmax)(ab_op op, const float *x, float *y, int64_t count, float *maximum);
 
     const ab_attention_loops *attention;
+    const ab_peak_loops *peaks;
 } ab_isa;
 
 // The instruction sets of this build that this machine has, best first, and then NULL.

@@ -70,4 +70,7 @@ ab_planner ab_plan_sweep, ab_plan_join, ab_plan_check, ab_plan_axis, ab_plan_sca
 ab_planner ab_plan_control, ab_plan_custom;
 ab_planner ab_plan_matmul, ab_plan_conv, ab_plan_window, ab_plan_softmax, ab_plan_attention;
 
+abele_status ab_measure_peaks(ab_device *device, const ab_isa *isa, double *flops_per_second,
+                              double *bytes_per_second, abele_error *err);
+
 #endif

@@ -23,6 +23,13 @@ static inline ab_address ab_value_address(const ab_address *addresses, const ab_
 
 typedef struct ab_worker ab_worker;
 
+// What a kernel has taken while its device was profiling.
+typedef struct {
+    const ab_node *node;
+    double seconds;
+    size_t runs;
+} ab_timing;
+
 // One node, ready to launch. All that it points to lives in the graph's arena.
 typedef struct {
     void (*run)(const void *plan, ab_worker *worker);
@@ -31,6 +38,7 @@ typedef struct {
     size_t scratch_bytes; // for each thread
     size_t shared_bytes;  // for all threads
     const char *origin;
+    ab_timing *timing; // may be NULL
 } ab_kernel;
 
 typedef struct ab_device ab_device;
@@ -55,6 +63,10 @@ struct ab_device {
                            abele_error *err);
 
     void (*close)(ab_device *device);
+
+    abele_status (*measure)(ab_device *device, double *flops_per_second, double *bytes_per_second,
+                            abele_error *err);
+    bool profiles;
 };
 
 #endif

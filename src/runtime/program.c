@@ -15,8 +15,10 @@ static ab_address address_of(ab_memory *memory, const ab_value *storage, ab_plac
     }
 }
 
-static void add_kernel(ab_graph *g, ab_program *program, ab_kernel kernel) {
+static void add_kernel(ab_graph *g, ab_program *program, const ab_node *n, ab_kernel kernel) {
     kernel.origin = g->origin;
+    kernel.timing = AB_ALLOC(g, ab_timing, 1);
+    kernel.timing->node = n;
     if (kernel.scratch_bytes > program->scratch_bytes)
         program->scratch_bytes = kernel.scratch_bytes;
     if (kernel.shared_bytes > program->shared_bytes) program->shared_bytes = kernel.shared_bytes;
@@ -107,7 +109,7 @@ ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, s
             if (write.from.base != write.to.base)
                 AB_PUSH(g, program.writes, program.write_count, write);
         } else if (has_work(n)) {
-            add_kernel(g, &program, device->choose(device, g, n, addresses));
+            add_kernel(g, &program, n, device->choose(device, g, n, addresses));
         }
     }
     g->origin = NULL;

@@ -14,4 +14,5 @@ const ab_isa AB_ISA(ab_isa) = {
     .window = AB_ISA(ab_window_loops),
     .softmax = AB_ISA(ab_softmax_row),
     .attention = &AB_ISA(ab_attention_rows),
+    .peaks = &AB_ISA(ab_peaks),
 };

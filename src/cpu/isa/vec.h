@@ -103,6 +103,7 @@ AB_INLINE float ab_vlargest(ab_vec x) {
 extern ab_instruction_fn *const AB_ISA(ab_sweep_loops)[AB_DO_COUNT];
 extern ab_window_fn *const AB_ISA(ab_window_loops)[AB_OP_COUNT];
 extern const ab_attention_loops AB_ISA(ab_attention_rows);
+extern const ab_peak_loops AB_ISA(ab_peaks);
 void AB_ISA(ab_multiply_tile)(const ab_gemm_tile *tile);
 void AB_ISA(ab_multiply_few_rows)(const ab_gemm_tile *tile);
 void AB_ISA(ab_copy)(const ab_rows *to, const ab_rows *from, int64_t rows, int64_t cols);
