@@ -11,6 +11,7 @@
 #ifndef ABELE_SESSION_H
 #define ABELE_SESSION_H
 
+#include "abele/memory.h"
 #include "abele/model.h"
 #include "abele/optimizer.h"
 
@@ -19,6 +20,7 @@ extern "C" {
 #endif
 
 typedef struct abele_session abele_session;
+typedef struct abele_job abele_job;
 
 // The losses are PyTorch's, with mean reduction. A final Softmax, LogSoftmax or Sigmoid of the
 // model is taken into account.
@@ -57,7 +59,7 @@ typedef struct {
     int threads;               // 0: ABELE_NUM_THREADS, or the cores that the process may use
     int max_programs;          // how many compiled programs are kept; 0: 16
     // Optimisations to leave out, separated by commas: "fold", "simplify", "cse", "layout",
-    // "fuse", "epilogue", "schedule", "reuse", or "all". For finding faults.
+    // "fuse", "epilogue", "schedule", "reuse", "recompute", or "all". For finding faults.
     const char *disabled_passes;
 
     const abele_weight_group *groups; // other weights take `optimizer`
@@ -79,6 +81,20 @@ typedef struct {
     bool strided_groups;      // PopART's group norm puts channel c into group c mod groups
     bool stochastic_rounding; // to half precision, outside the bodies of loops and branches
     bool check_floats;        // a NaN or an overflow ends the run with ABELE_NOT_FINITE
+
+    abele_memory_options memory;
+    // ABELE_FLOAT16 or ABELE_BFLOAT16 stores a float32 model's weights, activations and optimizer
+    // state in that type. Inputs, outputs and saved models stay float32. ABELE_NO_TYPE: as it is.
+    abele_dtype precision;
+    // A folder in which compiled programs are kept for other sessions and processes; may be NULL.
+    const char *cache_folder;
+
+    // The processes that train together, or NULL. Each runs `replicas` replicas.
+    abele_job *job;
+    // Above 0, each rank keeps and updates only its part of the optimizer state of weights with at
+    // least this many elements.
+    int64_t shard_from;
+    int stages; // how many ranks share one replica of the model as a pipeline; 0 is 1
 } abele_options;
 
 // The session takes a snapshot: the model may be edited or freed afterwards. `options` may be NULL.
@@ -169,6 +185,12 @@ typedef struct {
     bool draws;                   // it uses random numbers
     size_t unreached_count;       // with ABELE_STEP,
     const char *const *unreached; // the trained weights that no gradient reaches
+    bool from_cache;              // the program was loaded, not compiled
+
+    size_t live_bytes;      // the most of the arena that is in use at once
+    size_t offloaded_bytes; // of all the above, those that a file keeps out of memory at the peak
+    abele_recomputation recomputation; // as the options and the budget have set it,
+    int64_t batch_slices;              // and likewise
 } abele_plan;
 
 // Compiles the program for inputs of these shapes and types, and reports its memory plan. The

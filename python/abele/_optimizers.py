@@ -77,6 +77,14 @@ class AutoScaling(NamedTuple):
     period: int = 1
 
 
+class Memory(NamedTuple):
+    """An abele_memory_options."""
+
+    budget: int = 0
+    recomputation: int = 0
+    batch_slices: int = 0
+
+
 class Options(NamedTuple):
     """An abele_options."""
 
@@ -99,6 +107,7 @@ class Options(NamedTuple):
     stochastic_rounding: bool = False
     check_floats: bool = False
     grouped: list[tuple[str, bytes]] = []  # noqa: RUF012
+    memory: Memory = Memory()
 
 
 class Optimizer:

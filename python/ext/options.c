@@ -114,17 +114,29 @@ static int to_auto_scaling(PyObject *object, void *scaling) {
     return 1;
 }
 
+static int to_memory(PyObject *object, void *memory) {
+    abele_memory_options *m = memory;
+    unsigned long long budget;
+    int recomputation;
+    long long slices;
+    if (!PyArg_ParseTuple(object, "KiL", &budget, &recomputation, &slices)) return 0;
+    m->budget = (size_t)budget;
+    m->recomputation = (abele_recomputation)recomputation;
+    m->batch_slices = slices;
+    return 1;
+}
+
 static int to_options(PyObject *object, void *options) {
     abele_options *o = options;
     int loss, reduction, dialect, flags[4];
     unsigned long long seed;
     long long accumulation, replicas;
     PyObject *grouped;
-    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipipppO", &loss, &o->loss_tensor, to_optimizer,
+    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipipppOO&", &loss, &o->loss_tensor, to_optimizer,
                           &o->optimizer, &seed, &o->threads, &o->max_programs, &o->disabled_passes,
                           to_groups, o, to_clippings, o, to_auto_scaling, &o->auto_scaling,
                           &accumulation, &replicas, &reduction, &flags[0], &dialect, &flags[1],
-                          &flags[2], &flags[3], &grouped))
+                          &flags[2], &flags[3], &grouped, to_memory, &o->memory))
         return 0;
     o->loss = (abele_loss)loss;
     o->seed = seed;

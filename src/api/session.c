@@ -23,6 +23,12 @@ static abele_status check_options(const abele_options *o, abele_error *err) {
                        INT32_MAX, o->accumulation, o->replicas);
     if (o->accumulation > 1 && o->loss == ABELE_LOSS_NONE)
         return ab_fail(err, ABELE_INVALID, "a session without a loss accumulates no gradients");
+    if ((unsigned)o->memory.recomputation > ABELE_RECOMPUTE_ALL)
+        return ab_fail(err, ABELE_INVALID, "%d is no kind of recomputation",
+                       (int)o->memory.recomputation);
+    if (o->memory.batch_slices < 0)
+        return ab_fail(err, ABELE_INVALID, "batch_slices must not be negative, but is %" PRId64,
+                       o->memory.batch_slices);
     return ABELE_OK;
 }
 

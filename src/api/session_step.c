@@ -65,6 +65,7 @@ void ab_build_backward(ab_graph *g, ab_builder *b) {
     size_t watched = b->s->member->watched_gradients.count;
     ab_gradients wanted = {watched_values(g, b, (abele_names){0}), AB_ALLOC(g, ab_value *, watched),
                            watched};
+    g->part = AB_BACKWARD;
     ab_backpropagate(g, (ab_tape){0}, (ab_gradients){seeded, seeds, count}, wanted);
     keep_gradients(g, b, wanted.gradients);
 }
@@ -232,6 +233,7 @@ void ab_build_training(ab_graph *g, ab_builder *b) {
 static void build_update(ab_graph *g, void *context) {
     ab_builder *b = context;
     abele_session *s = b->s;
+    g->part = AB_UPDATE;
     begin_step(g, b);
     for (size_t i = 0; i < s->variable_count; i++) {
         ab_variable *v = s->variables[i];

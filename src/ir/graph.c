@@ -88,7 +88,8 @@ static ab_node *emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count,
     AB_EXPECT(g, info->inputs < 0 || in_count == info->inputs, "%s takes %d operands, not %d",
               info->name, info->inputs, in_count);
     ab_node *n = AB_ALLOC(g, ab_node, 1);
-    *n = (ab_node){.op = op, .in_count = in_count, .attr = attr, .origin = g->origin};
+    *n = (ab_node){
+        .op = op, .in_count = in_count, .attr = attr, .origin = g->origin, .part = g->part};
     n->in = AB_ALLOC(g, ab_value *, (size_t)in_count);
     for (int i = 0; i < in_count; i++) n->in[i] = in[i];
     ab_type types[AB_MAX_RESULTS];
@@ -141,14 +142,17 @@ static void resolve_operands(ab_node *n) {
 
 void ab_rewrite(ab_graph *g, bool (*visit)(ab_graph *g, ab_node *n, void *context), void *context) {
     ab_region old = g->main;
+    ab_step_part part = g->part;
     g->main = (ab_region){0};
     for (size_t i = 0; i < old.count; i++) {
         ab_node *n = old.nodes[i];
         resolve_operands(n);
         g->origin = n->origin;
+        g->part = n->part;
         if (visit(g, n, context)) AB_PUSH(g, g->main.nodes, g->main.count, n);
     }
     g->origin = NULL;
+    g->part = part;
 }
 
 void ab_prune(ab_graph *g) {

@@ -39,6 +39,9 @@ typedef struct {
 
 typedef struct ab_compiled_bodies ab_compiled_bodies;
 
+// The part of a step that a node belongs to. All that is neither of the others counts as forward.
+typedef enum { AB_FORWARD, AB_RECOMPUTED, AB_BACKWARD, AB_UPDATE } ab_step_part;
+
 struct ab_node {
     ab_op op;
     int in_count, out_count;
@@ -50,6 +53,7 @@ struct ab_node {
     ab_compiled_bodies *compiled;
     ab_value *workspace;
     const char *origin; // the part of the user's model that it comes from, or NULL
+    ab_step_part part;
 };
 
 // Computes a node that has AB_FOLDS from its operands' `data` into `result`, or raises.
@@ -57,13 +61,18 @@ typedef void ab_evaluate_fn(ab_graph *g, const ab_node *n, void *result);
 
 typedef struct ab_decision ab_decision;
 typedef struct ab_observer ab_observer;
+typedef struct ab_mark_table ab_mark_table;
+typedef struct ab_thrift ab_thrift;
 
 struct ab_graph {
     ab_arena arena;
     ab_region main; // or, while one is being built or compiled, a body of control flow
     size_t value_count;
-    int depth;          // of that body
-    const char *origin; // given to new nodes, and put before errors
+    int depth;               // of that body
+    const char *origin;      // given to new nodes, and put before errors
+    ab_step_part part;            // given to new nodes
+    ab_mark_table *marks;    // see ir/marks.h
+    const ab_thrift *thrift; // NULL, or how the outermost region is to save memory
     ab_evaluate_fn *evaluate;
     size_t evaluated_bytes;
     ab_observer *observer; // NULL where there is no data; see ir/decide.h

@@ -176,9 +176,11 @@ static ab_value **differentiate(ab_graph *g, const ab_loss *loss, ab_step *step)
         wanted[i] =
             i < step->weight_count ? step->weights[i].value : step->watched[i - step->weight_count];
     step->backward_from = g->main.count;
+    g->part = AB_BACKWARD;
     ab_backpropagate(g, (ab_tape){0}, (ab_gradients){&mean, &seed, 1},
                      (ab_gradients){wanted, gradients, count});
     step->updates_from = g->main.count;
+    g->part = AB_UPDATE;
     for (size_t i = 0; i < step->watched_count; i++)
         step->watched[i] = gradients[step->weight_count + i];
     for (size_t i = 0; i < step->weight_count; i++) step->weights[i].gradient = gradients[i];

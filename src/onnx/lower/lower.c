@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "onnx/lower/marks.h"
 #include "onnx/lower/scope.h"
 
 // Loops are written out and bodies are tried, so a small file could otherwise take any time.
@@ -115,6 +116,7 @@ void ab_lower_node(ab_graph *g, ab_shared *shared, ab_scope *scope, const ab_onn
     c.variant = row->variant;
     c.opset = abele_model_opset(shared->lowering->model);
     c.was_read = AB_ALLOC(g, bool, node->attr_count);
+    ab_read_marks(&c, origin);
     bind_inputs(g, &c);
 
     size_t count = node->output_count;
@@ -126,6 +128,7 @@ void ab_lower_node(ab_graph *g, ab_shared *shared, ab_scope *scope, const ab_onn
         ab_arena_copy(&g->arena, (const void *)c.in, (size_t)c.in_count * sizeof(ab_value *));
     c.out[0] = apply(g, &c);
     if (ab_flag_attr(&c, "__no_gradient", false)) stop_gradients(g, &c);
+    ab_read_checkpoint(&c);
     if (!(shared->lowering->dialect & AB_ANY_ATTRIBUTES)) check_all_read(g, &c);
     for (int i = 0; i < c.out_count; i++)
         if (c.out[i] && *node->outputs[i])
