@@ -58,6 +58,18 @@ ABELE_API abele_status abele_model_link(abele_model *model, const char *const *n
 ABELE_API abele_status abele_model_move_data(abele_model *model, const char *from, const char *to,
                                              abele_error *err);
 
+// ---- Copies that take no memory ----
+
+// A writable copy of the bytes in a mapped file without a name, in $TMPDIR or /tmp. It is resident
+// only where it has been touched since, and the library lets go of what it reads there: lend it to
+// abele_model_borrow_weight, and the session's weights are the only ones in memory. NULL if there
+// is no room for it.
+ABELE_API void *abele_spill(const void *data, size_t bytes);
+ABELE_API void abele_spill_free(void *copy, size_t bytes);
+
+// Takes such a copy out of memory again, with its present contents and at the same address.
+ABELE_API void abele_spill_again(void *copy);
+
 #ifdef __cplusplus
 }
 #endif

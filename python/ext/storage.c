@@ -1,5 +1,6 @@
 // The functions of abele/storage.h.
 #include "models.h"
+#include "spill.h"
 
 static PyObject *model_load_linked(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *path;
@@ -122,5 +123,8 @@ PyMethodDef storage_functions[] = {
     {"model_mark_initializers", model_mark_initializers, METH_VARARGS, NULL},
     {"model_link", model_link, METH_VARARGS, NULL},
     {"model_move_data", model_move_data, METH_VARARGS, NULL},
+    {"spill", spill, METH_O, NULL},
+    {"spill_again", spill_again, METH_O, NULL},
+    {"trim_heap", trim_heap, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

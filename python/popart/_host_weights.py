@@ -3,12 +3,13 @@
 The core holds the device's copy. The host's is made only when the two are about to differ.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
 import abele
-from abele import _core
+from abele import _core, _spill
 from abele._arrays import Array, to_tensor
 
 from ._binding import numpy_type
@@ -46,6 +47,14 @@ class HostWeights:
         self._shared = False
         self.is_apart = False  # the device may have changed since the two were last alike
 
+    @functools.cached_property
+    def _is_large(self) -> bool:
+        infos = initializers(self._model) | self._on_device()
+        return sum(info.nbytes() for info in infos.values()) >= _spill.LARGE_STATE_BYTES
+
+    def _set_aside(self, copy: Array) -> Array:
+        return _spill.spilled(copy) if self._is_large else copy
+
     def _on_device(self) -> dict[str, TensorInfo]:
         held = states(self._handle).items()
         return {name: s.info for name, s in held if s.kind <= OPTIMIZER_STATE and not s.is_idle}
@@ -65,7 +74,7 @@ class HostWeights:
     def before_run(self) -> None:
         if self._shared:
             on_device = self._on_device()
-            self._own |= {name: self._value(name, on_device) for name in on_device}
+            self._own |= {name: self._set_aside(self._value(name, on_device)) for name in on_device}
         self._shared, self.is_apart = False, True
 
     def from_device(self) -> None:
@@ -118,7 +127,7 @@ class HostWeights:
             if grouping:
                 firsts = [grouping.group_of.index(group) for group in range(grouping.groups)]
                 array = array.reshape(len(grouping.group_of), -1)[firsts]
-            self._own[name] = array.reshape(info.shape()).copy()
+            self._own[name] = self._set_aside(array.reshape(info.shape()).copy())
 
     def load(self, model: abele.Model, ignore_unknown: bool) -> None:
         """Takes the initializers of another model."""
@@ -132,4 +141,5 @@ class HostWeights:
                     f"'{name}' is {info.data_type()}{info.shape()} in the model, "
                     f"but {own[name].data_type()}{own[name].shape()} in the session"
                 )
-        self._own |= {name: read_initializer(model, name) for name in given if name in own}
+        known = [name for name in given if name in own]
+        self._own |= {name: self._set_aside(read_initializer(model, name)) for name in known}

@@ -104,7 +104,10 @@ SETTERS = {
 # The keys of `_Popart.set` that mean something. Any other option of popart.SessionOptions is H.
 BACKEND_KEYS = {
     "saveInitializersToFile": Option(
-        "M", "unset", "No file is written, since a model may have any size without one."
+        "M",
+        "unset",
+        "The first compile writes the weights and buffers to this file, back to back, and keeps "
+        "the host's copies out of memory whatever their size. No model needs it.",
     ),
     "autoRecomputation": _m("0", "The compiler alone chooses what is computed again."),
     "batchSerializationSettings.factor": _m("0", "A micro-batch is processed whole."),

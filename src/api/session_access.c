@@ -3,6 +3,7 @@
 
 #include "api/session.h"
 #include "base/element.h"
+#include "base/pages.h"
 #include "ir/view.h"
 #include "onnx/model.h"
 
@@ -13,16 +14,28 @@ static bool is_row_major(const ab_held *held, int64_t *stride) {
     return ab_is_dense(&held->type, stride, NULL);
 }
 
-static void copy_held(const ab_held *held, void *to, const void *from, bool to_state) {
+// The two must not overlap. What is mapped from a file leaves memory slab by slab.
+static void copy_held(const ab_held *held, char *to, const char *from, bool to_state) {
     int64_t row_major[AB_MAX_RANK], stored[AB_MAX_RANK];
-    if (ab_elements(&held->type) == 0) return;
+    size_t bytes = ab_bytes(&held->type), size = abele_dtype_size(held->type.dtype);
+    if (bytes == 0) return;
     if (is_row_major(held, stored)) {
-        memmove(to, from, ab_bytes(&held->type));
+        ab_pages_copy(to, from, bytes);
         return;
     }
     ab_dense_strides(&held->type, NULL, row_major);
-    ab_copy_strided(&held->type, to, to_state ? stored : row_major, from,
-                    to_state ? row_major : stored);
+    const int64_t *to_stride = to_state ? stored : row_major;
+    const int64_t *from_stride = to_state ? row_major : stored;
+    size_t row_bytes = (size_t)row_major[0] * size;
+    int64_t height = ab_round_up((int64_t)(AB_SLAB_BYTES / row_bytes) + 1, AB_ALIGNMENT);
+    ab_type slab = held->type;
+    for (int64_t row = 0; row < held->type.dim[0]; row += height) {
+        slab.dim[0] = ab_min64(height, held->type.dim[0] - row);
+        ab_copy_strided(&slab, to + (size_t)(row * to_stride[0]) * size, to_stride,
+                        from + (size_t)(row * from_stride[0]) * size, from_stride);
+        ab_pages_release((to_state ? from : to) + (size_t)row * row_bytes, ab_bytes(&slab));
+    }
+    ab_pages_release(to_state ? to : from, bytes);
 }
 
 static bool is_count(const ab_held *held) { return held->owner && held->owner->steps == held; }
@@ -53,7 +66,7 @@ void ab_get_start(const ab_held *held, void *to) {
     abele_dtype dtype = held->type.dtype;
     const ab_onnx_tensor *from = &held->initial;
     if (from->data && from->type.dtype == dtype) {
-        memcpy(to, from->data, ab_bytes(&held->type));
+        ab_pages_copy(to, from->data, ab_bytes(&held->type));
         return;
     }
     double base = from->data ? 0 : held->base, slope = from->data ? 1 : held->slope;
@@ -132,6 +145,27 @@ static abele_status find_writable(abele_session *s, const char *name, ab_held **
     return ab_find_held(s, name, out, err);
 }
 
+static bool overlaps(const ab_held *held, const void *data) {
+    uintptr_t own = (uintptr_t)held->data, given = (uintptr_t)data;
+    size_t bytes = ab_bytes(&held->type);
+    return given < own + bytes * (size_t)held->copies && own < given + bytes;
+}
+
+// A value of another type, or a view of the state itself, goes through a copy in s->reads.
+static abele_status write_held(abele_session *s, const ab_held *held, int64_t replica,
+                               const abele_tensor *value, abele_error *err) {
+    const ab_type *type = &held->type;
+    const void *data = value->data;
+    if (value->dtype != type->dtype || overlaps(held, data)) {
+        void *converted = ab_arena_alloc(&s->reads, ab_bytes(type), 1);
+        if (!converted) return ab_no_memory(err);
+        AB_TRY(ab_convert(converted, type->dtype, data, value->dtype, ab_elements(type), err));
+        data = converted;
+    }
+    ab_set_held(s, held, replica, data);
+    return ABELE_OK;
+}
+
 abele_status abele_session_set_state(abele_session *s, const abele_tensor *value, int64_t replica,
                                      abele_error *err) {
     AB_NEED_SESSION(s, err);
@@ -153,12 +187,7 @@ abele_status abele_session_set_state(abele_session *s, const abele_tensor *value
             return ab_fail(err, ABELE_INVALID, "all replicas share '%s'", value->name);
         AB_TRY(ab_replicate(s, held, err));
     }
-    // The copy also lets `value` be a view of the state itself.
-    void *converted = ab_arena_alloc(&s->reads, ab_bytes(type), 1);
-    abele_status status = converted ? ab_convert(converted, type->dtype, value->data, given.dtype,
-                                                 ab_elements(type), err)
-                                    : ab_no_memory(err);
-    if (status == ABELE_OK) ab_set_held(s, held, replica, converted);
+    abele_status status = write_held(s, held, replica, value, err);
     // A batch that is abandoned must not undo the write.
     const ab_variable *v = held->owner;
     if (status == ABELE_OK && v && v->spare_velocity && held == v->moments[0])

@@ -1,6 +1,7 @@
 #include "base/element.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 // The two 16-bit formats differ only in how they share 15 bits between exponent and fraction.
@@ -151,36 +152,79 @@ abele_status ab_convert(void *to, abele_dtype to_dtype, const void *from, abele_
     return ABELE_OK;
 }
 
-// Copies a matrix in square blocks, so that a transposition reuses each cache line.
-static void copy_matrix(int64_t size, const int64_t *dim, char *to, const int64_t *to_stride,
-                        const char *from, const int64_t *from_stride) {
-    enum { BLOCK = 16 };
-    for (int64_t top = 0; top < dim[0]; top += BLOCK)
-        for (int64_t left = 0; left < dim[1]; left += BLOCK)
-            for (int64_t i = top; i < ab_min64(top + BLOCK, dim[0]); i++)
-                for (int64_t j = left; j < ab_min64(left + BLOCK, dim[1]); j++)
-                    move(to + (i * to_stride[0] + j * to_stride[1]) * size,
-                         from + (i * from_stride[0] + j * from_stride[1]) * size, size);
+typedef struct {
+    int64_t count, to, from; // strides are in bytes
+} copy_axis;
+
+// Lists the axes above size 1, joined where they can be, from the one on which `from` is densest.
+// There are two at least.
+static int list_axes(const ab_type *type, const int64_t *to_stride, const int64_t *from_stride,
+                     copy_axis *axes) {
+    int64_t size = (int64_t)abele_dtype_size(type->dtype);
+    int listed = 0, count = 0;
+    for (int i = 0; i < type->rank; i++) {
+        if (type->dim[i] == 1) continue;
+        copy_axis own = {type->dim[i], to_stride[i] * size, from_stride[i] * size};
+        int at = listed++;
+        for (; at > 0 && llabs(axes[at - 1].from) > llabs(own.from); at--) axes[at] = axes[at - 1];
+        axes[at] = own;
+    }
+    for (int i = 0; i < listed; i++) {
+        copy_axis *last = count ? &axes[count - 1] : NULL;
+        if (last && axes[i].to == last->to * last->count &&
+            axes[i].from == last->from * last->count)
+            last->count *= axes[i].count;
+        else
+            axes[count++] = axes[i];
+    }
+    while (count < 2) axes[count++] = (copy_axis){1, INT64_MAX, 0};
+    return count;
 }
 
+static inline void copy_rows(char *to, const char *from, copy_axis rows, copy_axis run,
+                             int64_t size) {
+    for (int64_t i = 0; i < rows.count; i++)
+        for (int64_t j = 0; j < run.count; j++)
+            move(to + i * rows.to + j * run.to, from + i * rows.from + j * run.from, size);
+}
+
+static void copy_matrix(char *to, const char *from, copy_axis rows, copy_axis run, int64_t size) {
+    if (run.to == size && run.from == size)
+        for (int64_t i = 0; i < rows.count; i++)
+            memcpy(to + i * rows.to, from + i * rows.from, (size_t)(run.count * size));
+    else if (size == 4)
+        copy_rows(to, from, rows, run, 4);
+    else if (size == 2)
+        copy_rows(to, from, rows, run, 2);
+    else
+        copy_rows(to, from, rows, run, size);
+}
+
+// A few elements are written in a run, and the rest is walked in the order of `from`. So a
+// transposition reads a few streams and writes whole cache lines.
 void ab_copy_strided(const ab_type *type, void *to, const int64_t *to_stride, const void *from,
                      const int64_t *from_stride) {
+    enum { RUN = 32 };
     if (ab_elements(type) == 0) return;
     int64_t size = (int64_t)abele_dtype_size(type->dtype);
-    int outer = type->rank < 2 ? 0 : type->rank - 2;
-    int64_t dim[2] = {1, 1}, to_step[2] = {0}, from_step[2] = {0};
-    for (int axis = outer; axis < type->rank; axis++) {
-        dim[axis + 2 - type->rank] = type->dim[axis];
-        to_step[axis + 2 - type->rank] = to_stride[axis];
-        from_step[axis + 2 - type->rank] = from_stride[axis];
-    }
-    for (int64_t i = 0, count = ab_dim_product(type, 0, outer); i < count; i++) {
-        int64_t to_at = 0, from_at = 0, rest = i;
-        for (int axis = outer - 1; axis >= 0; rest /= type->dim[axis--]) {
-            to_at += rest % type->dim[axis] * to_stride[axis];
-            from_at += rest % type->dim[axis] * from_stride[axis];
+    copy_axis axes[AB_MAX_RANK];
+    int rank = list_axes(type, to_stride, from_stride, axes) - 1, densest = 0;
+    for (int i = 1; i <= rank; i++)
+        if (llabs(axes[i].to) < llabs(axes[densest].to)) densest = i;
+    const copy_axis whole = axes[densest];
+    memmove(axes + densest, axes + densest + 1, (size_t)(rank - densest) * sizeof *axes);
+    int64_t width = densest == 0 ? whole.count : RUN, at[AB_MAX_RANK] = {0};
+    for (int64_t first = 0; first < whole.count; first += width) {
+        copy_axis run = {ab_min64(width, whole.count - first), whole.to, whole.from};
+        int64_t to_at = first * whole.to, from_at = first * whole.from;
+        for (int i = 0; i < rank;) {
+            copy_matrix((char *)to + to_at, (const char *)from + from_at, axes[0], run, size);
+            for (i = 1; i < rank && ++at[i] == axes[i].count; at[i++] = 0) {
+                to_at -= (axes[i].count - 1) * axes[i].to;
+                from_at -= (axes[i].count - 1) * axes[i].from;
+            }
+            to_at += i < rank ? axes[i].to : 0;
+            from_at += i < rank ? axes[i].from : 0;
         }
-        copy_matrix(size, dim, (char *)to + to_at * size, to_step,
-                    (const char *)from + from_at * size, from_step);
     }
 }

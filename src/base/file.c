@@ -6,9 +6,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/pages.h"
 
 enum { BUFFER_BYTES = 1 << 16, MAX_LINKS = 40, MAX_TEMPORARIES = 10000 };
 
@@ -49,8 +50,8 @@ static int read_descriptor(int fd, ab_file *out) {
     if (S_ISCHR(info.st_mode) || S_ISBLK(info.st_mode)) return ENOTSUP;
     size_t size = S_ISREG(info.st_mode) ? (size_t)info.st_size : BUFFER_BYTES;
     if (size < AB_MAPPED_FILE_BYTES) return read_stream(fd, size, out);
-    void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (data == MAP_FAILED) return errno == ENODEV ? read_stream(fd, size, out) : errno;
+    void *data = ab_pages_map(fd, size, AB_PAGES_READ);
+    if (!data) return errno == ENODEV ? read_stream(fd, size, out) : errno;
     *out = (ab_file){data, size, true};
     return 0;
 }
@@ -69,7 +70,7 @@ abele_status ab_file_open(const char *path, ab_file *out, abele_error *err) {
 
 void ab_file_close(ab_file *file) {
     if (file->mapped)
-        munmap((void *)file->data, file->size);
+        ab_pages_unmap(file->data, file->size);
     else
         free((void *)file->data);
     *file = (ab_file){0};
@@ -157,13 +158,7 @@ abele_status ab_writer_open(const char *path, ab_writer **out, abele_error *err)
 }
 
 static void write_through(ab_writer *writer, const char *bytes, size_t size) {
-    for (size_t done = 0; done < size && !writer->error;) {
-        ssize_t count = write(writer->fd, bytes + done, size - done);
-        if (count > 0)
-            done += (size_t)count;
-        else if (count == 0 || errno != EINTR)
-            writer->error = count == 0 ? EIO : errno;
-    }
+    if (!writer->error) writer->error = ab_write_releasing(writer->fd, bytes, size);
 }
 
 static void flush(ab_writer *writer) {

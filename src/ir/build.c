@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/element.h"
+#include "base/pages.h"
 
 static ab_value *source(ab_graph *g, ab_op op, const ab_type *type, size_t index,
                         const void *data) {
@@ -14,8 +15,11 @@ static ab_value *source(ab_graph *g, ab_op op, const ab_type *type, size_t index
 ab_value *ab_const(ab_graph *g, const ab_type *type, const void *data) {
     abele_status status = ab_type_check(type, g->err);
     if (status != ABELE_OK) ab_reraise(g, status);
-    if (ab_elements(type) == 0 || (uintptr_t)data % abele_dtype_size(type->dtype))
-        data = ab_need(g, ab_arena_copy(&g->arena, data, ab_bytes(type)));
+    if (ab_elements(type) == 0 || (uintptr_t)data % abele_dtype_size(type->dtype)) {
+        void *aligned = AB_ALLOC(g, char, ab_bytes(type));
+        ab_pages_copy(aligned, data, ab_bytes(type));
+        data = aligned;
+    }
     return source(g, AB_OP_CONST, type, 0, data);
 }
 

@@ -69,8 +69,9 @@ abele_status abele_model_add_input(abele_model *model, const abele_port *input, 
     return ab_add_loose_input(model, input, err);
 }
 
-abele_status ab_encode_tensor(ab_pb_pool *pool, const abele_tensor *tensor, unsigned how,
+abele_status ab_encode_tensor(ab_store *store, const abele_tensor *tensor, unsigned how,
                               ab_message **out, abele_error *err) {
+    ab_pb_pool *pool = &store->pool;
     ab_type type;
     AB_TRY(ab_tensor_type(tensor, &type, err));
     const char *name = tensor->name ? tensor->name : "";
@@ -78,7 +79,7 @@ abele_status ab_encode_tensor(ab_pb_pool *pool, const abele_tensor *tensor, unsi
     if (!data && ab_bytes(&type))
         return ab_fail(err, ABELE_INVALID, "tensor '%s' has no data", name);
     if (!data || !(how & AB_ADD_BORROWED))
-        data = ab_pool_note(pool, ab_arena_copy(&pool->arena, data, ab_bytes(&type)));
+        data = ab_pool_note(pool, (void *)ab_store_copy(store, data, ab_bytes(&type)));
     *out = ab_tensor_new(pool, name, &type, data);
     if (how & AB_ADD_LISTED) ab_tensor_list(pool, *out);
     return ab_pool_check(pool, err);
@@ -88,7 +89,7 @@ static abele_status append_initializer(abele_model *model, const abele_tensor *t
                                        abele_error *err) {
     ab_pb_pool *pool = &model->store->pool;
     ab_message *message;
-    AB_TRY(ab_encode_tensor(pool, tensor, how, &message, err));
+    AB_TRY(ab_encode_tensor(model->store, tensor, how, &message, err));
     if (!(how & AB_ADD_WEIGHT) && ab_is_float(tensor->dtype))
         ab_pb_add_text(pool, message, AB_TENSOR_DOC, AB_CONSTANT_DOC);
     AB_TRY(ab_view_append(model, AB_GRAPH_TENSOR, message, err));

@@ -25,7 +25,7 @@ abele_status ab_add_node(abele_model *model, const abele_node *node, const abele
                          size_t attr_count, bool verbatim, abele_error *err);
 
 // A TensorProto.
-abele_status ab_encode_tensor(ab_pb_pool *pool, const abele_tensor *tensor, unsigned how,
+abele_status ab_encode_tensor(ab_store *store, const abele_tensor *tensor, unsigned how,
                               ab_message **out, abele_error *err);
 
 // An AttributeProto. A tensor or a graph is left for the caller to add.

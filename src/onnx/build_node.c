@@ -26,6 +26,13 @@ static size_t argument_count(const new_node *n) {
     return SIZE_MAX;
 }
 
+static int depth_of(const ab_message *message) {
+    int depth = 0;
+    for (const ab_field *field = message->fields; field < message->fields + message->count; field++)
+        if (field->message) depth = (int)ab_max64(depth, 1 + depth_of(field->message));
+    return depth;
+}
+
 // A copy of a model's graph whose inputs past the arguments are read from the outer graph. Unless
 // it is verbatim its other names get a prefix, because ONNX lets no name stand in both.
 static abele_status copy_subgraph(const new_node *n, const abele_attr *attr, const ab_message **out,
@@ -36,9 +43,11 @@ static abele_status copy_subgraph(const new_node *n, const abele_attr *attr, con
         return ab_fail(err, ABELE_INVALID,
                        "a subgraph must have opset %d and no functions, but has opset %d and %zu",
                        model->opset, inner->opset, inner->functions.by_name.count);
+    if (depth_of(inner->main) > AB_MAX_NESTING)
+        return ab_fail(err, ABELE_UNSUPPORTED, "its parts nest more than %d deep", AB_MAX_NESTING);
     ab_pb_pool *pool = &model->store->pool;
-    ab_message *graph;
-    AB_TRY(ab_pb_clone(pool, inner->main, &graph, err));
+    ab_message *graph = ab_store_clone(model->store, inner->store, inner->main);
+    AB_TRY(ab_pool_check(pool, err));
     AB_TRY(ab_decode_tensors(pool, graph, err));
     ab_pb_trim(graph, AB_GRAPH_INPUT, 0);
     ab_names outer = {0};
@@ -125,7 +134,8 @@ static abele_status add_attr(const new_node *n, const abele_attr *attr, abele_er
     bool is_tensor = attr->type == ABELE_ATTR_TENSOR;
     if (is_tensor) {
         ab_message *tensor;
-        AB_TRY(ab_encode_tensor(pool, attr->tensor, n->verbatim ? AB_ADD_LISTED : 0, &tensor, err));
+        AB_TRY(ab_encode_tensor(n->model->store, attr->tensor, n->verbatim ? AB_ADD_LISTED : 0,
+                                &tensor, err));
         child = tensor;
     }
     if (attr->type == ABELE_ATTR_GRAPH) AB_TRY(copy_subgraph(n, attr, &child, err));

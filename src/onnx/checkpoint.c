@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/pages.h"
 #include "onnx/rewrite.h"
 #include "onnx/save.h"
 #include "onnx/tensor.h"
@@ -35,6 +36,7 @@ static abele_status compare(const checkpoint *c, const ab_saved *saved, const vo
     if (!value) return ab_no_memory(err);
     c->fetch(c->context, (size_t)(saved - c->tensors), value);
     *same = memcmp(value, old, bytes) == 0;
+    ab_pages_release(old, bytes);
     ab_buffer_free(value, bytes);
     return ABELE_OK;
 }

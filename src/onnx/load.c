@@ -73,7 +73,7 @@ static abele_status parse(const void *bytes, size_t size, bool linked, abele_mod
     *out = NULL;
     AB_TRY(ab_check_given(bytes || size == 0, "the serialized model", err));
     ab_store *store = ab_store_new(NULL);
-    ab_file copy = {.data = store ? ab_arena_copy(&store->pool.arena, bytes, size) : NULL, size};
+    ab_file copy = {.data = store ? ab_store_copy(store, bytes, size) : NULL, size};
     if (!copy.data) {
         ab_store_release(store);
         return ab_no_memory(err);

@@ -1,10 +1,24 @@
 #include "onnx/store.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-struct ab_store_file {
+#include "base/pages.h"
+
+// The stores of a process keep this much of their large tensors in memory, and the rest in files.
+#define MAX_RESIDENT_BYTES ((size_t)64 << 20)
+
+static atomic_size_t resident_bytes;
+
+// A file or a large copy. It refers to nothing, so stores may share it in any direction.
+typedef struct {
+    atomic_size_t holders;
     ab_file file;
-    struct ab_store_file *next;
+} bulk;
+
+struct ab_store_link {
+    bulk *bulk;
+    struct ab_store_link *next;
 };
 
 ab_store *ab_store_new(ab_store *base) {
@@ -16,24 +30,100 @@ ab_store *ab_store_new(ab_store *base) {
     return store;
 }
 
+static void release_bulk(bulk *b) {
+    if (atomic_fetch_sub(&b->holders, 1) > 1) return;
+    if (!b->file.mapped) atomic_fetch_sub(&resident_bytes, b->file.size);
+    ab_file_close(&b->file);
+    free(b);
+}
+
 void ab_store_release(ab_store *store) {
     while (store && atomic_fetch_sub(&store->holders, 1) == 1) {
         ab_store *base = store->base;
-        for (struct ab_store_file *held = store->files; held; held = held->next)
-            ab_file_close(&held->file);
+        for (struct ab_store_link *link = store->links; link; link = link->next)
+            release_bulk(link->bulk);
         ab_arena_free(&store->pool.arena);
         free(store);
         store = base;
     }
 }
 
+static bool hold(ab_store *store, bulk *b) {
+    struct ab_store_link *link = AB_NEW(&store->pool.arena, struct ab_store_link, 1);
+    if (!link) return false;
+    atomic_fetch_add(&b->holders, 1);
+    *link = (struct ab_store_link){b, store->links};
+    store->links = link;
+    return true;
+}
+
+// Takes over `file`. NULL when memory runs out.
+static const ab_file *adopt(ab_store *store, ab_file file) {
+    bulk *b = calloc(1, sizeof *b);
+    if (!b || !hold(store, b)) {
+        free(b);
+        ab_file_close(&file);
+        return NULL;
+    }
+    if (!file.mapped) atomic_fetch_add(&resident_bytes, file.size);
+    b->file = file;
+    return &b->file;
+}
+
+// It has no data if the bytes had better stay in memory, or must.
+static ab_file spilled(const void *bytes, size_t size) {
+    bool stays = size < AB_BULK_BYTES || resident_bytes + size <= MAX_RESIDENT_BYTES;
+    return (ab_file){stays ? NULL : ab_pages_spill(bytes, size, AB_PAGES_READ), size, true};
+}
+
 abele_status ab_store_open(ab_store *store, const char *path, const ab_file **out,
                            abele_error *err) {
-    struct ab_store_file *held = AB_NEW(&store->pool.arena, struct ab_store_file, 1);
-    if (!held) return ab_no_memory(err);
-    AB_TRY(ab_file_open(path, &held->file, err));
-    held->next = store->files;
-    store->files = held;
-    *out = &held->file;
-    return ABELE_OK;
+    ab_file file, moved = {0};
+    AB_TRY(ab_file_open(path, &file, err));
+    if (!file.mapped) moved = spilled(file.data, file.size);
+    if (moved.data) ab_file_close(&file);
+    *out = adopt(store, moved.data ? moved : file);
+    return *out ? ABELE_OK : ab_no_memory(err);
+}
+
+const void *ab_store_copy(ab_store *store, const void *bytes, size_t size) {
+    if (size < AB_BULK_BYTES) return ab_arena_copy(&store->pool.arena, bytes, size);
+    ab_file file = spilled(bytes, size);
+    if (!file.data) {
+        void *copy = malloc(size);
+        if (!copy) return NULL;
+        ab_pages_copy(copy, bytes, size);
+        file = (ab_file){copy, size, false};
+    }
+    return adopt(store, file) ? file.data : NULL;
+}
+
+const void *ab_store_share(ab_store *store, const ab_store *from, const void *bytes, size_t size) {
+    for (; from && size >= AB_BULK_BYTES; from = from->base)
+        for (const struct ab_store_link *link = from->links; link; link = link->next)
+            if ((uintptr_t)bytes - (uintptr_t)link->bulk->file.data < link->bulk->file.size)
+                return hold(store, link->bulk) ? bytes : NULL;
+    return ab_store_copy(store, bytes, size);
+}
+
+ab_message *ab_store_clone(ab_store *store, const ab_store *from, const ab_message *message) {
+    ab_pb_pool *pool = &store->pool;
+    ab_message *copy = ab_pb_copy(pool, message);
+    if (!copy) return NULL;
+    copy->file = 0;
+    copy->tensor = NULL;
+    for (ab_field *field = copy->fields; field < copy->fields + copy->count; field++) {
+        if (field->message) {
+            field->message = ab_store_clone(store, from, field->message);
+            field->bytes = NULL;
+        } else if (field->wire == AB_WIRE_BYTES) {
+            // Only a copy in the arena ends in the zero that a string needs.
+            bool is_data = copy->kind == AB_PB_TENSOR && field->number != AB_TENSOR_NAME &&
+                           field->number != AB_TENSOR_DOC;
+            field->bytes = is_data ? ab_store_share(store, from, field->bytes, field->value)
+                                   : ab_arena_copy(&pool->arena, field->bytes, field->value);
+            ab_pool_note(pool, (void *)field->bytes);
+        }
+    }
+    return copy;
 }

@@ -8,6 +8,9 @@
 // A few bytes can declare a sparse tensor of any size, and it is made dense.
 #define MAX_DENSE_BYTES ((size_t)4 << 30)
 
+// A list of integers is a second copy, of up to ten bytes an element.
+#define MAX_LISTED_BYTES ((size_t)16 << 20)
+
 static abele_status read_shape(ab_arena *arena, const ab_message *message, uint32_t number,
                                abele_dtype dtype, ab_type *out, abele_error *err) {
     const void *dims;
@@ -163,7 +166,7 @@ void ab_tensor_list(ab_pb_pool *pool, ab_message *message) {
     ab_field *field = (ab_field *)ab_pb_last(message, AB_TENSOR_RAW);
     if (field->value == 0) return;
     if (dtype == ABELE_FLOAT32) field->number = AB_TENSOR_FLOATS;
-    if (dtype != ABELE_INT32 && dtype != ABELE_INT64) return;
+    if ((dtype != ABELE_INT32 && dtype != ABELE_INT64) || field->value > MAX_LISTED_BYTES) return;
     int64_t count = ab_elements(&tensor->type);
     uint8_t one[AB_MAX_VARINT_BYTES];
     size_t size = 0;

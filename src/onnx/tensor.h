@@ -20,7 +20,7 @@ ab_message *ab_tensor_new(ab_pb_pool *pool, const char *name, const ab_type *typ
 bool ab_tensor_says_constant(const ab_message *message);
 
 // Moves the raw data of a new float32, int32 or int64 tensor to the list of its type, where
-// programs that read a model's fields directly expect it.
+// programs that read a model's fields directly expect it. Large integer tensors stay raw.
 void ab_tensor_list(ab_pb_pool *pool, ab_message *message);
 
 // The raw data of a decoded TensorProto, which may be deferred. It has no bytes when the data is

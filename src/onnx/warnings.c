@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/pages.h"
 #include "onnx/naming.h"
 #include "onnx/roles.h"
 
@@ -82,6 +83,10 @@ static bool may_be_twin(const abele_model *model, size_t index) {
            !model->stored_symbols[index]->marks.untied && !ab_is_uniform(tensor);
 }
 
+static void release(const ab_onnx_tensor *tensor) {
+    ab_pages_release(tensor->data, ab_bytes(&tensor->type));
+}
+
 static void warn_of_twins(const abele_model *model, ab_findings *findings) {
     ab_arena scratch = {0};
     ab_names seen = {0};
@@ -92,6 +97,7 @@ static void warn_of_twins(const abele_model *model, ab_findings *findings) {
         if (!may_be_twin(model, i)) continue;
         const ab_onnx_stored *stored = &model->stored[i];
         const char *key = ab_arena_printf(&scratch, "%" PRIx64, fingerprint(stored->tensor));
+        release(stored->tensor);
         const ab_onnx_stored *earlier = key ? ab_names_get(&seen, key) : NULL;
         if (!earlier) whole = key && ab_names_put(&seen, &scratch, key, stored);
         if (!earlier || !(earlier->trained || stored->trained)) continue;
@@ -99,6 +105,8 @@ static void warn_of_twins(const abele_model *model, ab_findings *findings) {
             pair[0] = earlier;
             pair[1] = stored;
         }
+        release(earlier->tensor);
+        release(stored->tensor);
     }
     ab_arena_free(&scratch);
     if (pair[0])

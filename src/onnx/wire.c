@@ -262,12 +262,3 @@ static void put_in_memory(void *context, const void *bytes, size_t size) {
 void ab_pb_write(const ab_message *message, void *to) {
     ab_pb_encode(message, &(ab_pb_sink){.put = put_in_memory, .context = (void *)&to});
 }
-
-abele_status ab_pb_clone(ab_pb_pool *pool, const ab_message *message, ab_message **out,
-                         abele_error *err) {
-    size_t size = ab_pb_size(message);
-    char *bytes = AB_NEW(&pool->arena, char, size);
-    if (!bytes) return ab_no_memory(err);
-    ab_pb_write(message, bytes);
-    return ab_pb_parse(pool, message->kind, bytes, size, out, err);
-}

@@ -33,8 +33,4 @@ void ab_pb_write(const ab_message *message, void *to); // ab_pb_size bytes
 // Writes a varint, of at most AB_MAX_VARINT_BYTES, and returns its size.
 size_t ab_pb_varint(uint64_t value, uint8_t *to);
 
-// A copy that shares nothing with `message`. Its tensors are not decoded yet.
-abele_status ab_pb_clone(ab_pb_pool *pool, const ab_message *message, ab_message **out,
-                         abele_error *err);
-
 #endif

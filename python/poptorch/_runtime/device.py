@@ -2,14 +2,15 @@
 
 import functools
 import math
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 import abele
-from abele import _core
+from abele import _core, _spill
 from abele._arrays import TensorIn, to_tensor
 from abele._optimizers import AutoScaling
 from abele._optimizers import Options as SessionOptions
@@ -20,6 +21,7 @@ from .._capture.graph import Type, cone
 from .._capture.state import Stored
 from ..enums import MeanReductionStrategy, ReductionType
 from ..options import Options
+from . import parking
 from .host import Host, refresh_others
 from .settings import Plan
 
@@ -45,6 +47,10 @@ class _Model(NamedTuple):
 
 def type_of(tensor: torch.Tensor) -> Type:
     return tensor.dtype, tuple(tensor.shape)
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_neg()
 
 
 def _has_half_gradients(loss: Value) -> bool:
@@ -89,6 +95,8 @@ class Device:
         self.buffer_types: dict[str, Type] = {}  # of the values that the buffers have now
         self._options = options
         self._host = host
+        self._side_file = options._Popart.options.get("saveInitializersToFile")
+        self._is_large = False  # so that no second copy of the state may stay in memory
         self._models: dict[int, _Model] = {}  # by the ids of their captures
         self._waiting: dict[str, tuple[int, torch.Tensor]] = {}  # state of no model so far
 
@@ -127,6 +135,8 @@ class Device:
                 model.add_constant(value.name, data)
                 constants[value.name] = data
                 return
+            if self._is_large and not data.flags.c_contiguous:
+                data = _spill.spilled(data)
             borrowed.append(to_tensor(value.name, data))
             _core.model_borrow_weight(model._handle, borrowed[-1])
             if plan and not (value.tracked and (plan.default or value.name in grouped)):
@@ -136,6 +146,7 @@ class Device:
         for i, output in enumerate(capture.outputs):  # by its own name, state is seen updated
             model.add_node("Identity", output.name, f"output:{i}")
         if self.handle is None:
+            self._write_side_file(model, [name for name, *_ in borrowed if name], constants)
             settings = _session_options(self._options, plan, capture)
             self.handle, index = _core.session_create(model._handle, settings), 0
         else:
@@ -146,6 +157,12 @@ class Device:
         for name in constants.keys() - self.states.keys():  # writing makes a constant state
             _core.session_write(self.handle, to_tensor(name, constants[name]))
         self._list_states()
+
+    def _write_side_file(self, model: abele.Model, *names: Iterable[str]) -> None:
+        """The weights and buffers as they were first compiled, back to back."""
+        path, self._side_file = self._side_file, None
+        if path:
+            _core.model_link(model._handle, [x for part in names for x in part], os.fsencode(path))
 
     def _list_states(self) -> None:
         self.states = {
@@ -167,7 +184,11 @@ class Device:
                 _core.optimizer_check(settings)
             same_kind = old and old.all_settings()[0].kind == plan.all_settings()[0].kind
             kinds = [MODEL_STATE, _GENERATOR_STATE, *([OPTIMIZER_STATE] if same_kind else [])]
-            kept = {name: (kind, self.read(name)) for kind in kinds for name in self.names(kind)}
+            kept = {
+                name: (kind, self.set_aside(self.read(name)))
+                for kind in kinds
+                for name in self.names(kind)
+            }
             self.close()
             self._waiting = kept
         self.plan = plan
@@ -183,7 +204,7 @@ class Device:
 
     def read(self, name: str, into: torch.Tensor | None = None, replica: int = 0) -> torch.Tensor:
         state = self.states.get(name)
-        if state and into is not None and type_of(into) == state[:2] and into.is_contiguous():
+        if state and into is not None and type_of(into) == state[:2] and _is_plain(into):
             self._fetch(name, into, replica)
             torch.autograd.graph.increment_version(into)
             return into
@@ -195,17 +216,19 @@ class Device:
             value = self._waiting[name][1].clone()
         return value if into is None else into.detach().copy_(value)
 
+    def set_aside(self, copy: torch.Tensor) -> torch.Tensor:
+        """For a copy of state that is to be kept."""
+        return parking.parked(copy) if self._is_large else copy
+
     def _fetch(self, name: str, into: torch.Tensor, replica: int) -> None:
         if into.numel():
-            _core.session_get_state(
-                self.handle, name, replica, to_numpy(into).reshape(-1).view("B")
-            )
+            _core.session_get_state(self.handle, name, replica, parking.bytes_of(into))
 
     def write(self, name: str, value: torch.Tensor, kind: int = MODEL_STATE) -> None:
         if name in self.states:
             _core.session_write(self.handle, to_tensor(name, to_numpy(value)))
         else:
-            self._waiting[name] = kind, value.detach().clone()
+            self._waiting[name] = kind, self.set_aside(value.detach().clone())
 
     @property
     def random_state(self) -> int:
@@ -234,6 +257,8 @@ class Device:
         tensors = self._host.tensors()
         chosen = list(self._host.slots) if names is None else names
         refresh_others([tensors[name] for name in chosen if name in tensors])
+        if names is None:
+            self._park(tensors.values())
         for name in chosen:
             self.buffer_types.pop(name, None)
             if (tensor := tensors.get(name)) is None:
@@ -242,12 +267,22 @@ class Device:
                 self.buffer_types[name] = type_of(tensor)
             if self.holds(self.name_of(name)):
                 self.write(self.name_of(name), tensor)
+            if self._is_large:
+                parking.park_again(tensor)
+
+    def _park(self, tensors: Collection[torch.Tensor]) -> None:
+        size = sum(x.numel() * x.element_size() for x in tensors)
+        self._is_large = size >= _spill.LARGE_STATE_BYTES
+        if size >= parking.MIN_MODEL_BYTES or self._side_file:
+            parking.park(tensors)
 
     def download(self) -> None:
         """In place. Buffers that `forward` rebinds are always current on the host."""
         for name, tensor in self._host.tensors().items():
             if name not in self._host.rebound and self.holds(self.name_of(name)):
                 self.read(self.name_of(name), tensor)
+                if self._is_large:
+                    parking.park_again(tensor)
 
     def stored(self, name: str, replica: int = 0) -> Stored | None:
         """A parameter or buffer as a capture wants it, if the device has its own value."""

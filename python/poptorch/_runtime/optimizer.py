@@ -128,7 +128,7 @@ class OptimizerLink:
         if not self.is_stale or device.plan is None:
             return
         self.is_stale = False
-        state = {name: device.read(name) for name in device.names(OPTIMIZER_STATE)}
+        state = {x: device.set_aside(device.read(x)) for x in device.names(OPTIMIZER_STATE)}
         if not isinstance(self.optimizer, optim.Optimizer):
             self._fetch_for_torch(state)
             return

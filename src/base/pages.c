@@ -1,0 +1,232 @@
+#include "base/pages.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "abele/storage.h"
+
+// Less is not worth a system call, and goes with its neighbours.
+#define MIN_RELEASED_BYTES ((size_t)32 << 10)
+
+// A fault maps up to this much around its address.
+#define FAULT_BYTES ((size_t)2 << 20)
+
+// Copies leave this much of the disk to others.
+#define SPARED_DISK_BYTES ((uint64_t)256 << 20)
+
+#define TMPFS_TYPE 0x01021994
+
+typedef struct {
+    char *data;
+    size_t size;
+    ab_pages_kind kind;
+} mapping;
+
+// ---- The list ----
+
+static struct {
+    pthread_mutex_t lock;
+    mapping *at; // by address
+    size_t count, capacity;
+} list = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void unlock(void) { pthread_mutex_unlock(&list.lock); }
+static void lock_now(void) { pthread_mutex_lock(&list.lock); }
+static void watch_forks(void) { pthread_atfork(lock_now, unlock, unlock); }
+
+static void lock(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    lock_now();
+}
+
+// How many mappings begin at or before an address.
+static size_t count_up_to(const void *data) {
+    size_t low = 0, high = list.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if ((uintptr_t)list.at[middle].data <= (uintptr_t)data)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static bool enlist(mapping fresh) {
+    if (list.count == list.capacity) {
+        mapping *larger = realloc(list.at, (2 * list.capacity + 16) * sizeof *larger);
+        if (!larger) return false;
+        list.at = larger;
+        list.capacity = 2 * list.capacity + 16;
+    }
+    size_t at = count_up_to(fresh.data);
+    memmove(list.at + at + 1, list.at + at, (list.count++ - at) * sizeof fresh);
+    list.at[at] = fresh;
+    return true;
+}
+
+void *ab_pages_map(int fd, size_t size, ab_pages_kind kind) {
+    void *data = mmap(NULL, size, kind == AB_PAGES_READ ? PROT_READ : PROT_READ | PROT_WRITE,
+                      kind == AB_PAGES_SHARED ? MAP_SHARED : MAP_PRIVATE, fd, 0);
+    if (data == MAP_FAILED) return NULL;
+    lock();
+    bool listed = enlist((mapping){data, size, kind});
+    unlock();
+    if (listed) return data;
+    munmap(data, size);
+    errno = ENOMEM;
+    return NULL;
+}
+
+void ab_pages_unmap(const void *data, size_t size) {
+    lock();
+    size_t at = count_up_to(data);
+    if (at > 0 && list.at[at - 1].data == data)
+        memmove(list.at + at - 1, list.at + at, (list.count-- - at) * sizeof(mapping));
+    unlock();
+    munmap((void *)data, size);
+}
+
+// The one that holds all these bytes, or one of size 0.
+static mapping find(const void *data, size_t size) {
+    lock();
+    size_t at = count_up_to(data);
+    mapping found = at > 0 ? list.at[at - 1] : (mapping){0};
+    unlock();
+    size_t offset = (uintptr_t)data - (uintptr_t)found.data;
+    return offset < found.size && size <= found.size - offset ? found : (mapping){0};
+}
+
+// ---- Releasing ----
+
+// Whether a private mapping may have pages here that its file lacks. `data` begins a page.
+static bool is_written(const char *data, size_t size) {
+    enum { ENTRIES = 512, IS_OF_FILE = 61, IS_SWAPPED = 62, IS_PRESENT = 63 };
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), first = (uintptr_t)data / page;
+    size_t pages = (size + page - 1) / page;
+    int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return true;
+    bool written = false;
+    for (size_t done = 0; done < pages && !written; done += ENTRIES) {
+        uint64_t entries[ENTRIES];
+        size_t count = pages - done < ENTRIES ? pages - done : ENTRIES;
+        size_t bytes = count * sizeof *entries;
+        written =
+            pread(fd, entries, bytes, (off_t)((first + done) * sizeof *entries)) != (ssize_t)bytes;
+        for (size_t i = 0; i < count && !written; i++)
+            written = (entries[i] >> IS_SWAPPED & 1) ||
+                      ((entries[i] >> IS_PRESENT & 1) && !(entries[i] >> IS_OF_FILE & 1));
+    }
+    close(fd);
+    return written;
+}
+
+void ab_pages_release(const void *data, size_t size) {
+    mapping m = size < MIN_RELEASED_BYTES ? (mapping){0} : find(data, size);
+    if (m.size == 0) return;
+    size_t begin = (size_t)((const char *)data - m.data), end = begin + size;
+    begin = begin < FAULT_BYTES ? 0 : (begin / FAULT_BYTES - 1) * FAULT_BYTES;
+    end = end + FAULT_BYTES < m.size ? (end / FAULT_BYTES + 1) * FAULT_BYTES : m.size;
+    if (m.kind != AB_PAGES_COPIED || !is_written(m.data + begin, end - begin))
+        madvise(m.data + begin, end - begin, MADV_DONTNEED);
+}
+
+static size_t next_slab(size_t left) { return left < AB_SLAB_BYTES ? left : AB_SLAB_BYTES; }
+
+void ab_pages_copy(void *to, const void *from, size_t size) {
+    for (size_t done = 0, slab; done < size; done += slab) {
+        slab = next_slab(size - done);
+        memcpy((char *)to + done, (const char *)from + done, slab);
+        ab_pages_release((const char *)from + done, slab);
+        ab_pages_release((char *)to + done, slab);
+    }
+}
+
+int ab_write_releasing(int fd, const void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        const char *rest = (const char *)bytes + done;
+        ssize_t count = write(fd, rest, next_slab(size - done));
+        if (count == 0 || (count < 0 && errno != EINTR)) return count == 0 ? EIO : errno;
+        if (count < 0) continue;
+        ab_pages_release(rest, (size_t)count);
+        done += (size_t)count;
+    }
+    return 0;
+}
+
+// ---- Files without names ----
+
+static const char *temporary_folder(void) {
+    const char *chosen = getenv("TMPDIR");
+    if (chosen && chosen[0]) return chosen;
+    struct statfs info;
+    bool is_memory = statfs("/tmp", &info) != 0 || info.f_type == TMPFS_TYPE;
+    return is_memory && access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+}
+
+int ab_open_unnamed(void) {
+    const char *folder = temporary_folder();
+    int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    char path[PATH_MAX];
+    if (fd >= 0 || snprintf(path, sizeof path, "%s/.abele-XXXXXX", folder) >= PATH_MAX) return fd;
+    fd = mkostemp(path, O_CLOEXEC);
+    if (fd >= 0) unlink(path);
+    return fd;
+}
+
+// A file of these bytes, or -1. Going past the limit on a file's size would raise a signal.
+static int file_of(const void *data, size_t size) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) return -1;
+    int fd = ab_open_unnamed();
+    if (fd < 0) return -1;
+    struct statfs info;
+    bool has_room = fstatfs(fd, &info) != 0 ||
+                    (uint64_t)info.f_bavail * (uint64_t)info.f_bsize >= size + SPARED_DISK_BYTES;
+    if (has_room && ab_write_releasing(fd, data, size) == 0) return fd;
+    close(fd);
+    return -1;
+}
+
+void *ab_pages_spill(const void *data, size_t size, ab_pages_kind kind) {
+    int fd = size ? file_of(data, size) : -1;
+    if (fd < 0) return NULL;
+    void *copy = ab_pages_map(fd, size, kind);
+    close(fd);
+    return copy;
+}
+
+void *abele_spill(const void *data, size_t bytes) {
+    return data ? ab_pages_spill(data, bytes, AB_PAGES_COPIED) : NULL;
+}
+
+void abele_spill_free(void *copy, size_t bytes) {
+    if (copy) ab_pages_unmap(copy, bytes);
+}
+
+void abele_spill_again(void *copy) {
+    mapping m = find(copy, 1);
+    if (m.size == 0 || m.kind != AB_PAGES_COPIED) return;
+    if (!is_written(m.data, m.size)) {
+        madvise(m.data, m.size, MADV_DONTNEED);
+        return;
+    }
+    // The new mapping is made aside, so that a failure leaves the old one.
+    int fd = file_of(m.data, m.size);
+    if (fd < 0) return;
+    void *fresh = mmap(NULL, m.size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
+    close(fd);
+    if (fresh != MAP_FAILED &&
+        mremap(fresh, m.size, m.size, MREMAP_MAYMOVE | MREMAP_FIXED, m.data) == MAP_FAILED)
+        munmap(fresh, m.size);
+}
