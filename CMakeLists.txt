@@ -6,6 +6,7 @@ project(Abele VERSION ${version} DESCRIPTION "Train ONNX models on the CPU" LANG
 option(ABELE_TESTS "Build the C tests and the examples" OFF)
 option(ABELE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(ABELE_WERROR "Treat warnings as errors" OFF)
+option(ABELE_MPI "Build the module for each MPI that is found" ON)
 
 # The tests need the Python package, but a stock interpreter loads neither a sanitized extension
 # nor one for another machine.
@@ -41,8 +42,10 @@ list(TRANSFORM families REPLACE "(.+)\\.c" "AB_FAMILY(\\1)\n")
 list(JOIN families "" families)
 file(CONFIGURE OUTPUT generated/families.inc CONTENT "${families}")
 
+include(cmake/Mpi.cmake)
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/cpu/isa/")
+list(FILTER sources EXCLUDE REGEX "/src/(cpu/isa|mpi/module)/")
 add_library(abele_objects OBJECT ${sources})
 target_include_directories(abele_objects PRIVATE include src ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(abele_objects PRIVATE ZLIB::ZLIB)
@@ -53,7 +56,8 @@ function(abele_library target kind)
   add_library(${target} ${kind} ${ABELE_OBJECTS})
   set_target_properties(${target} PROPERTIES OUTPUT_NAME abele)
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_libraries(${target} PRIVATE ZLIB::ZLIB Threads::Threads m)
+  target_link_libraries(${target} PRIVATE ZLIB::ZLIB Threads::Threads m ${CMAKE_DL_LIBS})
+  add_dependencies(${target} abele_mpi)
   add_library(Abele::${target} ALIAS ${target})
 endfunction()
 
@@ -83,6 +87,7 @@ endif()
 
 if(SKBUILD)
   install(TARGETS abele_command RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(FILES ${ABELE_MPI_MODULES} DESTINATION ${SKBUILD_DATA_DIR}/lib)
 else()
   include(cmake/Install.cmake)
 endif()

@@ -4,6 +4,7 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS abele_command)
 install(TARGETS abele abele_static EXPORT Abele INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES ${ABELE_MPI_MODULES} TYPE LIB)
 install(DIRECTORY include/abele TYPE INCLUDE)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Abele)

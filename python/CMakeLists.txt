@@ -16,6 +16,12 @@ foreach(module ${modules})
     SYMBOLIC)
 endforeach()
 
+foreach(module ${ABELE_MPI_MODULES})
+  get_filename_component(name ${module} NAME)
+  file(CREATE_LINK ${module} ${CMAKE_CURRENT_BINARY_DIR}/abele/${name} SYMBOLIC)
+endforeach()
+
 if(SKBUILD)
+  install(FILES ${ABELE_MPI_MODULES} DESTINATION abele)
   install(TARGETS abele_python LIBRARY DESTINATION abele)
 endif()

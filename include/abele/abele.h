@@ -14,6 +14,7 @@
 #include "abele/check.h"
 #include "abele/fit.h"
 #include "abele/iterate.h"
+#include "abele/job.h"
 #include "abele/memory.h"
 #include "abele/model.h"
 #include "abele/operator.h"

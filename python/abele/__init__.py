@@ -16,6 +16,7 @@ from ._errors import (
     OutOfMemoryError,
     UnsupportedError,
 )
+from ._job import Job, join
 from ._model import Model, load
 from ._operators import operators, register_operator
 from ._optimizers import LAMB, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Optimizer, RMSprop
@@ -36,6 +37,7 @@ __all__ = [
     "Error",
     "FileError",
     "InvalidError",
+    "Job",
     "Metrics",
     "Model",
     "NeedsDataError",
@@ -52,6 +54,7 @@ __all__ = [
     "Stored",
     "UnsupportedError",
     "check",
+    "join",
     "load",
     "operators",
     "register_operator",

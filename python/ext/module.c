@@ -1,4 +1,5 @@
 // abele._core: the C API as plain functions on capsules.
+#include "job.h"
 #include "models.h"
 
 static PyObject *dtype_name(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -20,7 +21,7 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
-    PyMethodDef *const lists[] = {model_functions,     storage_functions,  session_functions,
+    PyMethodDef *const lists[] = {model_functions, job_functions,     storage_functions,  session_functions,
                                   fit_functions,       operator_functions, check_functions,
                                   guard_functions,     executor_functions, builder_functions,
                                   transform_functions, outline_functions,  profile_functions};

@@ -1,0 +1,70 @@
+"""Starting ranks under a real mpirun."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+FULL_MPICH = pytest.param("mpich", marks=pytest.mark.full)
+SECONDS = 120
+
+# Tests run as root, with more ranks than cores, and on this machine alone.
+_OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+}
+
+
+def tool(name, family="openmpi"):
+    """The path of a family's mpirun or mpicc."""
+    found = shutil.which(f"{name}.{family}")
+    if not found and (plain := shutil.which("mpirun")):
+        version = subprocess.run([plain, "--version"], capture_output=True, text=True).stdout
+        found = shutil.which(name) if ("HYDRA" in version) == (family == "mpich") else None
+    if not found:
+        pytest.skip(f"{family} is not installed")
+    return found
+
+
+def environment(**changes):
+    """A value of None removes a variable."""
+    merged = os.environ | _OPEN_MPI | {"ABELE_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    return {name: str(value) for name, value in (merged | changes).items() if value is not None}
+
+
+def launch(arguments, *, family="openmpi", check=True, cwd=None, **variables):
+    """Runs mpirun. A job that hangs is ended, and fails the test."""
+    command = ["timeout", "-k", "5", str(SECONDS), tool("mpirun", family), *map(str, arguments)]
+    result = subprocess.run(
+        command,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env=environment(**variables),
+    )
+    assert result.returncode != 124, f"the job hangs:\n{result.stdout}{result.stderr}"
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def mpirun(ranks, *command, **options):
+    return launch(["-n", ranks, *command], **options)
+
+
+def run_script(ranks, source, folder, **options):
+    """Runs Python on each rank, in `folder`, with `np`, `abele` and `job` defined."""
+    script = Path(folder) / "ranks.py"
+    script.write_text("import numpy as np, abele\njob = abele.join()\n" + textwrap.dedent(source))
+    return mpirun(ranks, sys.executable, script, cwd=folder, **options)
