@@ -34,6 +34,7 @@ typedef struct {
     ab_rows *reg;
 } ab_sweep_tile;
 
+typedef struct ab_compound ab_compound; // in cpu/compound.h
 typedef struct ab_instruction ab_instruction;
 typedef void ab_instruction_fn(const ab_instruction *ins, const ab_sweep_tile *tile);
 
@@ -43,6 +44,7 @@ struct ab_instruction {
     ab_op op;
     abele_dtype from, to; // the element types of the last operand and of the result
     int64_t index;        // the node's
+    const ab_compound *compound;
 };
 
 // The instructions that are no primitive. The operands of the first three are (a, b, c).
@@ -54,6 +56,7 @@ typedef enum {
     AB_DO_MOVE,              // float32 between any strides
     AB_DO_LOAD_BOOL,
     AB_DO_STORE_BOOL,
+    AB_DO_COMPOUND,
     AB_DO_COUNT
 } ab_extra_op;
 

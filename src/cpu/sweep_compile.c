@@ -1,4 +1,5 @@
 // Compiling nodes into a sweep's instructions.
+#include "cpu/compound.h"
 #include "cpu/sweep.h"
 #include "ir/view.h"
 
@@ -12,7 +13,8 @@ typedef struct {
     int reg;      // where instructions find it, or NONE until it is loaded or computed
     int slot;     // the tile of scratch that it occupies, or NONE
     int readers, last_reader;
-    bool absorbed; // a product that its one reader computes
+    bool absorbed;                  // a product that its one reader computes
+    const ab_compound_match *match; // the compound instruction that computes it, or NULL
 } entry;
 
 typedef struct {
@@ -53,6 +55,15 @@ static int add_operand(compiler *c, ab_operand_kind kind, const ab_value *v, int
     return c->s->operand_count++;
 }
 
+// A piece of a larger draw has the positions that it has in the whole.
+static int add_positions(compiler *c, const ab_node *random, int rank) {
+    int operand = add_operand(c, AB_POSITION, random->out, rank);
+    c->operands[operand].at.offset = random->attr->start[0];
+    for (int i = 0; i < random->out->type.rank; i++)
+        if (random->attr->step[i]) c->operands[operand].stride[i] = random->attr->step[i];
+    return operand;
+}
+
 static void find_operands(compiler *c, const ab_node *n, int rank) {
     for (int i = 0; i < c->node_count; i++) {
         const ab_node *node = c->nodes[i];
@@ -64,8 +75,7 @@ static void find_operands(compiler *c, const ab_node *n, int rank) {
             e->last_reader = i;
         }
         entry *result = entry_of(c, node->out);
-        if (node->op == AB_OP_RANDOM)
-            result->position = add_operand(c, AB_POSITION, node->out, rank);
+        if (node->op == AB_OP_RANDOM) result->position = add_positions(c, node, rank);
     }
     for (int k = 0; k < n->out_count; k++) {
         const ab_value *inner = n->body ? n->body->results[k] : n->out;
@@ -138,8 +148,12 @@ static void emit(compiler *c, ab_instruction ins) { c->code[c->s->length++] = in
 static void emit_transfer(compiler *c, int to, int from, int operand, ab_extra_op extra) {
     abele_dtype stored = c->operands[operand].dtype, held = ab_register_type(stored);
     bool load = extra != AB_DO_STORE_BOOL;
-    ab_instruction ins = {ab_scalar_convert,    to, {from}, AB_OP_COPY, load ? stored : held,
-                          load ? held : stored, 0};
+    ab_instruction ins = {.run = ab_scalar_convert,
+                          .out = to,
+                          .in = {from},
+                          .op = AB_OP_COPY,
+                          .from = load ? stored : held,
+                          .to = load ? held : stored};
     if (stored == ABELE_FLOAT32)
         ins.run = c->t->isa->sweep[extra == AB_DO_SPLAT ? extra : AB_DO_MOVE];
     if (stored == ABELE_BOOL && extra != AB_DO_SPLAT) ins.run = c->t->isa->sweep[extra];
@@ -178,21 +192,54 @@ static bool overwrites_too_soon(const compiler *c, int operand, int now) {
     return false;
 }
 
+static void read_at(entry *e, int now) {
+    if (e->last_reader < now) e->last_reader = now;
+}
+
+static ab_value_form form_of(void *context, const ab_value *value) {
+    compiler *c = context;
+    const entry *e = entry_of(c, value);
+    bool is_read = e->operand != NONE && c->operands[e->operand].kind == AB_READ;
+    if (value->type.dtype != ABELE_FLOAT32) return AB_OTHER_FORM;
+    if (is_read && !c->operands[e->operand].moves) return AB_SCALAR;
+    return !is_read || column_step(c, e->operand) ? AB_VECTOR : AB_OTHER_FORM;
+}
+
+static bool is_stored(void *context, const ab_value *value) {
+    return entry_of(context, value)->operand != NONE;
+}
+
+// A compound runs in the place of its last node, and reads all its operands there.
+static void find_compounds(compiler *c) {
+    ab_compound_search search = {c->nodes, c->node_count, form_of, is_stored, c, 0};
+    for (int i = c->node_count - 1; i >= 0; i--) {
+        ab_compound_match found;
+        if (!ab_match_compound(&search, i, &found)) continue;
+        ab_compound_match *match = AB_ALLOC(c->t->g, ab_compound_match, 1);
+        *match = found;
+        for (int k = 0; k <= i; k++)
+            if (found.nodes >> k & 1) entry_of(c, c->nodes[k]->out)->match = match;
+        for (int k = 0; k < AB_COMPOUND_VECTORS && found.vectors[k]; k++)
+            read_at(entry_of(c, found.vectors[k]), i);
+        for (int k = 0; k < AB_COMPOUND_SCALARS; k++)
+            if (found.scalars[k]) read_at(entry_of(c, found.scalars[k]), i);
+    }
+}
+
 // A float32 product that only one sum or difference reads is done there, as a multiply-add.
 static void absorb_products(compiler *c) {
     for (int i = 0; i < c->node_count; i++) {
         const ab_node *n = c->nodes[i];
-        if ((n->op != AB_OP_ADD && n->op != AB_OP_SUB) || n->out->type.dtype != ABELE_FLOAT32)
+        if ((n->op != AB_OP_ADD && n->op != AB_OP_SUB) || n->out->type.dtype != ABELE_FLOAT32 ||
+            entry_of(c, n->out)->match)
             continue;
         for (int k = 1; k >= 0; k--) {
             entry *e = entry_of(c, n->in[k]);
             const ab_node *product = e->value->node;
-            if (product->op != AB_OP_MUL || e->operand != NONE || e->readers != 1) continue;
+            if (product->op != AB_OP_MUL || e->operand != NONE || e->readers != 1 || e->match)
+                continue;
             e->absorbed = true;
-            for (int f = 0; f < 2; f++) {
-                entry *factor = entry_of(c, product->in[f]);
-                if (factor->last_reader < i) factor->last_reader = i;
-            }
+            for (int f = 0; f < 2; f++) read_at(entry_of(c, product->in[f]), i);
             break;
         }
     }
@@ -240,10 +287,50 @@ static bool is_compared_half(const compiler *c, int now) {
     return false;
 }
 
+static void free_if_done(compiler *c, entry *e, int now) {
+    if (e->last_reader == now && (e->operand == NONE || c->operands[e->operand].kind == AB_READ))
+        free_tile(c, e);
+}
+
+static int place_result(compiler *c, entry *result, int now) {
+    bool in_memory =
+        result->operand != NONE &&
+        (ab_has(result->value->node, AB_REDUCES) ||
+         (is_direct(c, result->operand) && !overwrites_too_soon(c, result->operand, now)));
+    if (in_memory)
+        result->reg = result->operand;
+    else
+        give_tile(c, result);
+    return result->reg;
+}
+
+static int loaded(compiler *c, const ab_value *value) {
+    if (!value) return NONE;
+    entry *e = entry_of(c, value);
+    load(c, e);
+    return e->reg;
+}
+
+static void compile_compound(compiler *c, const ab_compound_match *match, int now) {
+    ab_compound *compound = AB_ALLOC(c->t->g, ab_compound, 1);
+    compound->kind = match->kind;
+    for (int k = 0; k < AB_COMPOUND_SCALARS; k++)
+        compound->scalars[k] = loaded(c, match->scalars[k]);
+    for (int k = 0; k < AB_COMPOUND_VECTORS; k++)
+        compound->vectors[k] = loaded(c, match->vectors[k]);
+    for (int k = 0; k < AB_COMPOUND_VECTORS && match->vectors[k]; k++)
+        free_if_done(c, entry_of(c, match->vectors[k]), now);
+    for (int k = 0; k < AB_COMPOUND_RESULTS && match->results[k]; k++)
+        compound->results[k] = place_result(c, entry_of(c, match->results[k]), now);
+    emit(c, (ab_instruction){c->t->isa->sweep[AB_DO_COMPOUND], .compound = compound});
+}
+
 static void compile_node(compiler *c, int now) {
     const ab_node *n = c->nodes[now];
     entry *result = entry_of(c, n->out), *in[3];
-    if (result->absorbed) return;
+    if (result->match && result->match->results[0] == n->out)
+        compile_compound(c, result->match, now);
+    if (result->absorbed || result->match) return;
     int count, op = gather_inputs(c, n, in, &count);
     ab_instruction ins = {.op = n->op,
                           .from = n->in[n->in_count - 1]->type.dtype,
@@ -254,18 +341,8 @@ static void compile_node(compiler *c, int now) {
     for (int k = 0; k < count; k++) load(c, in[k]);
     for (int k = 0; k < 3; k++) ins.in[k] = k < count ? in[k]->reg : ins.in[k - 1];
     if (n->op == AB_OP_RANDOM) ins.in[1] = result->position;
-    for (int k = 0; k < count; k++)
-        if (in[k]->last_reader == now &&
-            (in[k]->operand == NONE || c->operands[in[k]->operand].kind == AB_READ))
-            free_tile(c, in[k]);
-    bool in_memory = result->operand != NONE &&
-                     (ab_has(n, AB_REDUCES) || (is_direct(c, result->operand) &&
-                                                !overwrites_too_soon(c, result->operand, now)));
-    if (in_memory)
-        result->reg = result->operand;
-    else
-        give_tile(c, result);
-    ins.out = result->reg;
+    for (int k = 0; k < count; k++) free_if_done(c, in[k], now);
+    ins.out = place_result(c, result, now);
     emit(c, ins);
     if (is_compared_half(c, now))
         emit(c, (ab_instruction){
@@ -273,6 +350,7 @@ static void compile_node(compiler *c, int now) {
 }
 
 static void compile_code(compiler *c) {
+    find_compounds(c);
     absorb_products(c);
     for (entry *e = c->entries; e < c->entries + c->entry_count; e++) {
         const ab_operand *o = e->operand == NONE ? NULL : &c->operands[e->operand];

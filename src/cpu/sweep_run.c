@@ -17,7 +17,7 @@ static void aim(const ab_sweep *s, ab_rows *reg, const int64_t *at, char *accumu
         for (int i = 0; i < s->rank; i++) offset += at[i] * o->stride[i];
         AB_ASSUME(o->kind != AB_REDUCED || accumulators);
         if (o->kind == AB_POSITION)
-            reg[k].first = offset;
+            reg[k].first = o->at.offset + offset;
         else if (o->kind == AB_REDUCED)
             reg[k].data = accumulators + (o->accumulator + offset) * (int64_t)sizeof(double);
         else

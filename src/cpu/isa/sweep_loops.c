@@ -261,4 +261,5 @@ ab_instruction_fn *const AB_ISA(ab_sweep_loops)[AB_DO_COUNT] = {
     [AB_DO_MOVE] = move,
     [AB_DO_LOAD_BOOL] = load_bool,
     [AB_DO_STORE_BOOL] = store_bool,
+    [AB_DO_COMPOUND] = AB_ISA(ab_run_compound),
 };

@@ -101,6 +101,7 @@ AB_INLINE float ab_vlargest(ab_vec x) {
 
 // What each file of this folder contributes to the table.
 extern ab_instruction_fn *const AB_ISA(ab_sweep_loops)[AB_DO_COUNT];
+ab_instruction_fn AB_ISA(ab_run_compound);
 extern ab_window_fn *const AB_ISA(ab_window_loops)[AB_OP_COUNT];
 extern const ab_attention_loops AB_ISA(ab_attention_rows);
 extern const ab_peak_loops AB_ISA(ab_peaks);
