@@ -87,8 +87,18 @@ static const flag flags[] = {
      "the head's features (default: the first output)"},
     {"--pool", "mean|first", CHOICE, AT(pool), EDITORS, false,
      "how the head pools a sequence (default: mean)"},
-    {"--output", "FILE", TEXT, AT(output), OF(RUN) | OF(TRAIN), true,
+    {"--weights", "FILE", TEXT, AT(weights), OF(RUN) | OF(TRAIN), false,
+     "take the weights from a safetensors file or a checkpoint"},
+    {"--checkpoint", "FILE", TEXT, AT(checkpoint), OF(TRAIN), false,
+     "keep all state there after each epoch, and on Ctrl-C or SIGTERM"},
+    {"--checkpoint-steps", "N", COUNT, AT(checkpoint_steps), OF(TRAIN), false,
+     "also after every N steps"},
+    {"--resume", NULL, SWITCH, AT(resume), OF(TRAIN), false,
+     "go on from the checkpoint, until --epochs are done in all"},
+    {"--output", "FILE", TEXT, AT(output), OF(RUN), true,
      "where to write the result; untouched on failure"},
+    {"--output", "FILE", TEXT, AT(output), OF(TRAIN), true,
+     "the model, or its weights if FILE is .safetensors; untouched on failure"},
 };
 
 enum { HELP_COLUMN = 30 };
@@ -232,7 +242,14 @@ static abele_status check_complete(const parser *p, abele_error *err) {
         bool shapes_head = f->offset == AT(from) || f->offset == AT(pool);
         if (shapes_head && p->given[i] && !args->classes)
             return refuse(err, "%s applies to a new head, so it needs --head CLASSES", f->name);
+        bool of_checkpoint = f->offset == AT(resume) || f->offset == AT(checkpoint_steps);
+        if (of_checkpoint && p->given[i] && !args->checkpoint)
+            return refuse(err, "%s needs --checkpoint FILE", f->name);
     }
+    const char *others[] = {args->model, args->data, args->validate, args->output};
+    for (size_t i = 0; args->checkpoint && i < LEN(others); i++)
+        if (others[i] && strcmp(others[i], args->checkpoint) == 0)
+            return refuse(err, "--checkpoint needs a file of its own, not '%s'", others[i]);
     return ABELE_OK;
 }
 

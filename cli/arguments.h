@@ -15,12 +15,13 @@ typedef struct {
 // What was not given is zero, unless a default is stated.
 typedef struct {
     command_id command;
-    bool help, version, json, training, profile;
+    bool help, version, json, training, profile, resume;
     const char *model, *data, *validate, *output, *target, *loss, *from;
+    const char *weights, *checkpoint;
     int optimizer;        // an abele_optimizer_kind; Adam by default
     int pool;             // an abele_pool
     double learning_rate; // NaN by default
-    int64_t epochs, batch_size, classes;
+    int64_t epochs, batch_size, classes, checkpoint_steps;
     uint64_t seed;
     edit *edits; // in the order given
     size_t edit_count;

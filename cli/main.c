@@ -1,4 +1,5 @@
 // The abele command. It exits with 0, with 1 when the work fails, or with 2 for a bad command line.
+#include <signal.h>
 #include <stdlib.h>
 
 #include "commands.h"
@@ -33,5 +34,7 @@ int main(int argc, char **argv) {
         code = 1;
     if (code) complain("", err.message);
     free(args.edits);
+    // A shell or a scheduler must see that the signal ended it.
+    if (code && caught_signal()) raise(caught_signal());
     return code;
 }

@@ -1,5 +1,6 @@
 // abele train
 #include <signal.h>
+#include <string.h>
 
 #include "commands.h"
 #include "progress.h"
@@ -8,8 +9,21 @@ typedef struct {
     const abele_model *model;
     weight_count trained;
     display display;
-    bool nothing_to_learn;
+    bool has_checkpoint, nothing_to_learn, interrupted;
 } training;
+
+static volatile sig_atomic_t stopping_signal;
+
+int caught_signal(void) { return stopping_signal; }
+
+static void on_signal(int number) { stopping_signal = number; }
+
+// The first lets the step finish. A second one ends the process at once.
+static void catch_signals(void) {
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
 
 // Comes once the data has passed its checks, so that a refusal is the only message.
 static void announce(const training *t, const abele_plan *plan) {
@@ -26,12 +40,21 @@ static void announce(const training *t, const abele_plan *plan) {
 static bool on_progress(const abele_progress *progress, void *context) {
     training *t = context;
     if (progress->event == ABELE_FIT_START) {
+        if (t->has_checkpoint) catch_signals();
         announce(t, progress->plan);
         t->nothing_to_learn = progress->plan->unreached_count >= t->trained.tensors;
+        if (progress->step) printf("resuming after step %" PRId64 "\n", progress->step);
     } else {
         show_progress(&t->display, progress);
+        t->interrupted = stopping_signal != 0;
     }
-    return !t->nothing_to_learn;
+    return !t->nothing_to_learn && !t->interrupted;
+}
+
+static abele_status save(abele_session *session, const char *path, abele_error *err) {
+    const char *suffix = strrchr(path, '.');
+    bool weights_alone = suffix && strcmp(suffix, ".safetensors") == 0;
+    return (weights_alone ? abele_session_save_weights : abele_session_save)(session, path, err);
 }
 
 static abele_status fit_and_save(const arguments *args, training *t, abele_session *session,
@@ -45,6 +68,9 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
         .validation = args->validate ? validation : NULL,
         .callback = on_progress,
         .context = t,
+        .checkpoint = args->checkpoint,
+        .checkpoint_steps = args->checkpoint_steps,
+        .resume = args->resume,
     };
     abele_progress last;
     abele_status status = abele_fit(session, data, &options, &last, err);
@@ -53,7 +79,12 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
     if (t->nothing_to_learn)
         return refuse(err, "no gradient reaches any of the %zu weights to be trained",
                       t->trained.tensors);
-    TRY(abele_session_save(session, args->output, err));
+    if (t->interrupted) {
+        fflush(stdout);
+        return refuse(err, "stopped after step %" PRId64 "; --resume goes on from '%s'", last.step,
+                      args->checkpoint);
+    }
+    TRY(save(session, args->output, err));
     printf("trained for %s and saved ", duration_text(last.seconds).text);
     put_text(stdout, args->output);
     printf("\n");
@@ -74,7 +105,10 @@ static abele_status create_session(const arguments *args, const abele_model *mod
 
 abele_status train_command(const arguments *args, const abele_model *model, abele_error *err) {
     TRY(abele_model_check_operators(model, err));
-    training t = {.model = model, .trained = count_trained(model), .display = new_display()};
+    training t = {.model = model,
+                  .trained = count_trained(model),
+                  .display = new_display(),
+                  .has_checkpoint = args->checkpoint != NULL};
     if (t.trained.tensors == 0)
         return refuse(err, "the model has no weight to train: all are frozen or constant; 'abele "
                            "inspect' says why, and --train PATTERN adds some");
@@ -83,6 +117,9 @@ abele_status train_command(const arguments *args, const abele_model *model, abel
     abele_session *session = NULL;
     abele_data data = {0}, validation = {0};
     abele_status status = create_session(args, model, &session, err);
+    // A new head is in no file yet.
+    if (status == ABELE_OK && args->weights && !args->resume)
+        status = abele_session_load_weights(session, args->weights, args->classes > 0, err);
     if (status == ABELE_OK) status = abele_data_load(args->data, &data, err);
     if (status == ABELE_OK && args->validate)
         status = abele_data_load(args->validate, &validation, err);

@@ -25,6 +25,10 @@ typedef struct {
 
 // Reads a .npz file, or a .npy file as one array named "arr_0". An array of text keeps its name
 // and shape and has no data. The caller frees *out with abele_data_free.
+//
+// An array above 256 MiB stays in the mapped file, where it may be unaligned, and the functions
+// below keep little of it in memory. One that is deflated, big-endian or in Fortran order is read
+// into memory whole.
 ABELE_API abele_status abele_data_load(const char *path, abele_data *out, abele_error *err);
 
 // Replaces `path` atomically with a .npz file or, if it ends in ".npy", with the only array.
@@ -68,6 +72,15 @@ typedef struct {
     // Returns false to stop training, which is no error. It may use the session.
     bool (*callback)(const abele_progress *progress, void *context);
     void *context;
+
+    // NULL, or where a checkpoint goes after each epoch and when the callback stops training. It is
+    // that of abele_session_save_checkpoint, and also holds the position in the data.
+    const char *checkpoint;
+    int64_t checkpoint_steps; // if not 0, one is also written after every so many steps
+    // Go on from the checkpoint, which must be of this training data, until `epochs` are done in
+    // all. It gives the seed, the batch size if that is 0, and the learning rate if the session has
+    // the one that the run began with.
+    bool resume;
 } abele_fit_options;
 
 // Trains a session that has a loss. The last batch of an epoch may be short; if the model takes no

@@ -60,6 +60,29 @@ ABELE_API abele_status abele_session_save_state(abele_session *session, const ab
                                                 const abele_names *names, const char *path,
                                                 abele_error *err);
 
+// ---- Files of state alone, in the safetensors format ----
+//
+// They are written atomically and a slab at a time. A load that fails changes nothing.
+
+// All state, with a version and a checksum: a session that loads it goes on with the same bits.
+ABELE_API abele_status abele_session_save_checkpoint(abele_session *session, const char *path,
+                                                     abele_error *err);
+
+// The model, the loss and the kind of optimizer must be those of the session that saved it. The
+// optimizer's numbers stay this session's own.
+ABELE_API abele_status abele_session_load_checkpoint(abele_session *session, const char *path,
+                                                     abele_error *err);
+
+// The weights and statistics of the first replica, under their names.
+ABELE_API abele_status abele_session_save_weights(abele_session *session, const char *path,
+                                                  abele_error *err);
+
+// Sets weights and statistics from any safetensors file, converting floating-point types. The
+// file's other tensors are ignored. It must hold all of the session's or, if `partial`, at least
+// one.
+ABELE_API abele_status abele_session_load_weights(abele_session *session, const char *path,
+                                                  bool partial, abele_error *err);
+
 #ifdef __cplusplus
 }
 #endif

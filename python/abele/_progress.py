@@ -46,7 +46,7 @@ class Reporter:
         plan: tuple[Any, ...] | None,
     ) -> bool:
         if plan is not None:
-            self._start(Plan(*plan), steps=counts[3])
+            self._start(Plan(*plan), done=counts[2], steps=counts[3])
         if event in (_START, _VALIDATING):
             return True
         progress = Progress(
@@ -64,7 +64,7 @@ class Reporter:
         answer = self._callback(progress) if self._callback else None
         return answer is None or bool(answer)
 
-    def _start(self, plan: Plan, steps: int) -> None:
+    def _start(self, plan: Plan, done: int, steps: int) -> None:
         messages = list(self._model_warnings)
         if plan.unreached:
             messages.append(f"no gradient reaches these weights: {', '.join(plan.unreached)}")
@@ -73,7 +73,7 @@ class Reporter:
         if self._show_bar:
             from tqdm.auto import tqdm  # here, because it takes longer to import than all of Abele
 
-            self._bar = tqdm(total=steps, unit="step")
+            self._bar = tqdm(total=steps, initial=done, unit="step")
 
     def _show(self, bar: "tqdm[Any]", progress: Progress) -> None:
         text = _describe("", progress.training)

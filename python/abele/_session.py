@@ -154,6 +154,26 @@ class Session:
         with self._lock:
             _core.session_save(self._handle, os.fsencode(path))
 
+    def save_checkpoint(self, path: Path) -> None:
+        """Write the weights, the optimizer's state and the random state, atomically."""
+        with self._lock:
+            _core.session_save_file(self._handle, os.fsencode(path), True)
+
+    def load_checkpoint(self, path: Path) -> None:
+        """Take all state from a checkpoint of the same model, loss and kind of optimizer."""
+        with self._lock:
+            _core.session_load_file(self._handle, os.fsencode(path), True, False)
+
+    def save_weights(self, path: Path) -> None:
+        """Write the weights and statistics as a safetensors file."""
+        with self._lock:
+            _core.session_save_file(self._handle, os.fsencode(path), False)
+
+    def load_weights(self, path: Path, *, partial: bool = False) -> None:
+        """Take weights and statistics from a safetensors file. With `partial`, it may lack some."""
+        with self._lock:
+            _core.session_load_file(self._handle, os.fsencode(path), False, partial)
+
     # One batch
 
     def run(self, inputs: Inputs = ()) -> dict[str, Any]:
@@ -251,6 +271,9 @@ class Session:
         seed: int | None = None,
         callback: Callable[[Progress], bool | None] | None = None,
         progress: bool = True,
+        checkpoint: Path | None = None,
+        checkpoint_steps: int = 0,
+        resume: bool = False,
     ) -> list[Progress]:
         """Train on a data set, and return the progress at the end of each epoch.
 
@@ -261,6 +284,10 @@ class Session:
 
         `callback` is called after each step and each epoch; it may use the session, and stops
         training by returning False. After Ctrl-C or an error the session keeps the steps done.
+
+        All state and the position in the data go to the file `checkpoint` after each epoch, after
+        every `checkpoint_steps` steps, and when Ctrl-C or the callback stops training. With
+        `resume`, training goes on from that file until `epochs` are done in all.
         """
         if epochs < 1:
             raise InvalidError(f"epochs is {epochs}, but must be at least 1")
@@ -282,6 +309,7 @@ class Session:
                 next(self._shuffle_seeds) if seed is None else operator.index(seed),
                 shuffle,
                 reporter,
+                (_path(checkpoint), checkpoint_steps, resume),
             )
         return reporter.history
 
@@ -342,6 +370,13 @@ def _settings(optimizer: Optimizer) -> Settings:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"the optimizer must be one such as abele.SGD, not {optimizer!r:.80}")
     return optimizer.settings
+
+
+def _path(path: Path | None) -> bytes | None:
+    encoded = None if path is None else os.fsencode(path)
+    if encoded and b"\0" in encoded:
+        raise InvalidError(f"the path {path!r} holds a null character")
+    return encoded
 
 
 def _of(target: ArrayLike | None) -> TensorIn | None:

@@ -49,3 +49,30 @@ PyObject *session_save_state(PyObject *Py_UNUSED(module), PyObject *args) {
     PyMem_Free((void *)names.names);
     return none_or_error(status, &err);
 }
+
+// (session, path, whether it is a checkpoint and not the weights alone)
+PyObject *session_save_file(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *path;
+    int whole;
+    if (!PyArg_ParseTuple(args, "O&yp", to_session, &session, &path, &whole)) return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = whole ? abele_session_save_checkpoint(session, path, &err)
+                               : abele_session_save_weights(session, path, &err));
+    return none_or_error(status, &err);
+}
+
+// Likewise, and whether weights may be missing.
+PyObject *session_load_file(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *path;
+    int whole, partial;
+    if (!PyArg_ParseTuple(args, "O&ypp", to_session, &session, &path, &whole, &partial))
+        return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = whole ? abele_session_load_checkpoint(session, path, &err)
+                               : abele_session_load_weights(session, path, partial, &err));
+    return none_or_error(status, &err);
+}

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/names.h"
+#include "base/pages.h"
 #include "fit/npy.h"
 
 // ---- Matching arrays to inputs ----
@@ -194,6 +195,22 @@ abele_status ab_batches_cut(const abele_session *session, ab_batches *batches, i
     return ABELE_OK;
 }
 
+static bool streams(const ab_column *column) { return ab_bytes(&column->type) > AB_STREAMED_BYTES; }
+
+// Reading one small sample maps many pages, and a release of so little would be passed over.
+void ab_release_column(const ab_column *column, size_t from, size_t bytes) {
+    enum { LEAST = 1 << 16 };
+    if (!streams(column)) return;
+    if (bytes < LEAST) bytes = LEAST;
+    size_t last = ab_bytes(&column->type) - bytes;
+    ab_pages_release(column->data + (from < last ? from : last), bytes);
+}
+
+static void gather(const ab_column *column, size_t to, size_t from, size_t bytes) {
+    memcpy(column->gathered + to, column->data + from, bytes);
+    ab_release_column(column, from, bytes);
+}
+
 void ab_batches_select(ab_batches *batches, const int64_t *order, int64_t first) {
     int64_t count = ab_batches_size_at(batches, first);
     for (size_t i = 0; i < batches->column_count; i++) {
@@ -202,9 +219,13 @@ void ab_batches_select(ab_batches *batches, const int64_t *order, int64_t first)
         batches->inputs[i].shape[0] = count;
         size_t bytes = sample_bytes(&column->type);
         if (bytes == 0) continue;
-        batches->inputs[i].data = order ? column->gathered : column->data + (size_t)first * bytes;
-        for (int64_t row = 0; order && row < count; row++)
-            memcpy(column->gathered + (size_t)row * bytes,
-                   column->data + (size_t)order[first + row] * bytes, bytes);
+        batches->inputs[i].data = column->gathered;
+        if (order)
+            for (int64_t row = 0; row < count; row++)
+                gather(column, (size_t)row * bytes, (size_t)order[first + row] * bytes, bytes);
+        else if (streams(column))
+            gather(column, 0, (size_t)first * bytes, (size_t)count * bytes);
+        else
+            batches->inputs[i].data = column->data + (size_t)first * bytes;
     }
 }

@@ -2,9 +2,8 @@
 #ifndef AB_FIT_BATCHES_H
 #define AB_FIT_BATCHES_H
 
-#include "abele/fit.h"
-#include "base/arena.h"
 #include "base/type.h"
+#include "fit/storage.h"
 
 // One array in its role as an input or as the target.
 typedef struct {
@@ -22,6 +21,9 @@ typedef struct {
     const abele_tensor *target; // the last of those, or NULL
     int64_t samples, size;      // set by ab_batches_cut
 } ab_batches;
+
+// Lets bytes that were read from a column leave memory, if it streams from a file.
+void ab_release_column(const ab_column *column, size_t from, size_t bytes);
 
 // Finds an array for each input, by the rules of abele/fit.h, and for the target if one is needed.
 abele_status ab_batches_match(const abele_model *model, const abele_data *data, const char *target,

@@ -4,6 +4,7 @@
 
 #include "base/element.h"
 #include "base/names.h"
+#include "base/pages.h"
 #include "fit/npy.h"
 #include "fit/storage.h"
 #include "fit/zip.h"
@@ -37,7 +38,9 @@ static abele_status read_member(struct abele_storage *storage, const ab_zip_memb
                                 abele_tensor *array, abele_error *err) {
     const void *bytes;
     AB_TRY(ab_zip_read(&storage->file, member, &storage->arena, &bytes, err));
-    return ab_npy_read(bytes, member->size, &storage->arena, array, err);
+    AB_TRY(ab_npy_read(bytes, member->size, &storage->arena, array, err));
+    ab_pages_release(bytes, member->size); // the array may be a copy
+    return ABELE_OK;
 }
 
 static abele_status read_npz(abele_data *data, abele_error *err) {

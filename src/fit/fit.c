@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "fit/batches.h"
+#include "fit/resume.h"
 #include "fit/screen.h"
 
 typedef struct {
@@ -14,6 +15,9 @@ typedef struct {
     ab_batches training, validation;
     int64_t *order; // of the training samples in this epoch
     abele_progress progress;
+    ab_position position;
+    const char *data_text; // what checkpoints say of the training data
+    int64_t first_step;    // those that were done before this call
     double start_time;
     bool stopped;
     bool fills_last_batch; // with the samples before it, as the model takes no other size
@@ -43,7 +47,8 @@ static void report(loop *l, abele_fit_event event) {
     abele_progress *p = &l->progress;
     p->event = event;
     p->seconds = now() - l->start_time;
-    p->seconds_left = p->step ? p->seconds / (double)p->step * (double)(p->steps - p->step) : NAN;
+    int64_t timed = p->step - l->first_step;
+    p->seconds_left = timed ? p->seconds / (double)timed * (double)(p->steps - p->step) : NAN;
     if (l->options.callback && !l->options.callback(p, l->options.context)) l->stopped = true;
 }
 
@@ -99,34 +104,133 @@ static abele_status prepare(loop *l, const char *what, const abele_data *data, a
     return status;
 }
 
+static double learning_rate(const loop *l) {
+    return abele_session_options(l->session)->optimizer.learning_rate;
+}
+
+static abele_status count_steps(loop *l, abele_error *err) {
+    abele_progress *p = &l->progress;
+    const ab_position *at = &l->position;
+    const ab_batches *batches = &l->training;
+    p->epochs = l->options.epochs ? l->options.epochs : 1;
+    if (at->samples_done > batches->samples)
+        return ab_fail(err, ABELE_INVALID, "it stands at sample %" PRId64 " of %" PRId64,
+                       at->samples_done, batches->samples);
+    int64_t begun = at->epochs_done + (at->samples_done > 0), steps;
+    if (p->epochs > 0 && begun > p->epochs)
+        return ab_fail(err, ABELE_INVALID,
+                       "it has reached epoch %" PRId64 ", and the epochs in all are %" PRId64,
+                       begun, p->epochs);
+    int64_t rest = at->samples_done ? batches->samples - at->samples_done : 0;
+    if (p->epochs < 0 ||
+        __builtin_mul_overflow(p->epochs - begun, ab_ceil_div(batches->samples, batches->size),
+                               &steps) ||
+        __builtin_add_overflow(steps, at->steps_done + ab_ceil_div(rest, batches->size), &p->steps))
+        return ab_fail(err, ABELE_INVALID, "cannot train for %" PRId64 " epochs", p->epochs);
+    return ABELE_OK;
+}
+
+static abele_status resume(loop *l, const ab_tensor_file *saved, abele_error *err) {
+    const ab_position *at = &l->position;
+    AB_TRY(ab_expect_data(saved, l->data_text, err));
+    AB_TRY(count_steps(l, err));
+    abele_optimizer optimizer = abele_session_options(l->session)->optimizer;
+    if (optimizer.learning_rate == at->first_rate) optimizer.learning_rate = at->rate;
+    AB_TRY(abele_optimizer_check(&optimizer, err));
+    AB_TRY(ab_take_checkpoint(l->session, saved, err));
+    return abele_session_set_optimizer(l->session, 0, &optimizer, err);
+}
+
+static abele_status in_resuming(const loop *l, abele_status status, abele_error *err) {
+    if (status != ABELE_OK) ab_error_context(err, "cannot resume from '%s'", l->options.checkpoint);
+    return status;
+}
+
+// Opens `saved` if the run resumes.
+static abele_status find_position(loop *l, ab_tensor_file *saved, abele_error *err) {
+    abele_fit_options *o = &l->options;
+    if (!l->session) return ab_fail(err, ABELE_INVALID, "the session is NULL");
+    if (!o->checkpoint && (o->resume || o->checkpoint_steps))
+        return ab_fail(err, ABELE_INVALID, "%s needs the path of a checkpoint",
+                       o->resume ? "resuming" : "a number of steps between checkpoints");
+    if (o->checkpoint_steps < 0)
+        return ab_fail(err, ABELE_INVALID, "cannot write a checkpoint every %" PRId64 " steps",
+                       o->checkpoint_steps);
+    l->position =
+        (ab_position){.seed = o->seed, .first_rate = learning_rate(l), .training = no_metrics};
+    if (o->checkpoint) AB_TRY(abele_check_writable(o->checkpoint, err));
+    if (!o->resume) return ABELE_OK;
+    AB_TRY(ab_open_checkpoint(o->checkpoint, saved, err));
+    AB_TRY(in_resuming(l, ab_check_checkpoint(l->session, saved, err), err));
+    AB_TRY(in_resuming(l, ab_read_position(saved, &l->position, err), err));
+    if (!o->batch_size) o->batch_size = l->position.batch_size;
+    return ABELE_OK;
+}
+
+static abele_status get_ready(loop *l, const abele_data *data, ab_tensor_file *saved,
+                              abele_error *err) {
+    const abele_fit_options *o = &l->options;
+    AB_TRY(find_position(l, saved, err));
+    AB_TRY(prepare(l, "the training data", data, ABELE_STEP, &l->training, err));
+    if (o->validation)
+        AB_TRY(
+            prepare(l, "the validation data", o->validation, ABELE_EVALUATE, &l->validation, err));
+    l->position.batch_size = l->training.size;
+    l->order = AB_NEW(&l->arena, int64_t, (size_t)l->training.samples);
+    if (o->checkpoint) l->data_text = ab_describe_data(&l->training, o->in_order, &l->arena);
+    if (!l->order || (o->checkpoint && !l->data_text)) return ab_no_memory(err);
+    return o->resume ? in_resuming(l, resume(l, saved, err), err) : count_steps(l, err);
+}
+
 static abele_status start(loop *l, const abele_data *data, abele_error *err) {
     abele_progress *p = &l->progress;
-    AB_TRY(prepare(l, "the training data", data, ABELE_STEP, &l->training, err));
-    if (l->options.validation)
-        AB_TRY(prepare(l, "the validation data", l->options.validation, ABELE_EVALUATE,
-                       &l->validation, err));
-    p->epochs = l->options.epochs ? l->options.epochs : 1;
-    int64_t steps = ab_ceil_div(l->training.samples, l->training.size);
-    if (p->epochs < 0 || __builtin_mul_overflow(p->epochs, steps, &p->steps))
-        return ab_fail(err, ABELE_INVALID, "cannot train for %" PRId64 " epochs", p->epochs);
-    l->order = AB_NEW(&l->arena, int64_t, (size_t)l->training.samples);
-    if (!l->order) return ab_no_memory(err);
+    ab_tensor_file saved = {0};
+    abele_status status = get_ready(l, data, &saved, err);
+    ab_tensor_file_close(&saved);
+    AB_TRY(status);
 
     abele_plan plan;
     AB_TRY(compile_batch(l, &l->training, ABELE_STEP, 0, &plan, err));
     l->start_time = now();
-    p->epoch = 1;
+    p->step = l->first_step = l->position.steps_done;
+    p->epoch = ab_min64(l->position.epochs_done + 1, p->epochs);
+    p->training = l->position.training;
     p->plan = &plan;
     report(l, ABELE_FIT_START);
     p->plan = NULL;
     return ABELE_OK;
 }
 
+// ---- Checkpoints ----
+
+// Each step checks the weights that the one before has left. This does so where none follows.
+static abele_status check_weights(loop *l, abele_error *err) {
+    ab_batches *batches = &l->training;
+    ab_batches_select(batches, l->order, 0);
+    abele_metrics metrics;
+    AB_TRY(abele_session_evaluate(l->session, batches->inputs, batches->input_count,
+                                  batches->target, &metrics, err));
+    if (metrics.count == 0 || isfinite(metrics.loss)) return ABELE_OK;
+    return ab_fail(err, ABELE_NOT_FINITE, "the loss is %s after step %" PRId64 ", the last",
+                   isnan(metrics.loss) ? "NaN" : "infinite", l->progress.step);
+}
+
+// Weights that have diverged never take the place of a good checkpoint.
+static abele_status save(loop *l, abele_error *err) {
+    if (!l->options.checkpoint) return ABELE_OK;
+    AB_TRY(check_weights(l, err));
+    ab_position *at = &l->position;
+    at->steps_done = l->progress.step;
+    at->rate = learning_rate(l);
+    at->training = at->samples_done ? l->progress.training : no_metrics;
+    return ab_save_position(l->session, at, l->data_text, l->options.checkpoint, err);
+}
+
 // ---- Epochs ----
 
 // The order depends on the seed and the epoch alone.
 static void order_samples(loop *l) {
-    uint64_t key = ab_random_bits(l->options.seed, (uint64_t)l->progress.epoch);
+    uint64_t key = ab_random_bits(l->position.seed, (uint64_t)l->progress.epoch);
     for (int64_t i = 0; i < l->training.samples; i++) {
         uint64_t draw = ab_random_bits(key, (uint64_t)i) % (uint64_t)(i + 1);
         int64_t other = l->options.in_order ? i : (int64_t)draw;
@@ -139,9 +243,10 @@ static abele_status train_epoch(loop *l, abele_error *err) {
     abele_progress *p = &l->progress;
     ab_batches *batches = &l->training;
     order_samples(l);
-    for (int64_t next = 0; next < batches->samples && !l->stopped; next += batches->size) {
+    int64_t *done = &l->position.samples_done, period = l->options.checkpoint_steps;
+    while (*done < batches->samples && !l->stopped) {
         int64_t first =
-            l->fills_last_batch ? ab_min64(next, batches->samples - batches->size) : next;
+            l->fills_last_batch ? ab_min64(*done, batches->samples - batches->size) : *done;
         ab_batches_select(batches, l->order, first);
         abele_status status = abele_session_step(l->session, batches->inputs, batches->input_count,
                                                  batches->target, &p->batch, err);
@@ -151,8 +256,10 @@ static abele_status train_epoch(loop *l, abele_error *err) {
                              p->step + 1, p->epoch);
         AB_TRY(status);
         p->step++;
+        *done += ab_batches_size_at(batches, *done);
         add_metrics(&p->training, &p->batch);
         report(l, ABELE_FIT_STEP);
+        if (period && p->step % period == 0 && !l->stopped) AB_TRY(save(l, err));
     }
     return ABELE_OK;
 }
@@ -173,29 +280,24 @@ static abele_status validate(loop *l, abele_error *err) {
     return ABELE_OK;
 }
 
-// Each step checks the weights that the one before has left. This does so for the last.
-static abele_status check_last_step(loop *l, abele_error *err) {
-    ab_batches *batches = &l->training;
-    ab_batches_select(batches, l->order, 0);
-    abele_metrics metrics;
-    AB_TRY(abele_session_evaluate(l->session, batches->inputs, batches->input_count,
-                                  batches->target, &metrics, err));
-    if (metrics.count == 0 || isfinite(metrics.loss)) return ABELE_OK;
-    return ab_fail(err, ABELE_NOT_FINITE, "the loss is %s after step %" PRId64 ", the last",
-                   isnan(metrics.loss) ? "NaN" : "infinite", l->progress.step);
-}
-
 static abele_status train(loop *l, const abele_data *data, abele_error *err) {
     abele_progress *p = &l->progress;
+    ab_position *at = &l->position;
     AB_TRY(start(l, data, err));
-    for (int64_t done = 0; done < p->epochs && !l->stopped; done++) {
-        p->epoch = done + 1;
-        p->training = p->validation = no_metrics;
+    while (at->epochs_done < p->epochs && !l->stopped) {
+        p->epoch = at->epochs_done + 1;
+        p->validation = no_metrics;
+        if (at->samples_done == 0) p->training = no_metrics;
         AB_TRY(train_epoch(l, err));
         AB_TRY(validate(l, err));
-        if (!l->stopped) report(l, ABELE_FIT_EPOCH);
+        if (!l->stopped) {
+            at->epochs_done++;
+            at->samples_done = 0;
+            report(l, ABELE_FIT_EPOCH);
+        }
+        AB_TRY(save(l, err));
     }
-    return l->stopped ? ABELE_OK : check_last_step(l, err);
+    return l->stopped ? ABELE_OK : check_weights(l, err);
 }
 
 static loop new_loop(abele_session *session, const abele_fit_options *options) {

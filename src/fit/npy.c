@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/element.h"
+#include "fit/storage.h"
 
 static const char magic[] = "\x93NUMPY";
 enum { MAGIC_SIZE = sizeof magic - 1, LENGTH_AT = MAGIC_SIZE + 2 };
@@ -176,7 +177,8 @@ abele_status ab_npy_read(const void *bytes, size_t size, ab_arena *arena, abele_
                        ab_type_text(&h.type).text, needed, size - data_at);
     bool swapped = h.descr[0] == '>', transposed = h.fortran_order && h.type.rank > 1;
     out->data = data;
-    if (!swapped && !transposed && (uintptr_t)data % width == 0) return ABELE_OK;
+    if (!swapped && !transposed && ((uintptr_t)data % width == 0 || needed > AB_STREAMED_BYTES))
+        return ABELE_OK;
 
     void *copy = ab_arena_alloc(arena, needed, 1);
     if (!copy) return ab_no_memory(err);

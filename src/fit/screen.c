@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/element.h"
+#include "base/pages.h"
 
 enum { IGNORED_LABEL = -100, SUSPECTS_PER_COLUMN = 3 };
 
@@ -18,8 +19,12 @@ static size_t find_suspects(const ab_column *column, abele_loss loss, int64_t *r
     bool may_ignore = !column->port.name && loss == ABELE_LOSS_CROSS_ENTROPY;
     int64_t at[SUSPECTS_PER_COLUMN] = {-1, -1, -1};
     double lowest = INFINITY, highest = -INFINITY;
+    size_t size = abele_dtype_size(column->type.dtype);
     for (int64_t i = 0, count = ab_elements(&column->type); i < count; i++) {
         double value = ab_load_real(column->data, column->type.dtype, i);
+        size_t read = (size_t)(i + 1) * size;
+        if (read % AB_SLAB_BYTES == 0)
+            ab_release_column(column, read - AB_SLAB_BYTES, AB_SLAB_BYTES);
         if (may_ignore && value == IGNORED_LABEL) continue;
         if (value < lowest) lowest = value, at[0] = i;
         if (value > highest) highest = value, at[1] = i;

@@ -6,6 +6,10 @@
 #include "base/arena.h"
 #include "base/file.h"
 
+// A larger array is never copied, and gives its pages back once they are read. Fetching them again
+// in each epoch would slow the training on a smaller one.
+#define AB_STREAMED_BYTES ((size_t)256 << 20)
+
 struct abele_storage {
     ab_arena arena;
     ab_file file; // arrays may lie in it

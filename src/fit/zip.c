@@ -5,6 +5,8 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include "store/checksum.h"
+
 // The signature and the fixed size of each record.
 enum {
     LOCAL = 0x04034b50,
@@ -171,9 +173,10 @@ abele_status ab_zip_read(const ab_file *file, const ab_zip_member *member, ab_ar
         uint8_t *inflated = AB_NEW(arena, uint8_t, member->size);
         if (!inflated) return ab_no_memory(err);
         AB_TRY(inflate_member(member, data, inflated, err));
+        ab_pages_release(data, member->packed_size);
         data = inflated;
     }
-    if (crc32_z(0, data, member->size) != member->crc)
+    if (ab_checksum(0, data, member->size) != member->crc)
         return ab_fail(err, ABELE_INVALID, "it is damaged: its checksum does not match its data");
     *bytes = data;
     return ABELE_OK;
