@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/pages.h"
 #include "onnx/model.h"
 #include "onnx/tensor.h"
 #include "onnx/wire.h"
@@ -79,7 +80,7 @@ abele_status abele_model_serialize(const abele_model *model, void *to, size_t ca
     if (status == ABELE_OK) {
         bool as_loaded = model->unchanged.size && !s.relocated;
         *size = as_loaded ? model->unchanged.size : ab_pb_size(root);
-        if (to && *size <= capacity && as_loaded) memcpy(to, model->unchanged.data, *size);
+        if (to && *size <= capacity && as_loaded) ab_pages_copy(to, model->unchanged.data, *size);
         if (to && *size <= capacity && !as_loaded) ab_pb_write(root, to);
     }
     ab_arena_free(&s.pool.arena);

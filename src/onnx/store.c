@@ -6,7 +6,7 @@
 #include "base/pages.h"
 
 // The stores of a process keep this much of their large tensors in memory, and the rest in files.
-#define MAX_RESIDENT_BYTES ((size_t)64 << 20)
+#define MAX_RESIDENT_BYTES ((size_t)32 << 20)
 
 static atomic_size_t resident_bytes;
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/pages.h"
+
 // What each length-delimited field holds. The rest are opaque.
 static const uint8_t schema[AB_PB_KIND_COUNT][AB_PB_FIELD_LIMIT] = {
     [AB_PB_MODEL] = {[AB_MODEL_GRAPH] = AB_PB_GRAPH,
@@ -255,7 +257,7 @@ void ab_pb_encode(const ab_message *message, const ab_pb_sink *sink) {
 
 static void put_in_memory(void *context, const void *bytes, size_t size) {
     void **at = (void **)context;
-    memcpy(*at, bytes, size);
+    ab_pages_copy(*at, bytes, size);
     *at = (char *)*at + size;
 }
 

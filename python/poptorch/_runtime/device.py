@@ -160,9 +160,10 @@ class Device:
 
     def _write_side_file(self, model: abele.Model, *names: Iterable[str]) -> None:
         """The weights and buffers as they were first compiled, back to back."""
-        path, self._side_file = self._side_file, None
+        path = self._side_file
         if path:
             _core.model_link(model._handle, [x for part in names for x in part], os.fsencode(path))
+        self._side_file = None
 
     def _list_states(self) -> None:
         self.states = {

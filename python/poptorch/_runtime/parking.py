@@ -54,7 +54,7 @@ def _move(tensor: torch.Tensor) -> bool:
 
 def parked(tensor: torch.Tensor) -> torch.Tensor:
     """Moves a tensor's elements to a file, if they are worth it and it can be done unseen."""
-    _move(tensor)
+    park([tensor])
     return tensor
 
 

@@ -1,6 +1,6 @@
 """Stable Diffusion's UNet, trained for three steps in a process of its own.
 
-    python unet_job.py eager|poptorch [--narrow] [--side-file PATH] [--export PATH]
+    python unet_job.py eager|poptorch [--narrow] [--side-file PATH]
 
 It prints the losses, the times and the peak resident memory as JSON.
 """
@@ -11,11 +11,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
 from diffusers import UNet2DConditionModel
+
+from peaks import resident_bytes
 
 STEPS = 3
 SETTINGS = {"lr": 1e-5, "weight_decay": 0.01}
@@ -25,9 +26,6 @@ NARROW = {
     "down_block_types": ("CrossAttnDownBlock2D", "DownBlock2D"),
     "up_block_types": ("UpBlock2D", "CrossAttnUpBlock2D"),
 }
-
-# An executor that is collected before the process ends downloads all that it has learned.
-_alive: list[object] = []
 
 
 class Denoiser(torch.nn.Module):
@@ -48,15 +46,10 @@ def make_batch(narrow: bool) -> tuple[torch.Tensor, ...]:
     return latents, torch.tensor([481]), torch.randn(1, 77, 768, generator=generator), noise
 
 
-def resident_bytes(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
-
-
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    """In CPU seconds for each thread, which other work on the machine does not change."""
-    start = time.process_time()
-    return work(), (time.process_time() - start) / torch.get_num_threads()
+    """The result, and the seconds that it took."""
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
 
 
 def three_steps(step: Callable[[], float]) -> dict[str, Any]:
@@ -79,20 +72,21 @@ def eager(narrow: bool) -> dict[str, Any]:
     return three_steps(step)
 
 
-def through_poptorch(narrow: bool, side_file: str | None, export: str | None) -> dict[str, Any]:
+def trainer(narrow: bool, side_file: str | None = None) -> Any:
     import poptorch
 
     torch.manual_seed(0)
     module = Denoiser(narrow, lambda loss: poptorch.identity_loss(loss, reduction="none"))
-    batch, options = make_batch(narrow), poptorch.Options()
+    options = poptorch.Options()
     if side_file:
         options._Popart.set("saveInitializersToFile", side_file)
     optimizer = poptorch.optim.AdamW(module.parameters(), **SETTINGS)
-    model = poptorch.trainingModel(module, options, optimizer)
+    return poptorch.trainingModel(module, options, optimizer)
+
+
+def compile_and_train(model: Any, narrow: bool) -> dict[str, Any]:
+    batch = make_batch(narrow)
     _, seconds = timed(lambda: model.compile(*batch))
-    if export:
-        model.exportOnnx(export)
-    _alive.append(model)
     return three_steps(lambda: model(*batch)[1].item()) | {"compile_seconds": seconds}
 
 
@@ -101,18 +95,15 @@ def in_own_process(*arguments: object) -> dict[str, Any]:
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def main() -> None:
+if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("engine", choices=["eager", "poptorch"])
     parser.add_argument("--narrow", action="store_true")
     parser.add_argument("--side-file")
-    parser.add_argument("--export")
     args = parser.parse_args()
     if args.engine == "eager":
         print(json.dumps(eager(args.narrow)))
     else:
-        print(json.dumps(through_poptorch(args.narrow, args.side_file, args.export)))
-
-
-if __name__ == "__main__":
-    main()
+        # It lives until the process ends, or it would download all that it has learned.
+        executor = trainer(args.narrow, args.side_file)
+        print(json.dumps(compile_and_train(executor, args.narrow)))
