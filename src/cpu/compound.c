@@ -26,6 +26,7 @@ static const char *const expressions[AB_COMPOUND_COUNT] = {
 typedef struct {
     const ab_compound_search *search;
     const char *rest; // of the expression
+    bool swaps_first; // of a node that commutes, the second operand is tried first
     unsigned absent;  // the scalars that a ~ has done without
     ab_compound_match found;
 } matcher;
@@ -85,8 +86,9 @@ static bool match_scaled(matcher *m, const ab_value *x) {
 
 static bool match_operands(matcher *m, const ab_node *n) {
     const matcher before = *m;
-    for (int swap = 0; swap <= ab_has(n, AB_COMMUTES); swap++, *m = before) {
-        int k = 0;
+    int orders = ab_has(n, AB_COMMUTES) ? 2 : 1;
+    for (int order = 0; order < orders; order++, *m = before) {
+        int k = 0, swap = (order + m->swaps_first) % orders;
         while (k < n->in_count && match(m, n->in[k ^ swap])) k++;
         if (k == n->in_count) return true;
     }
@@ -132,9 +134,11 @@ static bool is_closed(const matcher *m, int last) {
 
 bool ab_match_compound(ab_compound_search *search, int last, ab_compound_match *found) {
     const ab_value *y = search->nodes[last]->out;
-    for (ab_compound_kind kind = 0; kind < AB_COMPOUND_COUNT; kind++) {
+    // A product of two fresh vectors matches either way round, and what follows decides.
+    for (int attempt = 0; attempt < 2 * AB_COMPOUND_COUNT; attempt++) {
+        ab_compound_kind kind = attempt / 2;
         if (op_of(expressions[kind][0]) != y->node->op) continue;
-        matcher m = {search, expressions[kind], .found = {kind, .results = {y}}};
+        matcher m = {search, expressions[kind], attempt % 2, .found = {kind, .results = {y}}};
         if (!match(&m, y) || !is_closed(&m, last)) continue;
         *found = m.found;
         search->taken |= found->nodes;
