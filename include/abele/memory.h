@@ -43,7 +43,12 @@ typedef struct {
     abele_recomputation recomputation;
     int64_t batch_slices; // a micro-batch is worked on in this many pieces; 0 is 1
     abele_offload offload;
-    double outline_threshold; // the fewest kernels that are worth sharing; 0: the default
+    // A run of at least this many kernels that repeats an earlier one is compiled once, and called.
+    // 0 is 8, and with infinity nothing is shared.
+    double outline_threshold;
+    // If not 0, updates that are kernels of their own wait for each other until they write this
+    // many bytes, and then run together.
+    size_t merged_update_bytes;
 } abele_memory_options;
 
 // Reads a size such as "6GiB", "1.5G", "500MB" or "4096". KB, MB, GB and TB are powers of 1000; K,

@@ -59,7 +59,8 @@ typedef struct {
     int threads;               // 0: ABELE_NUM_THREADS, or the cores that the process may use
     int max_programs;          // how many compiled programs are kept; 0: 16
     // Optimisations to leave out, separated by commas: "fold", "simplify", "cse", "layout",
-    // "fuse", "epilogue", "schedule", "reuse", "recompute", or "all". For finding faults.
+    // "fuse", "epilogue", "schedule", "reuse", "recompute", "outline", "fold-shared" (of constants
+    // that have other readers), or "all". For finding faults.
     const char *disabled_passes;
 
     const abele_weight_group *groups; // other weights take `optimizer`
@@ -191,6 +192,9 @@ typedef struct {
     size_t offloaded_bytes; // of all the above, those that a file keeps out of memory at the peak
     abele_recomputation recomputation; // as the options and the budget have set it,
     int64_t batch_slices;              // and likewise
+
+    size_t program_bytes;       // the kernels' plans
+    size_t shared_kernel_count; // the kernels that use the plan of an earlier one
 } abele_plan;
 
 // Compiles the program for inputs of these shapes and types, and reports its memory plan. The

@@ -77,12 +77,26 @@ class AutoScaling(NamedTuple):
     period: int = 1
 
 
+class Offloading(NamedTuple):
+    """An abele_offload."""
+
+    kinds: int = 0
+    on_demand: int = 0
+    min_elements: tuple[int, ...] = (0, 0, 0, 0)
+    tensors: list[str] = []  # noqa: RUF012
+    resident: list[str] = []  # noqa: RUF012
+    folder: bytes | None = None
+
+
 class Memory(NamedTuple):
     """An abele_memory_options."""
 
     budget: int = 0
     recomputation: int = 0
     batch_slices: int = 0
+    offload: Offloading = Offloading()
+    outline_threshold: float = 0
+    merged_update_bytes: int = 0
 
 
 class Options(NamedTuple):

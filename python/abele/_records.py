@@ -62,7 +62,11 @@ class Metrics:
 
 
 class Plan(NamedTuple):
-    """The memory of a compiled program, and the trained weights that no gradient reaches."""
+    """The memory of a compiled program, and the trained weights that no gradient reaches.
+
+    `offloaded_bytes` are those of the others that a file keeps out of memory at the peak.
+    `program_bytes` are the kernels' plans, and `shared_kernel_count` kernels use an earlier one's.
+    """
 
     weight_bytes: int
     optimizer_bytes: int
@@ -71,6 +75,9 @@ class Plan(NamedTuple):
     scratch_bytes: int
     kernel_count: int
     unreached: list[str]
+    offloaded_bytes: int
+    program_bytes: int
+    shared_kernel_count: int
 
 
 class Progress(NamedTuple):

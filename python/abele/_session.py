@@ -24,12 +24,13 @@ from ._arrays import (
 )
 from ._errors import InvalidError, choose
 from ._model import Model
-from ._optimizers import Adam, AutoScaling, Optimizer, Options, Settings
+from ._optimizers import Adam, AutoScaling, Memory, Offloading, Optimizer, Options, Settings
 from ._progress import Reporter
 from ._records import Metrics, Plan, Progress
 
 _LOSSES = {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "mse": 3, "l1": 4}
 _TENSOR_LOSS = 5
+_OFFLOADED = ("weights", "optimizer", "accumulators", "activations", "all")
 
 
 class Session:
@@ -45,6 +46,10 @@ class Session:
     `groups` pairs names of weights with an optimizer of their own. `max_grad_norm` clips the joint
     norm of all gradients. With `accumulation`, every so many steps make one update from the mean
     of their gradients. `loss_scaling` and `stochastic_rounding` are for half-precision models.
+
+    `offload` says what lives in a file between its uses: any of "weights", "optimizer",
+    "accumulators" and "activations", or "all". The file is in `offload_folder`. A repeated run of
+    at least `outline_threshold` kernels is compiled once.
 
     Inputs are a dict by name, a list or tuple by position, or one array. Their element types are
     converted. A sequence is a list of arrays, and an empty optional is None. The model may change
@@ -67,6 +72,9 @@ class Session:
         accumulation: int = 1,
         loss_scaling: float | Literal["auto"] = 1,
         stochastic_rounding: bool = False,
+        offload: str | Iterable[str] = (),
+        offload_folder: Path | None = None,
+        outline_threshold: float = 8,
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"a session needs a Model, as abele.load gives, not {model!r:.80}")
@@ -92,6 +100,10 @@ class Session:
             AutoScaling(tracking=automatic),
             accumulation,
             stochastic_rounding=stochastic_rounding,
+            memory=Memory(
+                offload=_offloading(offload, offload_folder),
+                outline_threshold=max(outline_threshold, 1),
+            ),
         )
         self._handle = model._call(_core.session_create, options)
         self._lock = threading.RLock()
@@ -364,6 +376,14 @@ class Session:
                 raise InvalidError(f"{len(tensors)} arrays were given for the inputs {names}")
             tensors = [(name, *tensor[1:]) for name, tensor in zip(names, tensors, strict=True)]
         return [*tensors, to_tensor(target_name or "y", separate)]
+
+
+def _offloading(names: str | Iterable[str], folder: Path | None) -> Offloading:
+    kinds = 0
+    for name in [names] if isinstance(names, str) else names:
+        bit = 1 << choose("offload", name, _OFFLOADED)
+        kinds |= bit - 1 if name == "all" else bit
+    return Offloading(kinds, folder=None if folder is None else os.fsencode(folder))
 
 
 def _settings(optimizer: Optimizer) -> Settings:

@@ -114,15 +114,30 @@ static int to_auto_scaling(PyObject *object, void *scaling) {
     return 1;
 }
 
+static int to_offload(PyObject *object, void *offload) {
+    abele_offload *o = offload;
+    long long least[4];
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(object, "II(LLLL)O&O&z#", &o->kinds, &o->on_demand, &least[0], &least[1],
+                          &least[2], &least[3], to_names, &o->tensors, to_names, &o->resident,
+                          &o->folder, &length))
+        return 0;
+    for (int i = 0; i < 4; i++) o->min_elements[i] = least[i];
+    return 1;
+}
+
 static int to_memory(PyObject *object, void *memory) {
     abele_memory_options *m = memory;
-    unsigned long long budget;
+    unsigned long long budget, merged;
     int recomputation;
     long long slices;
-    if (!PyArg_ParseTuple(object, "KiL", &budget, &recomputation, &slices)) return 0;
+    if (!PyArg_ParseTuple(object, "KiLO&dK", &budget, &recomputation, &slices, to_offload,
+                          &m->offload, &m->outline_threshold, &merged))
+        return 0;
     m->budget = (size_t)budget;
     m->recomputation = (abele_recomputation)recomputation;
     m->batch_slices = slices;
+    m->merged_update_bytes = (size_t)merged;
     return 1;
 }
 
@@ -159,6 +174,8 @@ static void free_options(const abele_options *o) {
     PyMem_Free((void *)o->clippings);
     PyMem_Free((void *)o->grouped);
     PyMem_Free((void *)o->auto_scaling.tensors.names);
+    PyMem_Free((void *)o->memory.offload.tensors.names);
+    PyMem_Free((void *)o->memory.offload.resident.names);
 }
 
 PyObject *session_create(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -1,8 +1,10 @@
 // Making and freeing sessions, and their options.
 #include "api/session.h"
 
+#include <math.h>
 #include <stdlib.h>
 
+#include "api/session_offload.h"
 #include "cpu/cpu.h"
 
 enum { DEFAULT_MAX_PROGRAMS = 16 };
@@ -29,6 +31,8 @@ static abele_status check_options(const abele_options *o, abele_error *err) {
     if (o->memory.batch_slices < 0)
         return ab_fail(err, ABELE_INVALID, "batch_slices must not be negative, but is %" PRId64,
                        o->memory.batch_slices);
+    if (isnan(o->memory.outline_threshold))
+        return ab_fail(err, ABELE_INVALID, "outline_threshold is NaN");
     return ABELE_OK;
 }
 
@@ -39,6 +43,7 @@ static abele_status set_up(abele_session *s, const abele_model *model, abele_err
     o->accumulation = ab_max64(o->accumulation, 1);
     o->replicas = ab_max64(o->replicas, 1);
     AB_TRY(ab_adopt_training_options(s, err));
+    AB_TRY(ab_adopt_offload_options(s, err));
     AB_TRY(ab_passes_without(o->disabled_passes, &s->passes, err));
     if (o->disabled_passes) {
         o->disabled_passes = ab_arena_string(&s->arena, o->disabled_passes);
@@ -77,6 +82,7 @@ void abele_session_free(abele_session *s) {
     ab_buffer_free(s->slices.data, s->slices.bytes);
     for (size_t i = 0; i < s->block_count; i++)
         ab_buffer_free(s->blocks[i].data, s->blocks[i].bytes);
+    ab_close_files(s);
     if (s->device) s->device->close(s->device);
     for (size_t i = 0; i < s->member_count; i++) ab_free_member(s->members[i]);
     ab_arena_free(&s->reads);

@@ -97,7 +97,8 @@ typedef struct ab_compiled {
     ab_variable **reached; // the weights that it updates, or accumulates gradients for
     const char **unreached;
     size_t reached_count, unreached_count;
-    const char *text; // of the graph, once it is asked for
+    const char *text;           // of the graph, once it is asked for
+    const ab_swap *newest_file; // of state, when it was compiled
 } ab_compiled;
 
 // A copy of an input that cannot be read where it lies.
@@ -128,6 +129,8 @@ struct abele_session {
 
     ab_memory memory;
     ab_memory update_memory; // the same state, and an arena that spares the step's results
+    ab_files files;
+    ab_names locations; // of the tensors that the options name, to an ab_location
     size_t state_capacity;
     ab_block *blocks;
     size_t block_count, weight_bytes, optimizer_bytes;
@@ -175,6 +178,10 @@ static inline bool ab_grow_array(abele_session *s, void **items, size_t count, s
 
 // Checks the options in s->options, and replaces what they point to by copies.
 abele_status ab_adopt_training_options(abele_session *s, abele_error *err);
+
+// Replaces the names by copies. With a `table`, each gets `value` there.
+abele_status ab_adopt_names(abele_session *s, abele_names *list, ab_names *table, const void *value,
+                            const char *what, abele_error *err);
 
 void ab_free_member(ab_member *member);
 

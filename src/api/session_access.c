@@ -172,6 +172,7 @@ abele_status abele_session_set_state(abele_session *s, const abele_tensor *value
     if (!value || !value->name)
         return ab_fail(err, ABELE_INVALID, "the tensor to write, or its name, is NULL");
     AB_TRY(check_replica(s, replica, ABELE_EVERY_REPLICA, err));
+    AB_TRY(ab_check_files_owned(&s->files, err));
     ab_held *held;
     AB_TRY(find_writable(s, value->name, &held, err));
     const ab_type *type = &held->type;

@@ -1,7 +1,9 @@
 // Building a session's program: the model over the session's state, and its results.
 #include "api/session_build.h"
 
+#include "api/session_offload.h"
 #include "ir/build.h"
+#include "passes/thrift.h"
 #include "runtime/probe.h"
 #include "train/floats.h"
 
@@ -192,6 +194,12 @@ static void note_feeds(ab_graph *g, const abele_session *s, ab_compiled *c, ab_f
 
 void ab_finish_program(ab_graph *g, ab_builder *b, ab_memory *memory) {
     if (b->s->options.stochastic_rounding) ab_round_stochastically(g, AB_STATE_RANDOM_KEY);
+    const abele_memory_options *options = &b->s->options.memory;
+    ab_thrift *thrift = AB_ALLOC(g, ab_thrift, 1);
+    *thrift = (ab_thrift){.offload = ab_offload_wish_of(g, b->s),
+                          .outline_threshold = options->outline_threshold,
+                          .merged_update_bytes = options->merged_update_bytes};
+    g->thrift = thrift;
     b->c->program = ab_compile(g, b->s->device, memory, b->output_count, b->s->passes);
 }
 

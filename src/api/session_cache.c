@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "api/session.h"
+#include "api/session_offload.h"
 #include "ir/decide.h"
 
 enum { MISSES_BEFORE_WARNING = 10 };
@@ -41,6 +41,7 @@ void ab_drop_programs(abele_session *s, const ab_member *member) {
 
 static bool suits(const abele_session *s, const ab_compiled *c, abele_mode mode) {
     if (c->member != s->member || c->mode != mode || c->feeds.count != s->feeds.count) return false;
+    if (ab_is_outdated(s, c)) return false;
     for (size_t i = 0; i < s->feeds.count; i++) {
         const ab_feed *own = &c->feeds.at[i], *given = &s->feeds.at[i];
         if (own->port != given->port || !ab_same_type(&own->type, &given->type) ||
@@ -87,6 +88,7 @@ static abele_status compile(abele_session *s, abele_mode mode, const ab_compiled
     c->mode = mode;
     if (missed) count_miss(s, missed);
     abele_status status = ab_build_program(s, c, missed, err);
+    if (status == ABELE_OK) status = ab_offload_for(s, c, err);
     if (status != ABELE_OK) {
         free_program(c);
         return status;
@@ -111,7 +113,7 @@ abele_status ab_find_program(abele_session *s, abele_mode mode, const ab_compile
 }
 
 static bool updates_pending(const abele_session *s, const ab_compiled *c, size_t pending) {
-    bool same = c->member == s->member && c->reached_count == pending;
+    bool same = c->member == s->member && c->reached_count == pending && !ab_is_outdated(s, c);
     for (size_t i = 0; same && i < pending; i++) same = c->reached[i]->is_pending;
     return same;
 }
@@ -128,6 +130,7 @@ abele_status ab_find_update(abele_session *s, abele_error *err) {
         c = calloc(1, sizeof *c);
         if (!c) return ab_no_memory(err);
         abele_status status = ab_build_update(s, c, err);
+        if (status == ABELE_OK) status = ab_offload_for(s, c, err);
         if (status != ABELE_OK) {
             free_program(c);
             return status;

@@ -299,6 +299,7 @@ abele_status ab_take_checkpoint(abele_session *s, const ab_tensor_file *f, abele
 
 abele_status abele_session_load_checkpoint(abele_session *s, const char *path, abele_error *err) {
     AB_NEED_SESSION(s, err);
+    AB_TRY(ab_check_files_owned(&s->files, err));
     ab_tensor_file f;
     abele_status status = ab_open_checkpoint(path, &f, err);
     if (status == ABELE_OK) {

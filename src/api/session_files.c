@@ -186,6 +186,7 @@ static abele_status take_weights(abele_session *s, ab_tensor_file *f, bool parti
 abele_status abele_session_load_weights(abele_session *s, const char *path, bool partial,
                                         abele_error *err) {
     AB_NEED_SESSION(s, err);
+    AB_TRY(ab_check_files_owned(&s->files, err));
     ab_tensor_file f;
     abele_status status = ab_tensor_file_open(path, &f, err);
     if (status == ABELE_OK) {

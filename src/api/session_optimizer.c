@@ -1,9 +1,8 @@
 // A session's optimizers, weight groups, clipping, loss scaling and groups of replicas.
 #include "api/session.h"
 
-// Replaces the names by copies. With a `table`, each gets `value` there.
-static abele_status adopt_names(abele_session *s, abele_names *list, ab_names *table,
-                                const void *value, const char *what, abele_error *err) {
+abele_status ab_adopt_names(abele_session *s, abele_names *list, ab_names *table, const void *value,
+                            const char *what, abele_error *err) {
     const char **copies = AB_NEW(&s->arena, const char *, list->count);
     if (!copies) return ab_no_memory(err);
     for (size_t i = 0; i < list->count; i++) {
@@ -31,8 +30,8 @@ static abele_status adopt_groups(abele_session *s, abele_error *err) {
         copies[i] = o->groups[i];
         AB_TRY(abele_optimizer_check(&copies[i].optimizer, err));
         s->groups[i + 1].settings = copies[i].optimizer;
-        AB_TRY(adopt_names(s, &copies[i].weights, &s->group_of, &s->groups[i + 1], "weight group",
-                           err));
+        AB_TRY(ab_adopt_names(s, &copies[i].weights, &s->group_of, &s->groups[i + 1],
+                              "weight group", err));
     }
     o->groups = copies;
     return ABELE_OK;
@@ -51,8 +50,8 @@ static abele_status adopt_clippings(abele_session *s, abele_error *err) {
             return ab_fail(err, ABELE_INVALID,
                            "a clipping of all weights must be the only one, but there are %zu",
                            o->clipping_count);
-        AB_TRY(
-            adopt_names(s, &copies[i].weights, &s->clipping_of, &copies[i], "clipping group", err));
+        AB_TRY(ab_adopt_names(s, &copies[i].weights, &s->clipping_of, &copies[i], "clipping group",
+                              err));
     }
     o->clippings = copies;
     return ABELE_OK;
@@ -69,7 +68,7 @@ static abele_status adopt_auto_scaling(abele_session *s, abele_error *err) {
                        "automatic loss scaling needs an edge and a threshold from 0 to 1 and a "
                        "period of at least 1, not %g, %g and %" PRId64,
                        a->edge, a->threshold, a->period);
-    return adopt_names(s, &a->tensors, NULL, NULL, "tracked tensor", err);
+    return ab_adopt_names(s, &a->tensors, NULL, NULL, "tracked tensor", err);
 }
 
 static abele_status adopt_grouped(abele_session *s, abele_error *err) {

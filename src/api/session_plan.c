@@ -1,7 +1,8 @@
 // Compiling ahead, and looking at the program that was last compiled or run.
 #include <string.h>
 
-#include "api/session.h"
+#include "api/session_offload.h"
+#include "runtime/paging.h"
 
 static abele_status need_program(const abele_session *s, abele_error *err) {
     AB_NEED_SESSION(s, err);
@@ -38,9 +39,22 @@ static void add_to_plan(const abele_session *s, const ab_compiled *c, abele_plan
     size_t scratch = ab_align(p->scratch_bytes) * (size_t)s->device->threads + p->shared_bytes;
     if (scratch > plan->scratch_bytes) plan->scratch_bytes = scratch;
     plan->constant_bytes += p->const_bytes;
-    plan->activation_bytes += p->arena_bytes;
-    plan->kernel_count += p->kernel_count;
+    plan->activation_bytes += p->arena_bytes + p->file_bytes;
+    plan->kernel_count += p->kernel_count - p->entry_count;
+    plan->shared_kernel_count += p->shared_kernel_count;
+    plan->program_bytes += p->code_bytes;
     plan->draws |= reads(c, AB_OP_STATE, AB_STATE_RANDOM_KEY);
+}
+
+// A step and its update take turns, and so do their windows.
+static size_t offloaded_bytes(const abele_session *s, const ab_compiled *c) {
+    const ab_program *run = &c->program,
+                     *update = update_of(s, c) ? &update_of(s, c)->program : &(ab_program){0};
+    size_t in_files =
+        ab_state_in_files(s, c->mode == ABELE_STEP) + run->file_bytes + update->file_bytes;
+    size_t window =
+        run->window_bytes > update->window_bytes ? run->window_bytes : update->window_bytes;
+    return in_files > window ? in_files - window : 0;
 }
 
 abele_status abele_session_compile(abele_session *s, abele_mode mode, const abele_tensor *inputs,
@@ -52,11 +66,13 @@ abele_status abele_session_compile(abele_session *s, abele_mode mode, const abel
         ab_match_request(s, &(ab_request){mode, inputs, target, input_count, target != NULL}, err));
     AB_TRY(ab_find_program(s, mode, NULL, &c, err));
     AB_TRY(compile_update(s, c, err));
+    if (ab_is_outdated(s, c)) AB_TRY(ab_find_program(s, mode, NULL, &c, err));
     if (!plan) return ABELE_OK;
     *plan = (abele_plan){.weight_bytes = s->weight_bytes,
                          .optimizer_bytes = mode == ABELE_STEP ? s->optimizer_bytes : 0,
                          .unreached_count = c->unreached_count,
-                         .unreached = c->unreached};
+                         .unreached = c->unreached,
+                         .offloaded_bytes = offloaded_bytes(s, c)};
     add_to_plan(s, c, plan);
     if (update_of(s, c)) add_to_plan(s, update_of(s, c), plan);
     return ABELE_OK;
@@ -69,6 +85,7 @@ static abele_status reserve(abele_session *s, const ab_compiled *c, ab_memory *m
     if (!ab_buffer_reserve(&memory->arena, &memory->arena_bytes, p->arena_bytes))
         return ab_fail(err, ABELE_NO_MEMORY, "out of memory: the activations need %zu bytes",
                        p->arena_bytes);
+    AB_TRY(ab_reserve_file(p, memory, err));
     return s->device->reserve(s->device, p->scratch_bytes, p->shared_bytes, err);
 }
 

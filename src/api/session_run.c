@@ -4,6 +4,7 @@
 
 #include "api/session.h"
 #include "base/element.h"
+#include "base/pages.h"
 #include "base/random.h"
 #include "ir/decide.h"
 
@@ -42,7 +43,7 @@ static void begin_batch(abele_session *s) {
     for (size_t i = 0; i < s->variable_count; i++) {
         const ab_variable *v = s->variables[i];
         if (v->spare_velocity)
-            memcpy(v->spare_velocity, v->moments[0]->data, ab_bytes(&v->moments[0]->type));
+            ab_pages_copy(v->spare_velocity, v->moments[0]->data, ab_bytes(&v->moments[0]->type));
     }
 }
 
@@ -56,7 +57,7 @@ void ab_abandon_batch(abele_session *s) {
     for (size_t i = 0; i < s->variable_count; i++) {
         const ab_variable *v = s->variables[i];
         if (v->spare_velocity && v->is_pending)
-            memcpy(v->moments[0]->data, v->spare_velocity, ab_bytes(&v->moments[0]->type));
+            ab_pages_copy(v->moments[0]->data, v->spare_velocity, ab_bytes(&v->moments[0]->type));
     }
     end_batch(s);
 }
@@ -131,6 +132,7 @@ abele_status ab_run_request(abele_session *s, const ab_request *request, abele_e
     abele_mode mode = request->mode;
     // Inference between training steps draws nothing, and is no replica's turn.
     bool counts = mode == ABELE_STEP || (mode == ABELE_RUN && !ab_trains(s));
+    AB_TRY(ab_check_files_owned(&s->files, err));
     AB_TRY(ab_match_request(s, request, err));
     int64_t replica = counts ? *ab_counter(s, AB_STATE_POSITION) % s->options.replicas : 0;
     select_replica(s, replica);

@@ -1,4 +1,5 @@
 // Making state of a model's weights and statistics, with the optimizer's state for each.
+#include "api/session_offload.h"
 #include "api/session_state.h"
 
 enum { VALUE, FIRST_MOMENT, STEPS = FIRST_MOMENT + ABELE_MAX_MOMENTS, ACCUMULATOR, PARTS };
@@ -9,6 +10,7 @@ typedef struct {
     ab_variable variable;
     ab_held parts[PARTS];
     size_t spare_bytes; // for `spare_velocity`
+    bool in_file[PARTS];
 } draft;
 
 static ab_held *draft_part(draft *d, int part, const char *prefix, abele_dtype dtype) {
@@ -68,7 +70,23 @@ static size_t draft_variable(const abele_session *s, const char *name, const ab_
     return bytes;
 }
 
-// Takes its memory from *next on.
+static void share_out(const abele_session *s, draft *d, ab_sharing *sharing) {
+    for (int k = 0; k < PARTS; k++) {
+        if (!d->parts[k].name) continue;
+        size_t bytes = ab_held_bytes(&d->parts[k]);
+        if (k == FIRST_MOMENT && bytes < SIZE_MAX) bytes += d->spare_bytes;
+        d->in_file[k] = ab_starts_in_file(s, sharing, &d->parts[k], d->name, bytes);
+    }
+}
+
+// Gives the two cursors of add_variable.
+static abele_status take_memory(abele_session *s, const ab_sharing *sharing, char **next,
+                                abele_error *err) {
+    AB_TRY(ab_add_block(s, sharing->bytes[0], &next[0], err));
+    return sharing->bytes[1] ? ab_add_file(s, sharing->bytes[1], &next[1], err) : ABELE_OK;
+}
+
+// Takes its memory from next[0] on, and its part of a file from next[1] on.
 static abele_status add_variable(abele_session *s, const ab_member *member, const draft *d,
                                  char **next, abele_error *err) {
     AB_TRY(ab_reserve_places(s, PARTS + 1, err));
@@ -85,16 +103,16 @@ static abele_status add_variable(abele_session *s, const ab_member *member, cons
         if (!held || !held->name) return ab_no_memory(err);
         held->owner = v;
         held->source = member;
-        held->data = *next;
-        *next += ab_held_bytes(held);
+        held->data = next[d->in_file[k]];
+        next[d->in_file[k]] += ab_held_bytes(held);
         held->index = ab_add_place(s, held->data);
         if (k == ACCUMULATOR) ab_add_place(s, held->data);
         *(k == VALUE ? &s->weight_bytes : &s->optimizer_bytes) += ab_held_bytes(held);
         if (k != VALUE) AB_TRY(ab_find_saved(member, held, err));
         AB_TRY(ab_set_to_start(s, held, err));
     }
-    if (d->spare_bytes) v->spare_velocity = *next;
-    *next += d->spare_bytes;
+    if (d->spare_bytes) v->spare_velocity = next[d->in_file[FIRST_MOMENT]];
+    next[d->in_file[FIRST_MOMENT]] += d->spare_bytes;
     s->optimizer_bytes += d->spare_bytes;
     // The weight goes last, so that a failure leaves none that a program could read.
     for (int k = PARTS - 1; k > VALUE; k--)
@@ -133,6 +151,7 @@ static abele_status finish_first_model(abele_session *s, const ab_member *member
         AB_TRY(ab_set_to_start(s, s->held[i], err));
     }
     if (o->dialect != ABELE_STANDARD) return ABELE_OK;
+    AB_TRY(ab_check_offloaded_names(s, member->model, err));
     for (size_t i = 0; i < o->group_count; i++) AB_TRY(check_listed(s, o->groups[i].weights, err));
     for (size_t i = 0; i < o->clipping_count; i++)
         AB_TRY(check_listed(s, o->clippings[i].weights, err));
@@ -145,13 +164,19 @@ abele_status ab_add_state(abele_session *s, const ab_member *member, abele_error
     draft d;
     bool any = false;
     for (size_t i = 0; i < count; i++) any |= draft_stored(s, &stored[i], &d, &bytes);
-    char *next = NULL;
-    if (any) AB_TRY(ab_add_block(s, bytes, &next, err));
+    ab_sharing sharing = ab_begin_sharing(s, bytes), rehearsal = sharing;
+    for (size_t i = 0; i < count; i++)
+        if (draft_stored(s, &stored[i], &d, &bytes)) share_out(s, &d, &rehearsal);
+    char *next[2] = {0};
+    if (any) AB_TRY(take_memory(s, &rehearsal, next, err));
     // The accumulating programs of other models must learn of new weights.
     if (any && ab_micro_batches(&s->options) > 1) ab_drop_programs(s, NULL);
-    for (size_t i = 0; i < count; i++)
-        if (draft_stored(s, &stored[i], &d, &bytes))
-            AB_TRY(add_variable(s, member, &d, &next, err));
+    for (size_t i = 0; i < count; i++) {
+        if (!draft_stored(s, &stored[i], &d, &bytes)) continue;
+        share_out(s, &d, &sharing);
+        AB_TRY(add_variable(s, member, &d, next, err));
+    }
+    if (s->files.first) ab_page_out(s->files.first);
     return s->member ? ABELE_OK : finish_first_model(s, member, held_before, err);
 }
 
@@ -159,8 +184,11 @@ abele_status ab_promote(abele_session *s, const ab_onnx_tensor *tensor, abele_er
     if (!tensor->data || ab_names_get(&s->held_names, tensor->name))
         return ab_fail(err, ABELE_UNSUPPORTED, "'%s' cannot become state", tensor->name);
     draft d;
-    char *next;
-    AB_TRY(ab_add_block(s, draft_variable(s, tensor->name, tensor, NULL, false, &d), &next, err));
+    char *next[2] = {0};
+    ab_sharing sharing =
+        ab_begin_sharing(s, draft_variable(s, tensor->name, tensor, NULL, false, &d));
+    share_out(s, &d, &sharing);
+    AB_TRY(take_memory(s, &sharing, next, err));
     ab_drop_programs(s, NULL);
-    return add_variable(s, s->member, &d, &next, err);
+    return add_variable(s, s->member, &d, next, err);
 }

@@ -31,6 +31,7 @@ static char *add_block(ab_arena *arena, size_t size) {
 void *ab_arena_alloc(ab_arena *arena, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) return NULL;
+    arena->bytes += bytes;
     if (bytes + 1 > SHARED_BLOCK_BYTES / 4) return add_block(arena, bytes);
     bytes = (bytes + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
     if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {

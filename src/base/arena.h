@@ -11,6 +11,7 @@
 typedef struct {
     struct ab_arena_block *blocks;
     char *next, *end;
+    size_t bytes; // that it has handed out
 } ab_arena;
 
 // Zeroed memory for `count` items of `size` bytes, or NULL when there is none or the product

@@ -166,16 +166,22 @@ int ab_write_releasing(int fd, const void *bytes, size_t size) {
 
 // ---- Files without names ----
 
-static const char *temporary_folder(void) {
-    const char *chosen = getenv("TMPDIR");
-    if (chosen && chosen[0]) return chosen;
+static bool is_on_disk(const char *folder) {
     struct statfs info;
-    bool is_memory = statfs("/tmp", &info) != 0 || info.f_type == TMPFS_TYPE;
-    return is_memory && access("/var/tmp", W_OK) == 0 ? "/var/tmp" : "/tmp";
+    return statfs(folder, &info) == 0 && info.f_type != TMPFS_TYPE;
 }
 
-int ab_open_unnamed(void) {
-    const char *folder = temporary_folder();
+const char *ab_temporary_folder(void) {
+    const char *chosen = getenv("ABELE_OFFLOAD_DIR");
+    if (chosen && chosen[0]) return chosen;
+    chosen = getenv("TMPDIR");
+    const char *usual = chosen && chosen[0] ? chosen : "/tmp";
+    bool is_memory = access(usual, F_OK) == 0 && !is_on_disk(usual);
+    return is_memory && is_on_disk("/var/tmp") && access("/var/tmp", W_OK) == 0 ? "/var/tmp"
+                                                                                : usual;
+}
+
+int ab_open_unnamed(const char *folder) {
     int fd = open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     char path[PATH_MAX];
     if (fd >= 0 || snprintf(path, sizeof path, "%s/.abele-XXXXXX", folder) >= PATH_MAX) return fd;
@@ -188,7 +194,7 @@ int ab_open_unnamed(void) {
 static int file_of(const void *data, size_t size) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) return -1;
-    int fd = ab_open_unnamed();
+    int fd = ab_open_unnamed(ab_temporary_folder());
     if (fd < 0) return -1;
     struct statfs info;
     bool has_room = fstatfs(fd, &info) != 0 ||

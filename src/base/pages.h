@@ -26,11 +26,13 @@ void ab_pages_release(const void *data, size_t size);
 // memcpy that releases both sides as it goes.
 void ab_pages_copy(void *to, const void *from, size_t size);
 
-// A new file without a name, or -1 with errno set. It lies in $TMPDIR, or else in /tmp, or in
-// /var/tmp where /tmp is itself memory.
-int ab_open_unnamed(void);
+// $ABELE_OFFLOAD_DIR, or else $TMPDIR or /tmp, or /var/tmp where that is itself memory.
+const char *ab_temporary_folder(void);
 
-// A mapped copy in such a file, or NULL if the disk has no room for one.
+// A new file without a name, or -1 with errno set.
+int ab_open_unnamed(const char *folder);
+
+// A mapped copy in such a file in that folder, or NULL if the disk has no room for one.
 void *ab_pages_spill(const void *data, size_t size, ab_pages_kind kind);
 
 // Writes all the bytes, releasing them as it goes. Returns 0 or an errno value.

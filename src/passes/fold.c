@@ -6,9 +6,15 @@
 // that it comes from: a mask that is broadcast costs less to compute than to keep.
 #define SMALL_ELEMENTS ((int64_t)1 << 16)
 
+typedef struct {
+    bool *stays; // NULL, or by the id of a value from before the pass
+    size_t value_count;
+} folding;
+
 static bool visit(ab_graph *g, ab_node *n, void *context) {
-    (void)context;
+    const folding *f = context;
     if (!ab_has(n, AB_FOLDS) || ab_has(n, AB_VIEW) || n->out->varies) return true;
+    if (f->stays && n->out->id < f->value_count && f->stays[n->out->id]) return true;
     int64_t limit = SMALL_ELEMENTS;
     for (int i = 0; i < n->in_count; i++) {
         int64_t elements = ab_elements(&n->in[i]->type);
@@ -20,4 +26,22 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
     return !data;
 }
 
-void ab_fold(ab_graph *g) { ab_rewrite(g, visit, NULL); }
+// The values that come from a tensor with several readers.
+static bool *find_shared(ab_graph *g) {
+    bool *stays = AB_ALLOC(g, bool, g->value_count);
+    size_t *readers = AB_ALLOC(g, size_t, g->value_count);
+    for (size_t i = 0; i < g->main.count; i++)
+        for (int k = 0; k < g->main.nodes[i]->in_count; k++) readers[g->main.nodes[i]->in[k]->id]++;
+    for (size_t i = 0; i < g->main.count; i++) {
+        const ab_node *n = g->main.nodes[i];
+        for (int k = 0; k < n->in_count && n->out_count; k++) {
+            const ab_value *x = n->in[k];
+            stays[n->out->id] |= stays[x->id] || (readers[x->id] > 1 && ab_elements(&x->type) > 1);
+        }
+    }
+    return stays;
+}
+
+void ab_fold(ab_graph *g, bool shared) {
+    ab_rewrite(g, visit, &(folding){shared ? NULL : find_shared(g), g->value_count});
+}

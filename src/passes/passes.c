@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "passes/thrift.h"
+
 abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *err) {
     static const struct {
         const char *name;
@@ -16,6 +18,8 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
         {"schedule", AB_PASS_SCHEDULE},
         {"reuse", AB_PASS_REUSE},
         {"recognize", AB_PASS_RECOGNIZE},
+        {"outline", AB_PASS_OUTLINE},
+        {"fold-shared", AB_PASS_FOLD_SHARED},
         {"all", AB_PASS_ALL},
     };
     *passes = AB_PASS_ALL;
@@ -25,11 +29,11 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
                (strlen(known[i].name) != length || strncmp(known[i].name, name, length) != 0))
             i++;
         if (i == AB_LEN(known))
-            return ab_fail(
-                err, ABELE_INVALID,
-                "there is no pass '%.*s': the passes are recognize, fold, simplify, cse, "
-                "layout, fuse, epilogue, schedule and reuse",
-                (int)length, name);
+            return ab_fail(err, ABELE_INVALID,
+                           "there is no pass '%.*s': the passes are recognize, fold, fold-shared, "
+                           "simplify, cse, "
+                           "layout, fuse, epilogue, schedule, reuse and outline",
+                           (int)length, name);
         *passes &= ~known[i].bits;
         name += length;
     }
@@ -43,13 +47,15 @@ void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned) {
     if (passes & AB_PASS_SIMPLIFY) ab_simplify(g);
     if (passes & AB_PASS_SIMPLIFY) ab_join_slices(g);
     ab_prune(g);
-    if (passes & AB_PASS_FOLD) ab_fold(g);
+    if (passes & AB_PASS_FOLD) ab_fold(g, passes & AB_PASS_FOLD_SHARED);
     if (passes & AB_PASS_CSE) ab_merge_twins(g);
     ab_prune(g);
     ab_lay_out(g, passes & AB_PASS_LAYOUT);
     ab_prune(g);
     if (passes & AB_PASS_FUSE) ab_fuse(g, passes & AB_PASS_EPILOGUE ? is_tuned : NULL);
     if (passes & AB_PASS_SCHEDULE) ab_schedule_updates(g);
+    if (g->thrift && g->thrift->merged_update_bytes)
+        ab_merge_updates(g, g->thrift->merged_update_bytes);
     ab_mark_unread(g);
     ab_verify(g);
 }

@@ -15,7 +15,9 @@ enum {
     AB_PASS_SCHEDULE = 1 << 6,
     AB_PASS_REUSE = 1 << 7, // of memory, by the planner
     AB_PASS_RECOGNIZE = 1 << 8,
-    AB_PASS_ALL = (1 << 9) - 1,
+    AB_PASS_OUTLINE = 1 << 9,
+    AB_PASS_FOLD_SHARED = 1 << 10,
+    AB_PASS_ALL = (1 << 11) - 1,
 };
 
 // The passes that remain when those in a list such as "cse,fuse" are left out. It may be NULL.
@@ -41,8 +43,9 @@ void ab_simplify(ab_graph *g);
 // Turns sums of unslices into concatenations. It is a part of "simplify".
 void ab_join_slices(ab_graph *g);
 
-// Turns what depends on constants alone into constants.
-void ab_fold(ab_graph *g);
+// Turns what depends on constants alone into constants. Unless `shared`, it leaves a node whose
+// result would be kept beside a constant tensor that has other readers.
+void ab_fold(ab_graph *g, bool shared);
 
 // Merges nodes that compute the same.
 void ab_merge_twins(ab_graph *g);
@@ -60,6 +63,9 @@ void ab_fuse(ab_graph *g, ab_is_tuned_fn *is_tuned);
 
 // Moves each update of state to the first point where it can be written in place.
 void ab_schedule_updates(ab_graph *g);
+
+// Lets updates that are kernels of their own wait for each other, until they write `run_bytes`.
+void ab_merge_updates(ab_graph *g, size_t run_bytes);
 
 // Sets `unread` on the results that a kernel can leave out.
 void ab_mark_unread(ab_graph *g);

@@ -12,6 +12,7 @@ typedef struct {
     size_t *born, *last_read; // node positions, by the id of a storage
     size_t *last_state_read;  // by the index of a state
     size_t last_failure;
+    const bool *elsewhere;
 } planner;
 
 static size_t bytes_of(const ab_value *storage) { return ab_align(ab_bytes(&storage->type)); }
@@ -106,7 +107,7 @@ static void place_in_arena(planner *p, const ab_node *n, size_t now, bool reuse)
     for (int k = 0; k < n->out_count; k++) {
         const ab_value *y = &n->out[k];
         if (y->unread || p->plan.places[y->id].space != AB_NOWHERE ||
-            (reuse && take_over_operand(p, y, now)))
+            (p->elsewhere && p->elsewhere[y->id]) || (reuse && take_over_operand(p, y, now)))
             continue;
         p->plan.places[y->id] = (ab_place){AB_IN_ARENA, ab_heap_take(p->g, &p->heap, bytes_of(y))};
     }
@@ -121,8 +122,9 @@ static void place_in_arena(planner *p, const ab_node *n, size_t now, bool reuse)
     for (int k = 0; reuse && k < n->out_count; k++) release(p, &n->out[k], now);
 }
 
-ab_plan ab_make_plan(ab_graph *g, size_t state_count, bool reuse) {
+ab_plan ab_make_plan(ab_graph *g, size_t state_count, bool reuse, const bool *elsewhere) {
     planner p = {.g = g,
+                 .elsewhere = elsewhere,
                  .plan.places = AB_ALLOC(g, ab_place, g->value_count),
                  .born = AB_ALLOC(g, size_t, g->value_count),
                  .last_read = AB_ALLOC(g, size_t, g->value_count),

@@ -4,11 +4,18 @@
 
 #include "ir/graph.h"
 
-typedef enum { AB_NOWHERE, AB_IN_ARENA, AB_IN_STATE, AB_IN_INPUT, AB_IN_CONST } ab_space;
+typedef enum {
+    AB_NOWHERE,
+    AB_IN_ARENA,
+    AB_IN_STATE,
+    AB_IN_INPUT,
+    AB_IN_CONST,
+    AB_IN_FILE
+} ab_space;
 
 typedef struct {
     ab_space space;
-    size_t at; // the offset in the arena, or the index of the state or input
+    size_t at; // the offset in the arena or the file, or the index of the state or input
 } ab_place;
 
 typedef struct {
@@ -21,6 +28,7 @@ typedef struct {
 // Plans a graph that is laid out. With `reuse`, values share memory where their lives allow, and a
 // new value of state is written in place where nothing can fail or read the old one afterwards.
 // An assignment whose operand is not so placed must copy it, after all other work.
-ab_plan ab_make_plan(ab_graph *g, size_t state_count, bool reuse);
+// `elsewhere` is NULL, or marks by id the values that get no place in the arena.
+ab_plan ab_make_plan(ab_graph *g, size_t state_count, bool reuse, const bool *elsewhere);
 
 #endif

@@ -21,6 +21,13 @@ static inline ab_address ab_value_address(const ab_address *addresses, const ab_
     return address;
 }
 
+// Whether a node gets a kernel.
+static inline bool ab_has_work(const ab_node *n) {
+    for (int k = 0; k < n->out_count; k++)
+        if (ab_elements(&n->out[k].type) > 0) return !ab_has(n, AB_SOURCE | AB_VIEW);
+    return ab_has(n, AB_MAY_FAIL);
+}
+
 typedef struct ab_worker ab_worker;
 
 // What a kernel has taken while its device was profiling.

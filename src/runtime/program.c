@@ -1,16 +1,20 @@
 #include "runtime/program.h"
 
-#include <string.h>
+#include <math.h>
 
+#include "base/pages.h"
 #include "ir/build.h"
 #include "ir/control.h"
-#include "plan/plan.h"
+#include "passes/thrift.h"
+#include "runtime/outlining.h"
+#include "runtime/paging.h"
 
 static ab_address address_of(ab_memory *memory, const ab_value *storage, ab_place place) {
     switch (place.space) {
     case AB_IN_STATE: return (ab_address){&memory->states[place.at], 0};
     case AB_IN_INPUT: return (ab_address){&memory->inputs[place.at], 0};
     case AB_IN_CONST: return (ab_address){(void *const *)&storage->data, 0};
+    case AB_IN_FILE: return (ab_address){&memory->activation_file.data, (int64_t)place.at};
     default: return (ab_address){&memory->arena, (int64_t)place.at};
     }
 }
@@ -25,10 +29,10 @@ static void add_kernel(ab_graph *g, ab_program *program, const ab_node *n, ab_ke
     AB_PUSH(g, program->kernels, program->kernel_count, kernel);
 }
 
-static bool has_work(const ab_node *n) {
-    for (int k = 0; k < n->out_count; k++)
-        if (ab_elements(&n->out[k].type) > 0) return !ab_has(n, AB_SOURCE | AB_VIEW);
-    return ab_has(n, AB_MAY_FAIL);
+// An entry is no kernel of a node.
+static void add_entry(ab_graph *g, ab_program *program, ab_kernel entry) {
+    AB_PUSH(g, program->kernels, program->kernel_count, entry);
+    program->entry_count++;
 }
 
 // Passes change what they work on, so a body is compiled from a copy.
@@ -82,24 +86,60 @@ static size_t compile_control_flow(ab_graph *g, const ab_device *device, unsigne
     return constants;
 }
 
+static ab_address *find_addresses(ab_graph *g, ab_memory *memory, const ab_place *places) {
+    ab_address *addresses = AB_ALLOC(g, ab_address, g->value_count);
+    for (size_t i = 0; i < g->main.count; i++) {
+        const ab_node *n = g->main.nodes[i];
+        for (int k = 0; k < n->out_count; k++)
+            addresses[n->out[k].id] = address_of(memory, &n->out[k], places[n->out[k].id]);
+        if (n->workspace)
+            addresses[n->workspace->id] =
+                address_of(memory, n->workspace, places[n->workspace->id]);
+    }
+    return addresses;
+}
+
+static void choose_kernels(ab_graph *g, const ab_device *device, ab_program *program,
+                           ab_address *addresses, unsigned passes) {
+    double threshold = g->thrift ? g->thrift->outline_threshold : 0;
+    ab_outlining *outlining =
+        ab_find_repeats(g, addresses, passes & AB_PASS_OUTLINE ? threshold : INFINITY);
+    size_t before = g->arena.bytes;
+    for (size_t i = 0; i < g->main.count; i++) {
+        const ab_node *n = g->main.nodes[i];
+        ab_kernel entry;
+        if (!ab_has_work(n)) continue;
+        g->origin = n->origin;
+        if (ab_begins_window(program->paging, i, &entry)) add_entry(g, program, entry);
+        if (ab_begins_call(outlining, &entry)) add_entry(g, program, entry);
+        add_kernel(g, program, n, ab_next_kernel(outlining, device));
+    }
+    g->origin = NULL;
+    program->shared_kernel_count = ab_shared_kernels(outlining);
+    program->code_bytes = g->arena.bytes - before + ab_call_bytes(outlining);
+}
+
 ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, size_t output_count,
                       unsigned passes) {
     ab_optimize(g, passes, device->is_tuned);
     size_t inner_constants = compile_control_flow(g, device, passes);
-    ab_plan plan = ab_make_plan(g, memory->state_count, passes & AB_PASS_REUSE);
+    const ab_thrift *thrift =
+        g->thrift && g->depth == 0 && memory->files ? g->thrift : &(ab_thrift){0};
+    ab_offloading offloading = ab_plan_offloading(g, memory->state_count, passes & AB_PASS_REUSE,
+                                                  thrift->offload, thrift->offload_to);
+    ab_plan plan = offloading.plan;
     ab_program program = {.outputs = AB_ALLOC(g, ab_address, output_count),
                           .arena_bytes = plan.arena_bytes,
                           .live_bytes = plan.live_bytes,
-                          .const_bytes = plan.const_bytes + inner_constants};
-    ab_address *addresses = AB_ALLOC(g, ab_address, g->value_count);
+                          .const_bytes = plan.const_bytes + inner_constants,
+                          .paging = ab_make_paging(g, &offloading, memory),
+                          .state_in_file = offloading.state_in_file,
+                          .file_bytes = offloading.file_bytes,
+                          .window_bytes = offloading.window_bytes,
+                          .resident_state_bytes = offloading.resident_state_bytes};
+    ab_address *addresses = find_addresses(g, memory, plan.places);
     for (size_t i = 0; i < g->main.count; i++) {
         const ab_node *n = g->main.nodes[i];
-        g->origin = n->origin;
-        for (int k = 0; k < n->out_count; k++)
-            addresses[n->out[k].id] = address_of(memory, &n->out[k], plan.places[n->out[k].id]);
-        if (n->workspace)
-            addresses[n->workspace->id] =
-                address_of(memory, n->workspace, plan.places[n->workspace->id]);
         if (n->op == AB_OP_OUTPUT) {
             program.outputs[n->attr->index] = ab_value_address(addresses, n->in[0]);
         } else if (n->op == AB_OP_ASSIGN) {
@@ -108,11 +148,9 @@ ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, s
                                    ab_bytes(&n->in[0]->type)};
             if (write.from.base != write.to.base)
                 AB_PUSH(g, program.writes, program.write_count, write);
-        } else if (has_work(n)) {
-            add_kernel(g, &program, n, device->choose(device, g, n, addresses));
         }
     }
-    g->origin = NULL;
+    choose_kernels(g, device, &program, addresses, passes);
     return program;
 }
 
@@ -122,10 +160,13 @@ abele_status ab_program_run(const ab_program *program, ab_device *device, ab_mem
         return ab_fail(err, ABELE_NO_MEMORY, "out of memory: the activations need %zu bytes",
                        program->arena_bytes);
     AB_TRY(device->reserve(device, program->scratch_bytes, program->shared_bytes, err));
-    AB_TRY(device->launch(device, program->kernels, program->kernel_count, err));
-    for (size_t i = 0; i < program->write_count; i++) {
+    AB_TRY(ab_reserve_file(program, memory, err));
+    abele_status status = device->launch(device, program->kernels, program->kernel_count, err);
+    ab_end_window(program->paging);
+    for (size_t i = 0; status == ABELE_OK && i < program->write_count; i++) {
         const ab_late_write *write = &program->writes[i];
-        memcpy(ab_at(write->to), ab_at(write->from), write->bytes);
+        ab_pages_copy(ab_at(write->to), ab_at(write->from), write->bytes);
+        ab_end_window(program->paging);
     }
-    return ABELE_OK;
+    return status;
 }

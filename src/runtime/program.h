@@ -3,6 +3,9 @@
 #define AB_RUNTIME_PROGRAM_H
 
 #include "runtime/device.h"
+#include "runtime/swap.h"
+
+typedef struct ab_paging ab_paging;
 
 // The memory that the programs of one session work in. It may not move while they exist.
 typedef struct {
@@ -11,6 +14,8 @@ typedef struct {
     void **inputs; // set before each run
     void **states;
     size_t state_count;
+    const ab_files *files; // may be NULL where nothing is offloaded
+    ab_swap activation_file;
 } ab_memory;
 
 typedef struct {
@@ -26,6 +31,15 @@ typedef struct {
     size_t write_count;
     ab_address *outputs; // by index
     size_t arena_bytes, live_bytes, const_bytes, scratch_bytes, shared_bytes;
+
+    size_t entry_count;         // of `kernels`, those that only begin a call or a window
+    size_t shared_kernel_count; // those that use the plan of an earlier one
+    size_t code_bytes;          // all their plans
+
+    // NULL and 0 unless something is offloaded, and otherwise as in ab_offloading.
+    ab_paging *paging;
+    const bool *state_in_file;
+    size_t file_bytes, window_bytes, resident_state_bytes;
 } ab_program;
 
 // The bodies of one node of control flow. Its kernel points their memory at its operands and its
