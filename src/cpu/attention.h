@@ -4,10 +4,8 @@
 #ifndef AB_CPU_ATTENTION_H
 #define AB_CPU_ATTENTION_H
 
+#include "cpu/attention_loops.h"
 #include "cpu/kernel.h"
-#include "ir/attention.h"
-
-#define AB_QUERY_BLOCK 48
 
 // A tensor of [batch, heads, rows, columns], with a stride of 0 where it is broadcast.
 typedef struct {
@@ -16,15 +14,15 @@ typedef struct {
     int64_t stride[4];
 } ab_headed;
 
-// A thread's buffers. "Strips" are the right operand of a product, cut into the columns of tiles.
+// A thread's buffers.
 typedef enum {
     AB_KEY_COLUMNS, // strips of the transposed keys
     AB_VALUES,      // strips of the values, which the backward kernel transposes
     AB_WEIGHTS,
     AB_LEFT_ROWS, // a block of queries, or of dy
-    AB_BIAS_ROW,
-    AB_GATE_ROW,
-    AB_KEPT_ROW,
+    AB_BIAS_ROWS, // these three are for masks whose keys do not lie side by side
+    AB_GATE_ROWS,
+    AB_KEPT_ROWS,
     // For the backward kernel alone:
     AB_KEY_STRIPS,
     AB_BLOCK_STRIPS, // of a block of queries, or of dy
@@ -40,6 +38,7 @@ typedef struct {
     int64_t batch, key_heads, group; // a group is the heads of queries that share a head of keys
     int64_t queries, keys, width, value_width;
     ab_headed in[AB_ATTENTION_DY + 1], out[AB_MAX_RESULTS];
+    int64_t block_rows;
     int64_t parts; // the blocks of one group are dealt in turn to this many jobs
     int64_t pitch; // of the rows of scores
     size_t buffer_at[AB_ATTENTION_BUFFERS];

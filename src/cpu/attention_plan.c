@@ -27,18 +27,22 @@ static int64_t strip_floats(const ab_attention_plan *p, int64_t depth, int64_t c
     return depth * ab_ceil_div(cols, p->isa->tile_cols) * p->isa->tile_cols;
 }
 
+static int64_t gathered_floats(const ab_attention_plan *p, int mask, int64_t rows) {
+    return p->in[mask].present && p->in[mask].stride[3] != 1 ? rows * p->pitch : 0;
+}
+
 // Returns the bytes of all.
 static size_t place_buffers(ab_attention_plan *p) {
-    int64_t rows = ab_min64(p->queries, AB_QUERY_BLOCK), wider = ab_max64(p->width, p->value_width);
+    int64_t rows = ab_min64(p->queries, p->block_rows), wider = ab_max64(p->width, p->value_width);
     const int64_t floats[AB_ATTENTION_BUFFERS] = {
         [AB_KEY_COLUMNS] = strip_floats(p, p->width, p->keys),
         [AB_VALUES] = p->backward ? strip_floats(p, p->value_width, p->keys)
                                   : strip_floats(p, p->keys, p->value_width),
         [AB_WEIGHTS] = rows * p->pitch,
         [AB_LEFT_ROWS] = rows * wider,
-        [AB_BIAS_ROW] = p->pitch,
-        [AB_GATE_ROW] = p->pitch,
-        [AB_KEPT_ROW] = p->pitch,
+        [AB_BIAS_ROWS] = gathered_floats(p, AB_ATTENTION_BIAS, rows),
+        [AB_GATE_ROWS] = gathered_floats(p, AB_ATTENTION_GATE, rows) / 4,
+        [AB_KEPT_ROWS] = gathered_floats(p, AB_ATTENTION_KEPT, rows) / 4,
         [AB_KEY_STRIPS] = strip_floats(p, p->keys, p->width),
         [AB_BLOCK_STRIPS] = strip_floats(p, rows, wider),
         [AB_SLOPES] = rows * p->pitch,
@@ -65,6 +69,8 @@ ab_kernel ab_plan_attention(const ab_target *t, const ab_node *n) {
                              .keys = v[2],
                              .width = q[3],
                              .value_width = v[3],
+                             // Long rows of scores must still fit the second-level cache.
+                             .block_rows = v[2] > 512 ? AB_QUERY_BLOCK / 2 : AB_QUERY_BLOCK,
                              // An odd number of lines spreads the rows over the cache's sets.
                              .pitch = (ab_ceil_div(v[2], AB_LINE_FLOATS) | 1) * AB_LINE_FLOATS};
     for (int i = 0; i < n->in_count; i++) p->in[i] = headed(t, n->in[i]);
@@ -78,7 +84,7 @@ ab_kernel ab_plan_attention(const ab_target *t, const ab_node *n) {
     ab_kernel kernel = {
         .run = ab_run_attention, .plan = p, .parallel = ab_worth_threads(t, cycles)};
     int64_t groups = p->batch * p->key_heads;
-    p->parts = choose_parts(groups, p->group * ab_ceil_div(p->queries, AB_QUERY_BLOCK),
+    p->parts = choose_parts(groups, p->group * ab_ceil_div(p->queries, p->block_rows),
                             kernel.parallel ? t->threads : 1);
     kernel.scratch_bytes = place_buffers(p);
     if (p->backward && p->parts > 1)

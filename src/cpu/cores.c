@@ -1,6 +1,7 @@
-// How many cores the process may use.
+// How many cores the process may use, and how large their caches are.
 #include <limits.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,4 +67,17 @@ int ab_usable_cores(void) {
     cores = tighter(cores, ab_cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
 #endif
     return (int)ab_max64(1, ab_min64(cores, AB_MAX_THREADS));
+}
+
+int64_t ab_second_cache_bytes(void) {
+    enum { LEAST = 256 << 10, USUAL = 1 << 20, MOST = 2 << 20 };
+    static _Atomic int64_t known;
+    if (known) return known;
+    long long size[2] = {0}; // in KiB
+    read_numbers("/sys/devices/system/cpu/cpu0/cache/index2", "size", size);
+    int64_t bytes = size[0] << 10;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    if (bytes <= 0) bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+    return known = bytes > 0 ? ab_max64(LEAST, ab_min64(bytes, MOST)) : USUAL;
 }

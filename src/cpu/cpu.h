@@ -19,6 +19,9 @@ ab_evaluate_fn ab_cpu_evaluate;
 // The cores that this process may use, by its affinity and its control groups' quotas.
 int ab_usable_cores(void);
 
+// The size of one core's second-level cache, or a guess where the system does not tell.
+int64_t ab_second_cache_bytes(void);
+
 // The tightest CPU quota, in cores rounded up, on the control groups that the file `membership`
 // lists in the form of /proc/self/cgroup, and on their parents under `root`. 0 if there is none.
 int ab_cgroup_cores(const char *membership, const char *root);

@@ -54,9 +54,19 @@ struct ab_gemm {
     int64_t pass_blocks, pass_depth, depth_passes, passes;
     int64_t block_rows, block_cols; // of `c`, finished before the next
     int64_t block_pitch;            // from row to row, when such a block is in scratch
+    int64_t group_rows;             // of a panel, finished before the next
+    bool looks_ahead;
     bool packs_b, streams_b, b_is_far;
     size_t b_at, buffer_at, table_at, block_at, epilogue_at; // in the thread's scratch
 };
+
+// Where one block of a pass begins in `b`, at a column.
+static inline int64_t ab_b_offset(const ab_gemm *p, const ab_panel *pass, int64_t block,
+                                  int64_t col) {
+    block += pass->first_block;
+    int64_t offset = p->b_block ? p->b_block[block] : block * p->depth * p->b_row;
+    return offset + pass->first_depth * p->b_row + col * p->b_step;
+}
 
 // Chooses blocks and shares. `n` is the node whose epilogue, if it has one, finishes the product.
 ab_kernel ab_plan_gemm(const ab_target *t, ab_gemm *p, const ab_node *n);

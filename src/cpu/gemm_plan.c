@@ -1,11 +1,15 @@
 // Blocking a matrix product for the caches, and cutting it up for the threads.
 #include <math.h>
 
+#include "cpu/cpu.h"
 #include "cpu/gemm.h"
 
-// A pass sums over this much, so that a tile's rows of `a` stay in the first-level cache, against a
-// packed block of `b` that stays in the second, as does a panel of `c`.
-enum { PASS_DEPTH = 384, PACKED_FLOATS = 96 * 1024, PANEL_FLOATS = 48 * 1024 };
+// A pass sums over this much, so that a tile's rows of `a` stay in the first-level cache. It fixes
+// the order of the sum, so it is the same on all machines.
+enum { PASS_DEPTH = 256, WHOLE_DEPTH = 384, PANEL_FLOATS = 48 * 1024 };
+
+// An epilogue runs on about this many sums at a time.
+enum { GROUP_FLOATS = 1024 };
 
 // An epilogue's block of `c` waits for all passes in scratch of this size.
 enum { BLOCK_FLOATS = 256 * 1024 };
@@ -69,6 +73,11 @@ static int64_t even_size(int64_t total, int64_t limit, int64_t unit) {
                        unit);
 }
 
+// Shorter passes make wider blocks, which read `a` less often. A single pass saves more than that.
+static int64_t pass_limit(const ab_gemm *p) {
+    return p->depth <= WHOLE_DEPTH ? WHOLE_DEPTH : PASS_DEPTH;
+}
+
 static void choose_blocks(ab_gemm *p) {
     int64_t rows = ab_ceil_div(p->m, p->m_parts), cols = p->isa->tile_cols;
     int64_t width = ab_round_up(ab_ceil_div(p->n, p->n_parts), cols);
@@ -78,7 +87,7 @@ static void choose_blocks(ab_gemm *p) {
 
     // Each row of a pass is a stream for the hardware to prefetch, and it follows only a few. More
     // rows of `a` hide more of the wait, and make short passes dearer.
-    int64_t limit = !p->b_is_far           ? PASS_DEPTH
+    int64_t limit = !p->b_is_far           ? pass_limit(p)
                     : rows <= AB_TILE_ROWS ? LEAST_DEPTH
                     : rows <= 16           ? 2 * LEAST_DEPTH
                                            : 4 * LEAST_DEPTH;
@@ -94,7 +103,9 @@ static void choose_blocks(ab_gemm *p) {
     }
     p->k_parts = ab_min64(p->k_parts, p->passes);
 
-    int64_t widest = ab_min64(PACKED_FLOATS / (p->pass_blocks * p->pass_depth),
+    // The packed block of `b` stays in the second-level cache, beside what passes through it.
+    int64_t packed_floats = ab_second_cache_bytes() / (int64_t)sizeof(float) * 5 / 8;
+    int64_t widest = ab_min64(packed_floats / (p->pass_blocks * p->pass_depth),
                               PANEL_FLOATS / ab_min64(rows, AB_PANEL_ROWS));
     p->block_cols = even_size(width, widest, cols);
     // Long rows are kept off each other's cache sets.
@@ -116,18 +127,25 @@ ab_kernel ab_plan_gemm(const ab_target *t, ab_gemm *p, const ab_node *n) {
     p->epilogue = ab_plan_epilogue(t, n, ab_min64(p->block_cols, p->n));
     bool keeps_block = p->epilogue && p->k_parts == 1;
     p->block_rows = ab_round_up(ab_ceil_div(p->m, p->m_parts), AB_PANEL_ROWS);
-    if (keeps_block)
-        p->block_rows = p->passes == 1
-                            ? AB_PANEL_ROWS
-                            : even_size(p->block_rows, BLOCK_FLOATS / p->block_cols, AB_PANEL_ROWS);
+    if (keeps_block && p->passes > 1)
+        p->block_rows = even_size(p->block_rows, BLOCK_FLOATS / p->block_cols, AB_PANEL_ROWS);
+    p->group_rows =
+        p->streams_b
+            ? AB_PANEL_ROWS
+            : even_size(AB_PANEL_ROWS,
+                        ab_round_up(ab_ceil_div(GROUP_FLOATS, p->block_cols), AB_TILE_ROWS),
+                        AB_TILE_ROWS);
+    int64_t touched = (p->m + p->n) * p->blocks * p->depth + p->m * p->n;
+    p->looks_ahead =
+        !p->streams_b && touched * (int64_t)sizeof(float) > ab_second_cache_bytes() / 4;
 
     int64_t pass = p->pass_blocks * p->pass_depth;
     size_t *used = &kernel.scratch_bytes;
     p->b_at = take(used, p->packs_b ? pass * p->block_cols : 0, sizeof(float));
     p->buffer_at = take(used, pass * AB_PANEL_ROWS, sizeof(float));
     p->table_at = take(used, p->pass_blocks * AB_PANEL_ROWS, sizeof(float *));
-    p->block_at =
-        take(used, keeps_block ? ab_min64(p->block_rows, p->m) * p->block_pitch : 0, sizeof(float));
+    int64_t kept_rows = ab_min64(p->passes == 1 ? p->group_rows : p->block_rows, p->m);
+    p->block_at = take(used, keeps_block ? kept_rows * p->block_pitch : 0, sizeof(float));
     p->epilogue_at = take(used, p->epilogue ? (int64_t)p->epilogue->scratch_bytes : 0, 1);
     if (p->k_parts > 1) kernel.shared_bytes = (size_t)(p->k_parts * p->m * p->n) * sizeof(float);
     return kernel;

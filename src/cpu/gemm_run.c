@@ -1,6 +1,8 @@
 // Running a matrix product. From the outside in, the loops are over jobs, blocks of columns, blocks
 // of rows, passes over the sum, panels of rows, and register tiles.
-#include "cpu/gemm.h"
+#include <string.h>
+
+#include "cpu/gemm_ahead.h"
 
 typedef struct {
     const ab_gemm *p;
@@ -12,6 +14,12 @@ typedef struct {
     ab_rows c;        // where row 0 and column 0 of the member would be summed
     bool keeps_block; // or else they are summed in scratch, and the epilogue writes them
     ab_panel panel;
+
+    ab_range rows, cols; // of the block at hand
+    bool finishes;       // this is its last pass, and the epilogue is due
+    ab_range next_cols;  // of the block of `b` that is packed next; it may be empty
+    ab_panel next_pass;
+    ab_span_list ahead;
 } job;
 
 void ab_use_packed_rows(ab_panel *panel) {
@@ -19,13 +27,26 @@ void ab_use_packed_rows(ab_panel *panel) {
     for (int64_t i = 0; i < panel->rows; i++) panel->table[i] = panel->buffer + i;
 }
 
+// Each tile's rows become [depth][AB_TILE_ROWS].
+static void pack_columns(const ab_gemm *p, ab_panel *panel, const float *a) {
+    int64_t tile = panel->depth * AB_TILE_ROWS, whole = panel->rows / AB_TILE_ROWS * AB_TILE_ROWS;
+    for (int64_t d = 0; d < panel->depth; d++, a += p->a_step) {
+        float *to = panel->buffer + d * AB_TILE_ROWS;
+        for (int64_t i = 0; i < whole; i += AB_TILE_ROWS, to += tile)
+            memcpy(to, a + i, AB_TILE_ROWS * sizeof(float));
+        for (int64_t i = whole; i < panel->rows; i++) *to++ = a[i];
+    }
+    panel->step = AB_TILE_ROWS;
+    for (int64_t i = 0; i < panel->rows; i++)
+        panel->table[i] = panel->buffer + i / AB_TILE_ROWS * tile + i % AB_TILE_ROWS;
+}
+
 void ab_strided_source(const ab_gemm *p, ab_panel *panel) {
     const float *a = panel->a + panel->first_row * p->a_row + panel->first_depth * p->a_step;
-    // Deep columns would fall on few cache sets and many pages.
-    if (p->a_row == 1 && p->a_step > AB_PANEL_ROWS && panel->depth > 64) {
-        p->isa->copy(&(ab_rows){{panel->buffer}, AB_PANEL_ROWS, 1},
-                     &(ab_rows){{(void *)a}, p->a_step, 1}, panel->depth, panel->rows);
-        ab_use_packed_rows(panel);
+    // Columns would fall on few cache sets and many pages, and each is read by several tiles.
+    if (p->a_row == 1 && p->a_step > AB_TILE_ROWS && panel->depth > 16 &&
+        (panel->depth > 64 || p->n > 2 * (int64_t)p->isa->tile_cols)) {
+        pack_columns(p, panel, a);
         return;
     }
     panel->step = p->a_step;
@@ -40,10 +61,7 @@ static void enter_pass(const ab_gemm *p, ab_panel *panel, int64_t pass) {
 }
 
 static const float *b_of_block(const job *j, int64_t block, int64_t col) {
-    const ab_gemm *p = j->p;
-    block += j->panel.first_block;
-    int64_t offset = p->b_block ? p->b_block[block] : block * p->depth * p->b_row;
-    return j->b + offset + j->panel.first_depth * p->b_row + col * p->b_step;
+    return j->b + ab_b_offset(j->p, &j->panel, block, col);
 }
 
 // Packs strips as wide as a tile, each [blocks * depth][tile_cols].
@@ -76,9 +94,29 @@ static void look_ahead_in_b(const job *j, ab_gemm_tile *tile, int64_t row, int64
     tile->b_ahead = next - col + first * AB_LINE_FLOATS;
 }
 
-// `c` has each row of the panel at the first of the columns.
-static void multiply_panel(const job *j, ab_range cols, float *const *c, bool accumulate) {
+static ab_range shifted(ab_range range, int64_t by) {
+    return (ab_range){range.begin + by, range.end + by};
+}
+
+// What is soonest needed comes first.
+static ab_lookahead *look_ahead(job *j, ab_range group) {
     const ab_gemm *p = j->p;
+    ab_range rows = shifted(group, j->panel.first_row);
+    j->ahead.count = 0;
+    if (j->finishes)
+        ab_list_epilogue(&j->ahead, p->epilogue, shifted(rows, j->first_row),
+                         shifted(j->cols, j->first_col));
+    if (p->source == ab_strided_source) ab_list_next_a(&j->ahead, p, &j->panel, group);
+    if (j->next_cols.begin < j->next_cols.end)
+        ab_list_b(&j->ahead, p, j->b, &j->next_pass, j->next_cols, shifted(rows, -j->rows.begin),
+                  j->rows.end - j->rows.begin);
+    return ab_start_lookahead(&j->ahead);
+}
+
+// `group` counts rows of the panel, and `c` has each of those at the block's first column.
+static void multiply_group(job *j, ab_range group, float *const *c, bool accumulate) {
+    const ab_gemm *p = j->p;
+    ab_range cols = j->cols;
     const ab_panel *panel = &j->panel;
     int64_t width = p->isa->tile_cols;
     const float *b = p->packs_b      ? (const float *)(j->w->scratch + p->b_at)
@@ -89,7 +127,8 @@ static void multiply_panel(const job *j, ab_range cols, float *const *c, bool ac
                          .blocks = panel->blocks,
                          .depth = panel->depth,
                          .a_step = panel->step,
-                         .b_row = p->packs_b ? width : p->b_row};
+                         .b_row = p->packs_b ? width : p->b_row,
+                         .ahead = p->looks_ahead ? look_ahead(j, group) : NULL};
     // The inner loop reuses what is dearer to fetch: a strip of a streamed `b`, or else rows of
     // `a`.
     int64_t all = cols.end - cols.begin, together = p->streams_b ? width : all;
@@ -103,7 +142,7 @@ static void multiply_panel(const job *j, ab_range cols, float *const *c, bool ac
         return;
     }
     for (int64_t left = 0; left < all; left += together)
-        for (int64_t row = 0; row < panel->rows; row += AB_TILE_ROWS)
+        for (int64_t row = group.begin; row < group.end; row += AB_TILE_ROWS)
             for (int64_t col = left; col < left + together; col += width) {
                 tile.rows = (int)ab_min64(AB_TILE_ROWS, panel->rows - row);
                 tile.cols = (int)ab_min64(width, all - col);
@@ -117,28 +156,34 @@ static void multiply_panel(const job *j, ab_range cols, float *const *c, bool ac
             }
 }
 
-static ab_range shifted(ab_range range, int64_t by) {
-    return (ab_range){range.begin + by, range.end + by};
+static void run_panel(job *j, bool accumulate) {
+    const ab_gemm *p = j->p;
+    const ab_panel *panel = &j->panel;
+    int64_t top = panel->first_row;
+    float *c[AB_PANEL_ROWS] = {0}, *block = (float *)(j->w->scratch + p->block_at);
+    for (ab_range group = {0}; group.end < panel->rows;) {
+        group = (ab_range){group.end, ab_min64(group.end + p->group_rows, panel->rows)};
+        // After a single pass the epilogue takes the sums at once, so all groups share their place.
+        int64_t first = p->passes == 1 ? -group.begin : top - j->rows.begin;
+        for (int64_t i = group.begin; i < group.end; i++)
+            c[i] = j->keeps_block ? block + (first + i) * p->block_pitch
+                                  : (float *)j->c.data + j->cols.begin +
+                                        (p->scatters ? panel->c_offset[i] : (top + i) * j->c.row);
+        multiply_group(j, group, c, accumulate);
+        if (j->finishes)
+            ab_run_epilogue(p->epilogue, j->reg, shifted(group, top + j->first_row),
+                            shifted(j->cols, j->first_col),
+                            (ab_rows){{c[group.begin]}, p->block_pitch, 1});
+    }
 }
 
-static void run_pass(job *j, ab_range rows, ab_range cols, int64_t pass) {
-    const ab_gemm *p = j->p;
-    ab_panel *panel = &j->panel;
-    ab_rows block = {{j->w->scratch + p->block_at}, p->block_pitch, 1};
-    float *c[AB_PANEL_ROWS] = {0};
-    for (int64_t top = rows.begin; top < rows.end; top += AB_PANEL_ROWS) {
-        panel->first_row = top;
-        panel->rows = ab_min64(AB_PANEL_ROWS, rows.end - top);
-        p->source(p, panel);
-        for (int64_t i = 0; i < panel->rows; i++)
-            c[i] = j->keeps_block ? (float *)block.data + (top + i - rows.begin) * block.row
-                                  : (float *)j->c.data + cols.begin +
-                                        (p->scatters ? panel->c_offset[i] : (top + i) * j->c.row);
-        multiply_panel(j, cols, c, pass > j->passes.begin);
-        if (j->keeps_block && pass == j->passes.end - 1)
-            ab_run_epilogue(p->epilogue, j->reg,
-                            shifted((ab_range){top, top + panel->rows}, j->first_row),
-                            shifted(cols, j->first_col), (ab_rows){{c[0]}, block.row, 1});
+static void run_pass(job *j, int64_t pass) {
+    j->finishes = j->keeps_block && pass == j->passes.end - 1;
+    for (int64_t top = j->rows.begin; top < j->rows.end; top += AB_PANEL_ROWS) {
+        j->panel.first_row = top;
+        j->panel.rows = ab_min64(AB_PANEL_ROWS, j->rows.end - top);
+        j->p->source(j->p, &j->panel);
+        run_panel(j, pass > j->passes.begin);
     }
 }
 
@@ -149,19 +194,29 @@ static ab_range part_in_units(int64_t total, int64_t unit, int64_t index, int64_
     return (ab_range){units.begin * unit, ab_min64(units.end * unit, total)};
 }
 
+static ab_range block_from(int64_t begin, int64_t size, ab_range all) {
+    return (ab_range){begin, ab_min64(begin + size, all.end)};
+}
+
 static void run_job(job *j, int64_t m_part, int64_t n_part) {
     const ab_gemm *p = j->p;
     ab_range rows = part_in_units(p->m, AB_TILE_ROWS, m_part, p->m_parts);
     ab_range cols = part_in_units(p->n, p->isa->tile_cols, n_part, p->n_parts);
     for (int64_t left = cols.begin; left < cols.end; left += p->block_cols) {
-        ab_range block_cols = {left, ab_min64(left + p->block_cols, cols.end)};
-        for (int64_t top = rows.begin; top < rows.end; top += p->block_rows)
+        j->cols = block_from(left, p->block_cols, cols);
+        for (int64_t top = rows.begin; top < rows.end; top += p->block_rows) {
+            j->rows = block_from(top, p->block_rows, rows);
             for (int64_t pass = j->passes.begin; pass < j->passes.end; pass++) {
+                bool more = pass + 1 < j->passes.end;
+                j->next_cols = more || j->rows.end < rows.end
+                                   ? j->cols
+                                   : block_from(j->cols.end, p->block_cols, cols);
+                if (p->looks_ahead) enter_pass(p, &j->next_pass, more ? pass + 1 : j->passes.begin);
                 enter_pass(p, &j->panel, pass);
-                if (p->packs_b && (p->passes > 1 || top == rows.begin)) pack_b(j, block_cols);
-                run_pass(j, (ab_range){top, ab_min64(top + p->block_rows, rows.end)}, block_cols,
-                         pass);
+                if (p->packs_b) pack_b(j, j->cols);
+                run_pass(j, pass);
             }
+        }
     }
 }
 
@@ -209,7 +264,12 @@ static void join_parts(const ab_gemm *p, const ab_worker *w, ab_rows *reg) {
 void ab_run_gemm(const void *plan, ab_worker *w) {
     const ab_gemm *p = plan;
     ab_rows reg[AB_MAX_REGISTERS];
-    job j = {.p = p, .w = w, .reg = reg, .keeps_block = p->epilogue && p->k_parts == 1};
+    ab_span spans[AB_MAX_SPANS + 1];
+    job j = {.p = p,
+             .w = w,
+             .reg = reg,
+             .keeps_block = p->epilogue && p->k_parts == 1,
+             .ahead.spans = spans};
     j.panel.buffer = (float *)(w->scratch + p->buffer_at);
     j.panel.table = (const float **)(w->scratch + p->table_at);
     if (p->epilogue) ab_begin_sweep(p->epilogue, reg, w->scratch + p->epilogue_at);

@@ -3,7 +3,7 @@
 #ifndef AB_CPU_ISA_H
 #define AB_CPU_ISA_H
 
-#include "ir/attention.h"
+#include "ir/graph.h"
 
 #define AB_MAX_LANES 16
 #define AB_LINE_FLOATS 16 // in a cache line
@@ -62,6 +62,16 @@ typedef enum {
 
 // ---- Matrix products ----
 
+typedef struct {
+    uintptr_t begin, end;
+} ab_span;
+
+// The next line to prefetch, in a list of spans that ends with one of zeros.
+typedef struct {
+    uintptr_t at;
+    const ab_span *span;
+} ab_lookahead;
+
 // c = (c +) the sum over blocks of a * b, for up to AB_TILE_ROWS rows and `tile_cols` columns.
 typedef struct {
     int rows, cols;
@@ -76,6 +86,7 @@ typedef struct {
     // With each row of `b`, 0 to 2 cache lines this far ahead are prefetched. A burst would stall.
     int b_lines;
     int64_t b_ahead;
+    ab_lookahead *ahead; // may be NULL; a full tile on a packed `b` advances it
 } ab_gemm_tile;
 
 // ---- Windows ----
@@ -92,32 +103,6 @@ typedef struct {
 } ab_window_run;
 
 typedef void ab_window_fn(const ab_window_run *run);
-
-// ---- Attention ----
-
-// One query. Its weights, and their gradients, have room for whole vectors.
-typedef struct {
-    float *weights;
-    const float *bias, *gate; // either may be NULL
-    int64_t count;            // the keys that may have a weight
-    int64_t padded;           // results are zero from `count` up to here
-    float scale;
-    ab_zeroed_rows zeroed;
-} ab_score_row;
-
-typedef struct {
-    // How many keys remain without the last ones that the bias leaves no weight.
-    int64_t (*reach)(const float *bias, int64_t count);
-
-    // Turns the products with the keys into weights.
-    void (*weigh)(const ab_score_row *row);
-
-    // Makes x zero where `kept` is.
-    void (*drop)(float *x, const float *kept, int64_t count);
-
-    // Turns the weights' gradients into the products'. `of_scores` may be NULL.
-    void (*differentiate)(const ab_score_row *row, float *slopes, float *of_scores);
-} ab_attention_loops;
 
 // ---- Measuring the machine ----
 
@@ -145,12 +130,13 @@ typedef struct {
 
     // By ab_op. The convolutions are depthwise, and the gradients add to what is there.
     ab_window_fn *const *window;
+    const struct ab_winograd_loops *winograd;
 
     // Gives the row's maximum. `y` gets the softmax for AB_OP_SOFTMAX, and its logarithm for
     // AB_OP_LOG_SOFTMAX. But for AB_OP_SOFTMAX, it returns the log of the sum of exp(x - maximum).
     float (*softmax)(ab_op op, const float *x, float *y, int64_t count, float *maximum);
 
-    const ab_attention_loops *attention;
+    const struct ab_attention_loops *attention;
     const ab_peak_loops *peaks;
 } ab_isa;
 

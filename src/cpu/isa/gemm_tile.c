@@ -13,19 +13,37 @@ AB_INLINE void add_products(tile_sums sum, const float *const *a, int64_t at, co
                                    : ab_vload(b + j * AB_LANES);
     AB_UNROLL for (int i = 0; i < rows; i++) {
         ab_vec factor = ab_vsplat(a[i][at]);
-        AB_UNROLL for (int j = 0; j < vectors; j++) sum[i][j] = ab_vfma(factor, row[j], sum[i][j]);
+        AB_UNROLL for (int j = 0; j < vectors; j++) sum[i][j] =
+            ab_vaccumulate(sum[i][j], factor, row[j]);
     }
+}
+
+enum { UNROLL = 4, WIDTH = AB_TILE_VECTORS * AB_LANES };
+
+AB_INLINE void add_round(tile_sums sum, const float *const *a, int64_t at, int64_t a_step,
+                         const float *b) {
+    AB_UNROLL for (int64_t k = 0; k < UNROLL; k++) add_products(
+        sum, a, at + k * a_step, b + k * WIDTH, AB_TILE_ROWS, AB_TILE_VECTORS, false, 0);
 }
 
 // With constant steps, the loop's own instructions are few beside its arithmetic. They count where
 // two threads share a core.
-AB_INLINE int64_t add_unrolled(tile_sums sum, const float *const *a, int64_t a_step, const float *b,
-                               int64_t depth) {
-    enum { UNROLL = 4, WIDTH = AB_TILE_VECTORS * AB_LANES };
-    int64_t done = depth / UNROLL * UNROLL;
-    for (int64_t at = 0; at < done * a_step; at += UNROLL * a_step, b += (int64_t)UNROLL * WIDTH)
-        AB_UNROLL for (int64_t k = 0; k < UNROLL; k++) add_products(
-            sum, a, at + k * a_step, b + k * WIDTH, AB_TILE_ROWS, AB_TILE_VECTORS, false, 0);
+AB_INLINE int64_t add_unrolled(tile_sums sum, const ab_gemm_tile *t, const float *const *a,
+                               int64_t a_step, const float *b) {
+    enum { LINES = WIDTH > 32 ? 2 : 1, LINE_BYTES = AB_LINE_FLOATS * sizeof(float) };
+    int64_t done = t->depth / UNROLL * UNROLL, at = 0;
+    if (t->ahead) {
+        ab_lookahead next = *t->ahead;
+        for (; at < done * a_step && next.at; at += UNROLL * a_step, b += (int64_t)UNROLL * WIDTH) {
+            AB_UNROLL for (int i = 0; i < LINES; i++, next.at += LINE_BYTES)
+                __builtin_prefetch((const void *)next.at, 0, 2); // NOLINT(*-int-to-ptr)
+            if (next.at >= next.span->end) next.at = (++next.span)->begin;
+            add_round(sum, a, at, a_step, b);
+        }
+        *t->ahead = next;
+    }
+    for (; at < done * a_step; at += UNROLL * a_step, b += (int64_t)UNROLL * WIDTH)
+        add_round(sum, a, at, a_step, b);
     return done;
 }
 
@@ -46,8 +64,9 @@ AB_INLINE int64_t add_quickly(tile_sums sum, const ab_gemm_tile *t, const float 
     if (t->b_lines == 1) return add_streamed(sum, t, a, b, rows, 1);
     if (t->b_lines == 2) return add_streamed(sum, t, a, b, rows, 2);
     if (rows < AB_TILE_ROWS || t->b_row != t->cols) return 0;
-    if (t->a_step == 1) return add_unrolled(sum, a, 1, b, t->depth);
-    return t->a_step == AB_PANEL_ROWS ? add_unrolled(sum, a, AB_PANEL_ROWS, b, t->depth) : 0;
+    if (t->a_step == 1) return add_unrolled(sum, t, a, 1, b);
+    if (t->a_step == AB_TILE_ROWS) return add_unrolled(sum, t, a, AB_TILE_ROWS, b);
+    return t->a_step == AB_PANEL_ROWS ? add_unrolled(sum, t, a, AB_PANEL_ROWS, b) : 0;
 }
 
 AB_INLINE void multiply(const ab_gemm_tile *t, int rows, int vectors, bool ragged) {

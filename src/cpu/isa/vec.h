@@ -4,7 +4,9 @@
 //
 //   ab_vfma(a, b, c)                   a * b + c
 //   ab_vsqrt(x), ab_vround(x)          the latter to the nearest integer, ties to even
+//   ab_vlarger(a, b)                   NaN if b is; if only a is, either b or NaN
 //   ab_vload_part(p, n), ab_vstore_part(p, x, n)   the first n lanes; the others load as zero
+//   ab_vload_bytes(p)                  a byte for each lane, as integers
 //   ab_vzip(a, b, &low, &high)         a0 b0 a1 b1 ...
 //   AB_LANES, and AB_TILE_VECTORS      the width of the matmul tile that fills the registers
 #ifndef AB_CPU_ISA_VEC_H
@@ -27,8 +29,18 @@
 
 #include AB_ISA_HEADER
 
-typedef int32_t ab_ivec __attribute__((vector_size(sizeof(ab_vec))));
 typedef uint32_t ab_uvec __attribute__((vector_size(sizeof(ab_vec))));
+
+// sum + a * b, in the register of `sum`. Left to itself, GCC moves the sums of a tile from register
+// to register in an unrolled loop, and spills some.
+AB_INLINE ab_vec ab_vaccumulate(ab_vec sum, ab_vec a, ab_vec b) {
+#if defined(__FMA__) && AB_LANES == 8 && !defined(__clang__)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+#else
+    return ab_vfma(a, b, sum);
+#endif
+}
 
 AB_INLINE ab_vec ab_vload(const float *from) {
     ab_vec x;
@@ -103,7 +115,8 @@ AB_INLINE float ab_vlargest(ab_vec x) {
 extern ab_instruction_fn *const AB_ISA(ab_sweep_loops)[AB_DO_COUNT];
 ab_instruction_fn AB_ISA(ab_run_compound);
 extern ab_window_fn *const AB_ISA(ab_window_loops)[AB_OP_COUNT];
-extern const ab_attention_loops AB_ISA(ab_attention_rows);
+extern const struct ab_winograd_loops AB_ISA(ab_winograd_loops);
+extern const struct ab_attention_loops AB_ISA(ab_attention_rows);
 extern const ab_peak_loops AB_ISA(ab_peaks);
 void AB_ISA(ab_multiply_tile)(const ab_gemm_tile *tile);
 void AB_ISA(ab_multiply_few_rows)(const ab_gemm_tile *tile);

@@ -5,8 +5,10 @@
 #define AB_TILE_VECTORS 2
 
 typedef float ab_vec __attribute__((vector_size(32)));
+typedef int32_t ab_ivec __attribute__((vector_size(sizeof(ab_vec))));
 
 AB_INLINE ab_vec ab_vfma(ab_vec a, ab_vec b, ab_vec c) { return _mm256_fmadd_ps(a, b, c); }
+AB_INLINE ab_vec ab_vlarger(ab_vec a, ab_vec b) { return _mm256_max_ps(a, b); }
 AB_INLINE ab_vec ab_vsqrt(ab_vec x) { return _mm256_sqrt_ps(x); }
 AB_INLINE ab_vec ab_vround(ab_vec x) { return _mm256_round_ps(x, _MM_FROUND_NO_EXC); }
 
@@ -20,6 +22,10 @@ AB_INLINE ab_vec ab_vload_part(const float *from, int count) {
 
 AB_INLINE void ab_vstore_part(float *to, ab_vec x, int count) {
     _mm256_maskstore_ps(to, ab_first_lanes(count), x);
+}
+
+AB_INLINE ab_ivec ab_vload_bytes(const uint8_t *from) {
+    return (ab_ivec)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)from));
 }
 
 AB_INLINE void ab_vzip(ab_vec a, ab_vec b, ab_vec *low, ab_vec *high) {

@@ -51,6 +51,18 @@ AB_INLINE ab_vec ab_vexp_to_one(ab_vec x) {
     return ab_vselect(x < -87, ab_vsplat(0), y * (ab_vec)((n + 127) << 23));
 }
 
+// exp(x * scale) for a product that is not positive, given `rate`, which is scale * log2(e), and
+// `lowest`, which is -127 / rate. From there down it is 0. It is the quickest, and within 2e-7
+// plus 6e-8 for each halving of the result, which suits the terms of a softmax.
+AB_INLINE ab_vec ab_vexp_term(ab_vec x, ab_vec rate, ab_vec lowest) {
+    static const float series[] = {0.00132647271F, 0.00967151286F, 0.0555073375F,
+                                   0.240222421F,   0.693146978F,   1};
+    const float shifter = 0x1.8p23F + 127;
+    x = ab_vlarger(lowest, x);
+    ab_vec shifted = ab_vfma(x, rate, ab_vsplat(shifter)), r = ab_vfma(x, rate, shifter - shifted);
+    return AB_POLYNOMIAL(r, series) * (ab_vec)((ab_uvec)shifted << 23);
+}
+
 // x = 2^n * m, with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh((m - 1) / (m + 1)). Denormals
 // count as zero.
 AB_INLINE ab_vec ab_vlog(ab_vec x) {

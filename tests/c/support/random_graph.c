@@ -170,6 +170,7 @@ void ab_random_attention(ab_graph *g, ab_trial *t) {
     int64_t size[4]; // queries, keys, and the two widths
     for (int i = 0; i < 4; i++)
         size[i] = one_in(t, 80) ? 0 : size_upto(t, (i < 2) == lengthy ? 70 + 80 * lengthy : 20);
+    if (!lengthy && size[2] < 30 && one_in(t, 3)) size[1] += 600;
     int64_t batch = roll(t, 1, 2), heads = roll(t, 1, 2), group = roll(t, 1, lengthy ? 2 : 3);
     ab_value *in[4] = {
         strided_input(g, t, AB_SHAPE(t->dtype, batch, heads * group, size[0], size[2]))};
