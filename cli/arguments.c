@@ -27,7 +27,7 @@ static const struct {
                "check model.onnx --data train.npz --batch-size 2"},
 };
 
-typedef enum { SWITCH, TEXT, CHOICE, COUNT, SEED, RATE, FREEZE, UNFREEZE, UNTIE } value_kind;
+typedef enum { SWITCH, TEXT, CHOICE, COUNT, SEED, RATE, SIZE, FREEZE, UNFREEZE, UNTIE } value_kind;
 
 typedef struct {
     const char *name;
@@ -42,6 +42,7 @@ typedef struct {
 #define AT(member) offsetof(arguments, member)
 #define OF(command) (1U << (command))
 #define EDITORS (OF(INSPECT) | OF(TRAIN) | OF(BENCH))
+#define WORKERS (OF(RUN) | OF(TRAIN) | OF(BENCH))
 
 static const flag flags[] = {
     {"--json", NULL, SWITCH, AT(json), OF(INSPECT), false, "print JSON"},
@@ -95,6 +96,12 @@ static const flag flags[] = {
      "also after every N steps"},
     {"--resume", NULL, SWITCH, AT(resume), OF(TRAIN), false,
      "go on from the checkpoint, until --epochs are done in all"},
+    {"--memory", "SIZE", SIZE, AT(memory.budget), WORKERS, false,
+     "the most to keep resident, such as 6GiB (default: the machine's memory)"},
+    {"--recompute", "cheap|norms|segments|stages|all", CHOICE, AT(memory.recomputation),
+     OF(TRAIN) | OF(BENCH), false, "activations to compute again, not store (default: cheap)"},
+    {"--batch-slices", "N", COUNT, AT(memory.batch_slices), WORKERS, false,
+     "work on a batch in this many pieces (default: 1)"},
     {"--output", "FILE", TEXT, AT(output), OF(RUN), true,
      "where to write the result; untouched on failure"},
     {"--output", "FILE", TEXT, AT(output), OF(TRAIN), true,
@@ -167,6 +174,9 @@ static abele_status set_value(const flag *f, const char *text, arguments *args, 
     case COUNT: needed = parse_count(text, member) ? NULL : "a whole number from 1"; break;
     case SEED: needed = parse_whole(text, member) ? NULL : "a whole number from 0"; break;
     case RATE: needed = parse_rate(text, member) ? NULL : "a finite number from 0"; break;
+    case SIZE:
+        needed = abele_parse_bytes(text, member, NULL) ? "a size such as 6GiB or 500MB" : NULL;
+        break;
     case FREEZE: args->edits[args->edit_count++] = (edit){abele_model_freeze, text}; break;
     case UNFREEZE: args->edits[args->edit_count++] = (edit){abele_model_train, text}; break;
     case UNTIE: args->edits[args->edit_count++] = (edit){abele_model_untie, text}; break;

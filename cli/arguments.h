@@ -23,6 +23,7 @@ typedef struct {
     double learning_rate; // NaN by default
     int64_t epochs, batch_size, classes, checkpoint_steps;
     uint64_t seed;
+    abele_memory_options memory;
     edit *edits; // in the order given
     size_t edit_count;
 } arguments;

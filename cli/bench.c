@@ -105,7 +105,8 @@ abele_status bench_command(const arguments *args, const abele_model *model, abel
     options.optimizer.learning_rate = 0;
     abele_session *session = NULL;
     example_inputs inputs = {0};
-    abele_status status = abele_session_create(model, step ? &options : NULL, &session, err);
+    abele_status status = abele_session_create(
+        model, step ? &options : &(abele_options){.memory = args->memory}, &session, err);
     if (status == ABELE_OK)
         status = make_examples(args, model, step ? ABELE_DEFAULT_BATCH_SIZE : 1, &inputs, err);
     size_t made = 0;

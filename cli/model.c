@@ -45,6 +45,7 @@ abele_options training_options(const arguments *args) {
     for (size_t i = 0; args->loss && i < LEN(losses); i++)
         if (losses[i] && strcmp(args->loss, losses[i]) == 0) options.loss = (abele_loss)i;
     if (options.loss == ABELE_LOSS_TENSOR) options.loss_tensor = args->loss;
+    options.memory = args->memory;
     if (!isnan(args->learning_rate)) options.optimizer.learning_rate = args->learning_rate;
     return options;
 }

@@ -14,6 +14,7 @@ _Data: TypeAlias = list[TensorIn] | bytes
 
 version: str
 
+def parse_bytes(text: str, /) -> int: ...
 def dtype_name(code: int, /) -> str: ...
 
 # Models

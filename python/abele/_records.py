@@ -66,6 +66,8 @@ class Plan(NamedTuple):
 
     `offloaded_bytes` are those of the others that a file keeps out of memory at the peak.
     `program_bytes` are the kernels' plans, and `shared_kernel_count` kernels use an earlier one's.
+    `live_bytes` are the most of the activations that are in use at once. `recompute` and
+    `batch_slices` are what the options and the budget have come to.
     """
 
     weight_bytes: int
@@ -78,6 +80,9 @@ class Plan(NamedTuple):
     offloaded_bytes: int
     program_bytes: int
     shared_kernel_count: int
+    live_bytes: int
+    recompute: str
+    batch_slices: int
 
 
 class Progress(NamedTuple):

@@ -22,6 +22,7 @@ from ._arrays import (
     to_tensors,
     to_value,
 )
+from ._budget import budget_bytes
 from ._errors import InvalidError, choose
 from ._model import Model
 from ._optimizers import Adam, AutoScaling, Memory, Offloading, Optimizer, Options, Settings
@@ -30,6 +31,7 @@ from ._records import Metrics, Plan, Progress
 
 _LOSSES = {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "mse": 3, "l1": 4}
 _TENSOR_LOSS = 5
+_RECOMPUTED = ("cheap", "norms", "segments", "stages", "all")
 _OFFLOADED = ("weights", "optimizer", "accumulators", "activations", "all")
 
 
@@ -46,6 +48,10 @@ class Session:
     `groups` pairs names of weights with an optimizer of their own. `max_grad_norm` clips the joint
     norm of all gradients. With `accumulation`, every so many steps make one update from the mean
     of their gradients. `loss_scaling` and `stochastic_rounding` are for half-precision models.
+
+    `memory` is the most that the process may keep resident, in bytes or as "6GiB"; by default
+    the machine's. `recompute` is "cheap", "norms", "segments", "stages" or "all", and a batch is
+    worked on in `batch_slices` pieces. To meet the budget, a compile goes beyond both and offloads.
 
     `offload` says what lives in a file between its uses: any of "weights", "optimizer",
     "accumulators" and "activations", or "all". The file is in `offload_folder`. A repeated run of
@@ -72,6 +78,9 @@ class Session:
         accumulation: int = 1,
         loss_scaling: float | Literal["auto"] = 1,
         stochastic_rounding: bool = False,
+        memory: int | str | None = None,
+        recompute: str = "cheap",
+        batch_slices: int = 1,
         offload: str | Iterable[str] = (),
         offload_folder: Path | None = None,
         outline_threshold: float = 8,
@@ -101,6 +110,9 @@ class Session:
             accumulation,
             stochastic_rounding=stochastic_rounding,
             memory=Memory(
+                budget_bytes(memory),
+                choose("recompute", recompute, _RECOMPUTED),
+                operator.index(batch_slices),
                 offload=_offloading(offload, offload_folder),
                 outline_threshold=max(outline_threshold, 1),
             ),

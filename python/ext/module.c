@@ -8,7 +8,16 @@ static PyObject *dtype_name(PyObject *Py_UNUSED(module), PyObject *args) {
     return from_text(abele_dtype_name((abele_dtype)dtype));
 }
 
+static PyObject *parse_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *text;
+    if (!PyArg_ParseTuple(args, "s", &text)) return NULL;
+    size_t bytes;
+    abele_error err;
+    return abele_parse_bytes(text, &bytes, &err) ? raise_error(&err) : PyLong_FromSize_t(bytes);
+}
+
 static PyMethodDef functions[] = {
+    {"parse_bytes", parse_bytes, METH_VARARGS, NULL},
     {"dtype_name", dtype_name, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -21,10 +30,11 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = PyModule_Create(&definition);
-    PyMethodDef *const lists[] = {model_functions, job_functions,     storage_functions,  session_functions,
-                                  fit_functions,       operator_functions, check_functions,
-                                  guard_functions,     executor_functions, builder_functions,
-                                  transform_functions, outline_functions,  profile_functions};
+    PyMethodDef *const lists[] = {model_functions,   job_functions,       storage_functions,
+                                  session_functions, fit_functions,       operator_functions,
+                                  check_functions,   guard_functions,     executor_functions,
+                                  builder_functions, transform_functions, outline_functions,
+                                  profile_functions};
     for (size_t i = 0; module && i < sizeof lists / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, lists[i]) < 0) Py_CLEAR(module);
     if (module && PyModule_AddStringConstant(module, "version", abele_version()) < 0)

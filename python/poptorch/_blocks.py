@@ -1,4 +1,4 @@
-"""Blocks, which placed layers on IPUs. They leave results unchanged."""
+"""Blocks, which placed layers on IPUs. They bound recomputation, and leave results unchanged."""
 
 import functools
 import threading
@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from ._capture.recorder import is_capturing, recorder
 from .poptorch_core import Error, options_in_capture
 
 _P = ParamSpec("_P")
@@ -37,12 +38,16 @@ class Block(torch.nn.Module):
     def start(user_id: str | None = None, ipu_id: int | None = None) -> None:
         """Starts a block that lasts until the next one."""
         options = options_in_capture()
-        if options is None:
+        if options is None or not is_capturing():
             return
         if user_id is None:
             user_id = str(_auto_ids.next)
             _auto_ids.next += 1
-        options._execution_strategy._check_block(user_id)
+        graph = recorder().graph
+        if user_id not in graph.blocks:
+            marks = options._execution_strategy._marks(user_id, ipu_id, len(graph.blocks))
+            graph.blocks[user_id] = marks
+        graph.marks = {**graph.marks, **graph.blocks[user_id]}
 
     def __enter__(self) -> None:
         Block.start(self._user_id, self._ipu_id)

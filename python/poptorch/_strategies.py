@@ -58,6 +58,8 @@ class Phase:
 class ExecutionStrategy:
     """With no stages listed, any block is welcome."""
 
+    _increments = False  # each such block is a stage, whatever its IPU
+
     def __init__(self, stages: Iterable[Stage]) -> None:
         self._stages: dict[str, Stage] = {}
         for stage in stages:
@@ -72,9 +74,15 @@ class ExecutionStrategy:
         )
         return self._stages[block_id]
 
-    def _check_block(self, block_id: str) -> None:
-        if self._stages:
-            self.stage(block_id)
+    def _marks(self, block_id: str, ipu_id: int | None, earlier: int) -> dict[str, int]:
+        """The attributes of a block's nodes. `earlier` blocks have begun before it."""
+        if not self._stages:
+            ipu = earlier if ipu_id is None else ipu_id
+            return {"__ipu_number": ipu, "__pipeline_stage": earlier if self._increments else ipu}
+        stage = self.stage(block_id)
+        number = list(dict.fromkeys(self._stages.values())).index(stage)
+        ipu = next(ipu for ipu in (stage._ipu, ipu_id, number) if ipu is not None)
+        return {"__ipu_number": ipu, "__pipeline_stage": number}
 
 
 class PipelinedExecution(ExecutionStrategy):
@@ -84,6 +92,7 @@ class PipelinedExecution(ExecutionStrategy):
         listed = [arg for arg in args if not isinstance(arg, AutoStage)]
         require(len(listed) == len(args) or len(args) == 1, "an AutoStage must be given alone")
         super().__init__(map(_as_stage, listed))
+        self._increments = any(arg is AutoStage.AutoIncrement for arg in args)
 
 
 class ShardedExecution(PipelinedExecution):
@@ -103,6 +112,11 @@ class _PhasedExecution(ExecutionStrategy):
         if isinstance(value, Phase):
             return value
         return Phase(value) if isinstance(value, (Stage, str)) else Phase(*value)
+
+    def _marks(self, block_id: str, ipu_id: int | None, earlier: int) -> dict[str, int]:
+        marks = super()._marks(block_id, ipu_id, earlier)
+        found = (i for i, phase in enumerate(self._phases) if self.stage(block_id) in phase.stages)
+        return {"__ipu_number": marks["__ipu_number"], "__execution_phase": next(found, earlier)}
 
     def phase(self, phase: int) -> Phase:
         require(0 <= phase < len(self._phases), f"there is no phase {phase} of {len(self._phases)}")

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "api/session_offload.h"
+#include "base/machine.h"
 #include "cpu/cpu.h"
 
 enum { DEFAULT_MAX_PROGRAMS = 16 };
@@ -40,11 +41,15 @@ static abele_status set_up(abele_session *s, const abele_model *model, abele_err
     abele_options *o = &s->options;
     AB_TRY(check_options(o, err));
     if (o->max_programs == 0) o->max_programs = DEFAULT_MAX_PROGRAMS;
+    s->has_own_budget = o->memory.budget != 0;
+    if (!s->has_own_budget) o->memory.budget = ab_usable_memory();
     o->accumulation = ab_max64(o->accumulation, 1);
     o->replicas = ab_max64(o->replicas, 1);
     AB_TRY(ab_adopt_training_options(s, err));
     AB_TRY(ab_adopt_offload_options(s, err));
     AB_TRY(ab_passes_without(o->disabled_passes, &s->passes, err));
+    // PopART's programs say themselves what is recomputed.
+    if (o->dialect == ABELE_POPART) s->passes &= ~(unsigned)AB_PASS_RECOMPUTE;
     if (o->disabled_passes) {
         o->disabled_passes = ab_arena_string(&s->arena, o->disabled_passes);
         if (!o->disabled_passes) return ab_no_memory(err);

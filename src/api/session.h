@@ -5,6 +5,7 @@
 #include "abele/state.h"
 #include "api/inputs.h"
 #include "ir/exchange.h"
+#include "passes/thrift.h"
 #include "runtime/program.h"
 #include "train/step.h"
 
@@ -87,6 +88,7 @@ typedef struct ab_compiled {
     ab_program program;
     const ab_member *member;
     abele_mode mode;
+    ab_thrift thrift;            // what it was asked to save
     ab_feeds feeds;              // without their tensors
     ab_type *needed;             // the type in which it reads each
     ab_names tensors, gradients; // to ab_result
@@ -119,6 +121,7 @@ struct abele_session {
     ab_group *groups;               // the options' optimizer, and then the weight groups'
     ab_names group_of, clipping_of; // by the name of a weight
     ab_names replica_groups;        // likewise, the `group_of` of abele_grouped
+    bool has_own_budget; // the options' budget was given, and is not the machine's memory
     unsigned passes;
     ab_device *device;
 
@@ -270,7 +273,10 @@ size_t ab_decisions_held(const ab_compiled *c);
 // Frees the programs of one model, or of all if `member` is NULL.
 void ab_drop_programs(abele_session *s, const ab_member *member);
 
-// Fills a program whose `mode` is set, for s->feeds.
+void ab_free_program(ab_compiled *c);
+
+// Fills a program whose `mode` and `thrift` are set, for s->feeds. It takes over the decisions of
+// `missed`, which may be NULL, as far as that has come.
 abele_status ab_build_program(abele_session *s, ab_compiled *c, const ab_compiled *missed,
                               abele_error *err);
 abele_status ab_build_update(abele_session *s, ab_compiled *c, abele_error *err);

@@ -195,10 +195,10 @@ static void note_feeds(ab_graph *g, const abele_session *s, ab_compiled *c, ab_f
 void ab_finish_program(ab_graph *g, ab_builder *b, ab_memory *memory) {
     if (b->s->options.stochastic_rounding) ab_round_stochastically(g, AB_STATE_RANDOM_KEY);
     const abele_memory_options *options = &b->s->options.memory;
-    ab_thrift *thrift = AB_ALLOC(g, ab_thrift, 1);
-    *thrift = (ab_thrift){.offload = ab_offload_wish_of(g, b->s),
-                          .outline_threshold = options->outline_threshold,
-                          .merged_update_bytes = options->merged_update_bytes};
+    ab_thrift *thrift = &b->c->thrift;
+    thrift->offload = ab_offload_wish_of(g, b->s);
+    thrift->outline_threshold = options->outline_threshold;
+    thrift->merged_update_bytes = options->merged_update_bytes;
     g->thrift = thrift;
     b->c->program = ab_compile(g, b->s->device, memory, b->output_count, b->s->passes);
 }
@@ -276,13 +276,15 @@ static abele_status try_to_build(job *j, const ab_compiled *earlier, size_t sett
 abele_status ab_build_program(abele_session *s, ab_compiled *c, const ab_compiled *missed,
                               abele_error *err) {
     job j = {.builder = {.s = s, .c = c}, .feeds = s->feeds};
-    AB_TRY(try_to_build(&j, missed, missed ? ab_decisions_held(missed) + 1 : 0, err));
+    size_t settled = missed ? ab_decisions_held(missed) : 0;
+    settled += missed && settled < missed->graph.decision_count;
+    AB_TRY(try_to_build(&j, missed, settled, err));
     while (j.lacks_state) { // this frees `missed`
         const ab_onnx_tensor *tensor;
         for (size_t i = 0; (tensor = updated_constant(&j.builder, &i)) != NULL;)
             AB_TRY(ab_promote(s, tensor, err));
         ab_arena_free(&c->graph.arena);
-        *c = (ab_compiled){.mode = c->mode};
+        *c = (ab_compiled){.mode = c->mode, .thrift = c->thrift};
         j = (job){.builder = {.s = s, .c = c}, .feeds = s->feeds};
         AB_TRY(try_to_build(&j, NULL, 0, err));
     }

@@ -4,12 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/session_budget.h"
 #include "api/session_offload.h"
 #include "ir/decide.h"
 
 enum { MISSES_BEFORE_WARNING = 10 };
 
-static void free_program(ab_compiled *c) {
+void ab_free_program(ab_compiled *c) {
     ab_arena_free(&c->graph.arena);
     free(c);
 }
@@ -19,7 +20,7 @@ static void unlink_program(abele_session *s, ab_compiled **link) {
     *link = c->next;
     if (s->last_run == c) s->last_run = NULL;
     if (s->last_update == c) s->last_update = NULL;
-    free_program(c);
+    ab_free_program(c);
 }
 
 // Frees those that were used least recently, so that one more fits.
@@ -83,14 +84,12 @@ static void count_miss(abele_session *s, const ab_compiled *missed) {
 
 static abele_status compile(abele_session *s, abele_mode mode, const ab_compiled *missed,
                             ab_compiled **out, abele_error *err) {
-    ab_compiled *c = calloc(1, sizeof *c);
-    if (!c) return ab_no_memory(err);
-    c->mode = mode;
+    ab_compiled *c;
     if (missed) count_miss(s, missed);
-    abele_status status = ab_build_program(s, c, missed, err);
-    if (status == ABELE_OK) status = ab_offload_for(s, c, err);
+    AB_TRY(ab_build_within_budget(s, mode, missed, &c, err));
+    abele_status status = ab_offload_for(s, c, err);
     if (status != ABELE_OK) {
-        free_program(c);
+        ab_free_program(c);
         return status;
     }
     make_room(s, &s->programs);
@@ -132,7 +131,7 @@ abele_status ab_find_update(abele_session *s, abele_error *err) {
         abele_status status = ab_build_update(s, c, err);
         if (status == ABELE_OK) status = ab_offload_for(s, c, err);
         if (status != ABELE_OK) {
-            free_program(c);
+            ab_free_program(c);
             return status;
         }
         make_room(s, &s->updates);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "api/session_budget.h"
 #include "api/session_state.h"
 #include "ir/marks.h"
 #include "plan/offload.h"
@@ -127,8 +128,9 @@ void ab_close_files(abele_session *s) {
 // stay as far as they leave room for activations, since they cost the most to offload. A compile
 // moves more if it must.
 ab_sharing ab_begin_sharing(const abele_session *s, size_t bytes) {
-    size_t budget = s->options.memory.budget ? s->options.memory.budget : SIZE_MAX;
-    size_t held = s->weight_bytes + s->optimizer_bytes - ab_state_in_files(s, true);
+    size_t budget = s->options.memory.budget;
+    size_t held =
+        ab_foreign_bytes(s) + s->weight_bytes + s->optimizer_bytes - ab_state_in_files(s, true);
     size_t room = budget > held ? budget - held : 0;
     return (ab_sharing){.is_crowded = bytes > room / 8 * 7, .weight_room = room / 8 * 5};
 }

@@ -40,6 +40,7 @@ static void add_to_plan(const abele_session *s, const ab_compiled *c, abele_plan
     if (scratch > plan->scratch_bytes) plan->scratch_bytes = scratch;
     plan->constant_bytes += p->const_bytes;
     plan->activation_bytes += p->arena_bytes + p->file_bytes;
+    plan->live_bytes += p->live_bytes + p->file_bytes;
     plan->kernel_count += p->kernel_count - p->entry_count;
     plan->shared_kernel_count += p->shared_kernel_count;
     plan->program_bytes += p->code_bytes;
@@ -73,6 +74,8 @@ abele_status abele_session_compile(abele_session *s, abele_mode mode, const abel
                          .unreached_count = c->unreached_count,
                          .unreached = c->unreached,
                          .offloaded_bytes = offloaded_bytes(s, c)};
+    plan->recomputation = c->thrift.recomputation;
+    plan->batch_slices = ab_max64(c->thrift.batch_slices, 1);
     add_to_plan(s, c, plan);
     if (update_of(s, c)) add_to_plan(s, update_of(s, c), plan);
     return ABELE_OK;

@@ -20,6 +20,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
         {"recognize", AB_PASS_RECOGNIZE},
         {"outline", AB_PASS_OUTLINE},
         {"fold-shared", AB_PASS_FOLD_SHARED},
+        {"recompute", AB_PASS_RECOMPUTE},
         {"all", AB_PASS_ALL},
     };
     *passes = AB_PASS_ALL;
@@ -32,7 +33,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
             return ab_fail(err, ABELE_INVALID,
                            "there is no pass '%.*s': the passes are recognize, fold, fold-shared, "
                            "simplify, cse, "
-                           "layout, fuse, epilogue, schedule, reuse and outline",
+                           "layout, recompute, fuse, epilogue, schedule, reuse and outline",
                            (int)length, name);
         *passes &= ~known[i].bits;
         name += length;
@@ -50,8 +51,12 @@ void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned) {
     if (passes & AB_PASS_FOLD) ab_fold(g, passes & AB_PASS_FOLD_SHARED);
     if (passes & AB_PASS_CSE) ab_merge_twins(g);
     ab_prune(g);
+    const ab_thrift *thrift = g->depth == 0 ? g->thrift : NULL;
+    if (thrift) ab_slice_batch(g, thrift);
+    if (thrift && thrift->slices_matmuls) ab_slice_matmuls(g);
     ab_lay_out(g, passes & AB_PASS_LAYOUT);
     ab_prune(g);
+    if (thrift) ab_recompute(g, thrift, passes & AB_PASS_RECOMPUTE);
     if (passes & AB_PASS_FUSE) ab_fuse(g, passes & AB_PASS_EPILOGUE ? is_tuned : NULL);
     if (passes & AB_PASS_SCHEDULE) ab_schedule_updates(g);
     if (g->thrift && g->thrift->merged_update_bytes)

@@ -17,7 +17,8 @@ enum {
     AB_PASS_RECOGNIZE = 1 << 8,
     AB_PASS_OUTLINE = 1 << 9,
     AB_PASS_FOLD_SHARED = 1 << 10,
-    AB_PASS_ALL = (1 << 11) - 1,
+    AB_PASS_RECOMPUTE = 1 << 11, // what is cheap, unasked
+    AB_PASS_ALL = (1 << 12) - 1,
 };
 
 // The passes that remain when those in a list such as "cse,fuse" are left out. It may be NULL.

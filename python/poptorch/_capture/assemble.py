@@ -22,7 +22,8 @@ def add_plainly(model: abele.Model, node: Node, labelled: bool = True) -> None:
         label = node.label if labelled else None
         # An If also lists what its branches read.
         inputs = node.inputs[:1] if node.op == "If" else node.inputs
-        add_node(model, node.op, _names(inputs), _names(node.outputs), node.attrs, label)
+        attrs = {**node.attrs, **node.marks} if labelled and node.marks else node.attrs
+        add_node(model, node.op, _names(inputs), _names(node.outputs), attrs, label)
         return
     for x, y in zip(_names(node.inputs), _names(node.outputs), strict=True):
         model.add_node("Identity", x, y)
@@ -101,6 +102,7 @@ class Assembly:
             "then_branch": _branch_of(node, [], [], add),
             "else_branch": _branch_of(node, self._branches[node], pairs, add),
             "__backward": 1,
+            **node.marks,
         }
         add_node(model, "If", ["/forward"], _names(node.outputs), attrs)
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.autograd.function import BackwardCFunction, Function, FunctionMeta
 
+from . import checkpoints
 from .graph import Backward, Value
 from .recorder import Uncapturable, is_capturing, recorder, user_line
 from .tensor import read, shadow, wrap, write
@@ -87,7 +88,8 @@ def _record_backward(
 
 def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
     if function.__name__ == "CheckpointFunction":
-        return args[0](*args[2:])
+        with checkpoints.region():
+            return args[0](*args[2:])
     r = recorder()
     if function.setup_context is not Function.setup_context:
         bound = inspect.signature(function.forward).bind(*args, **kwargs)
@@ -185,6 +187,8 @@ def hooked() -> Iterator[None]:
     classes: Any = Function, FunctionMeta
     with _lock:
         _users += 1
+        if _users == 1:
+            checkpoints.hook()
         classes[0].apply, classes[1].__getattribute__ = classmethod(_hook), _attribute
     try:
         yield
@@ -193,5 +197,6 @@ def hooked() -> Iterator[None]:
         with _lock:
             _users -= 1
             if _users == 0:
+                checkpoints.unhook()
                 classes[0].apply = _APPLY
                 del classes[1].__getattribute__

@@ -1,7 +1,8 @@
 """The ONNX nodes that a capture has recorded. Their types come from Abele's own rules."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -56,6 +57,7 @@ class Node:
     outputs: list[Value] = field(default_factory=list)
     kept: bool = False  # it has an effect, or takes a random stream
     backward: Backward | None = None
+    marks: Mapping[str, Any] = field(default_factory=dict)  # attributes that change no result
 
 
 def add_node(
@@ -111,12 +113,24 @@ class Graph:
         self.nodes: list[Node] = []
         self.label = ""  # given to new nodes: where in the user's code they come from
         self.scope = ""  # put before the names of new values
+        self.marks: Mapping[str, Any] = {}  # given to new nodes
+        self.blocks: dict[str, Mapping[str, int]] = {}  # the marks of each block so far, by its id
         self._count = 0
         self._shared: dict[Any, Any] = {}
 
     def _name(self, stem: str) -> str:
         self._count += 1
         return f"{self.scope}/{stem}_{self._count}_output_0"
+
+    @contextmanager
+    def marked(self, marks: Mapping[str, Any]) -> Iterator[None]:
+        """Give these marks to the nodes that are added meanwhile, unless they have them already."""
+        added = marks.keys() - self.marks.keys()
+        self.marks = {**marks, **self.marks}
+        try:
+            yield
+        finally:
+            self.marks = {name: value for name, value in self.marks.items() if name not in added}
 
     def constant(self, array: Array) -> Value:
         key = _frozen(array) if array.size <= _SMALL else None
@@ -135,7 +149,7 @@ class Graph:
         self, op: str, inputs: Sequence[Value | None], attrs: dict[str, Any], types: Sequence[Type]
     ) -> Node:
         """Add a node whose types are known. It is merged with no other."""
-        node = Node(op, tuple(inputs), attrs, self.label, len(self.nodes))
+        node = Node(op, tuple(inputs), attrs, self.label, len(self.nodes), marks=self.marks)
         varies = any(x.varies for x in inputs if x)
         tracked = "__no_gradient" not in attrs and any(x.tracked for x in inputs if x)
         for dtype, shape in types:

@@ -1,14 +1,14 @@
 """Operators that mark a tensor or a part of the model, and change no value."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self, TypeVar
 
 import torch
 
 from .._capture import mark_loss
 from .._capture.recorder import is_capturing, recorder
+from .._capture.tensor import read, wrap
 from .._impl import require
-from .._logging import logger
 from .._option_store import check_type
 from .._structure import describe
 from ..enums import MatMulSerializationMode, MultiConvPlanType, OverlapMode
@@ -16,13 +16,7 @@ from ._nodes import expect_tensors
 
 _T = TypeVar("_T")
 
-_announced: set[str] = set()
-
-
-def _saves_nothing_yet(op: str) -> None:
-    if is_capturing() and op not in _announced:
-        _announced.add(op)
-        logger.warning("%s is accepted, but saves nothing yet", op)
+_CHECKPOINT = {"__recompute_output_in_backward_pass": 1}
 
 
 def identity_loss(x: torch.Tensor, reduction: str) -> torch.Tensor:
@@ -65,13 +59,24 @@ def set_overlap_for_output(output_tensors: _T, mode: OverlapMode) -> _T:
     return _overlapped("set_overlap_for_output", output_tensors, mode)
 
 
+def _stored(tensor: torch.Tensor) -> torch.Tensor:
+    graph, x = recorder().graph, read(tensor)
+    with graph.marked(_CHECKPOINT):
+        return wrap(graph.append("Identity", [x], {}, [(x.dtype, x.shape)]).outputs[0])
+
+
+def _like(given: Any, items: Iterable[torch.Tensor]) -> Any:
+    return getattr(given, "_make", type(given))(items)
+
+
 def recomputationCheckpoint(*tensors: Any) -> Any:
     """Gives back one tensor, one list or tuple, or a tuple of several tensors."""
     given = tensors[0] if len(tensors) == 1 else tensors
     for tensor in given if isinstance(given, (list, tuple)) else [given]:
         expect_tensors("recomputationCheckpoint", tensors=tensor)
-    _saves_nothing_yet("recomputationCheckpoint")
-    return given
+    if not is_capturing():
+        return given
+    return _stored(given) if isinstance(given, torch.Tensor) else _like(given, map(_stored, given))
 
 
 def serializedMatMul(
@@ -81,15 +86,18 @@ def serializedMatMul(
     factor: int = 0,
     keep_precision: bool = False,
 ) -> torch.Tensor:
-    """`matmul`. The kernel works in blocks of its own choosing, and sums in float32."""
+    """`matmul` in `factor` pieces, with the work around it. Pieces are summed in float32."""
     expect_tensors("serializedMatMul", lhs=lhs, rhs=rhs)
     check_type("mode", mode, MatMulSerializationMode)
     check_type("factor", factor, int)
     check_type("keep_precision", keep_precision, bool)
     if mode != MatMulSerializationMode.Disabled:
         require(factor > 0, f"factor must be positive with {mode.name}, but is {factor}")
-        _saves_nothing_yet("serializedMatMul")
-    return torch.matmul(lhs, rhs)
+    if mode == MatMulSerializationMode.Disabled or not is_capturing():
+        return torch.matmul(lhs, rhs)
+    marks = {"__serialize_matmul_mode": mode.value, "__serialize_matmul_factor": factor}
+    with recorder().graph.marked(marks):
+        return torch.matmul(lhs, rhs)
 
 
 class NameScope:

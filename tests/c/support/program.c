@@ -45,8 +45,9 @@ void ab_trial_output(ab_trial *trial, ab_value *x) {
 void ab_trial_gradients(ab_trial *trial, ab_value *y, ab_value *const *wanted, size_t count) {
     ab_graph *g = &trial->graph;
     ab_value *gradients[AB_TEST_MAX_TENSORS];
-    ab_differentiate(g, ab_mul(g, y, ab_trial_input(trial, y->type, -1, 1)), wanted, count,
-                     gradients);
+    ab_value *weighted = ab_mul(g, y, ab_trial_input(trial, y->type, -1, 1));
+    g->part = AB_BACKWARD;
+    ab_differentiate(g, weighted, wanted, count, gradients);
     for (size_t i = 0; i < count; i++)
         ab_trial_output(trial, gradients[i] ? gradients[i] : ab_full(g, &wanted[i]->type, 0));
 }

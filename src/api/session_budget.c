@@ -1,0 +1,193 @@
+// Meeting the budget. A compile is cheap, so this compiles ever thriftier programs until one fits:
+// with recomputation, then with slices of the batch, then with offloading. None of them runs.
+#include "api/session_budget.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "ir/marks.h"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+// The budget's own slices go no further, since a program grows with their number.
+enum { MOST_SLICES = 64 };
+
+typedef struct {
+    abele_session *s;
+    ab_compiled *best;
+    ab_footprint needs; // of that
+    size_t last_bytes;  // the own bytes of the last program that was tried
+} search;
+
+static bool fits(const search *q, ab_footprint needs) {
+    return ab_all_bytes(needs) <= q->s->options.memory.budget;
+}
+
+static bool is_done(const search *q) { return fits(q, q->needs); }
+
+static abele_status build(abele_session *s, abele_mode mode, ab_thrift thrift,
+                          const ab_compiled *earlier, ab_compiled **out, abele_error *err) {
+    *out = calloc(1, sizeof **out);
+    if (!*out) return ab_no_memory(err);
+    **out = (ab_compiled){.mode = mode, .thrift = thrift};
+    abele_status status = ab_build_program(s, *out, earlier, err);
+    if (status == ABELE_OK) return ABELE_OK;
+    ab_free_program(*out);
+    *out = NULL;
+    return status;
+}
+
+typedef enum { IF_SMALLER, UNLESS_LARGER, IF_IT_FITS } rule;
+
+// Compiles another program, which may take the place of the best.
+static abele_status attempt(search *q, ab_thrift thrift, rule keeps, abele_error *err) {
+    ab_compiled *c;
+    AB_TRY(build(q->s, q->best->mode, thrift, q->best, &c, err));
+    ab_footprint needs = ab_footprint_of(q->s, c);
+    size_t own = q->last_bytes = ab_own_bytes(needs), best = ab_own_bytes(q->needs);
+    bool wins = keeps == IF_IT_FITS ? fits(q, needs) : own < best + (keeps == UNLESS_LARGER);
+    ab_free_program(wins ? q->best : c);
+    if (wins) q->best = c;
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    q->needs = ab_footprint_of(q->s, q->best);
+    return ABELE_OK;
+}
+
+// ---- What the options and the model ask for ----
+
+// That of the first input that has the axis, or 0.
+static int64_t batch_size(const abele_session *s, int axis) {
+    for (size_t i = 0; i < s->feeds.count; i++)
+        if (s->feeds.at[i].type.rank > axis && s->feeds.at[i].type.dim[axis] > 1)
+            return s->feeds.at[i].type.dim[axis];
+    return 0;
+}
+
+static ab_thrift sliced(const search *q, int64_t slices, int axis) {
+    ab_thrift thrift = q->best->thrift;
+    thrift.batch_axis = axis;
+    thrift.batch_size = batch_size(q->s, axis);
+    thrift.batch_slices = ab_min64(ab_min64(slices, thrift.batch_size), AB_MAX_PIECES);
+    return thrift;
+}
+
+static bool has_serial_matmuls(const ab_graph *g) {
+    for (size_t i = 0; i < g->main.count; i++) {
+        const ab_node *n = g->main.nodes[i];
+        const ab_marks *marks = ab_marks_of(g, n);
+        if (marks->serial_axis && marks->serial_factor > 1) return true;
+    }
+    return false;
+}
+
+// Slices make the step store its weights' gradients, and cannot pass a batch norm. So they may cost
+// more than they save, and are then left out. Sequences often have their samples on the second
+// axis.
+static abele_status follow_options(search *q, abele_error *err) {
+    abele_session *s = q->s;
+    int64_t slices = s->options.memory.batch_slices;
+    for (int axis = 0; slices > 1 && axis < 2 && q->best->thrift.batch_slices < 2; axis++)
+        if (batch_size(s, axis)) AB_TRY(attempt(q, sliced(q, slices, axis), IF_SMALLER, err));
+    if (slices > 1 && q->best->thrift.batch_slices < 2 && !*s->warning)
+        snprintf(s->warning, sizeof s->warning,
+                 "the batch is not sliced, as that would save no memory: its samples meet, as in a "
+                 "batch norm, or the weights' gradients outweigh the activations");
+    if (!has_serial_matmuls(&q->best->graph)) return ABELE_OK;
+    ab_thrift thrift = q->best->thrift;
+    thrift.slices_matmuls = true;
+    return attempt(q, thrift, UNLESS_LARGER, err);
+}
+
+// ---- The budget ----
+
+// What the arena may take.
+static size_t arena_room(const search *q) {
+    size_t rest = ab_all_bytes(q->needs) - q->needs.arena, budget = q->s->options.memory.budget;
+    return budget > rest ? budget - rest : 0;
+}
+
+static abele_status recompute(search *q, abele_error *err) {
+    ab_thrift thrift = q->best->thrift;
+    if (q->best->mode < ABELE_STEP) return ABELE_OK;
+    if (thrift.recomputation == ABELE_RECOMPUTE_CHEAP && arena_room(q) > q->needs.arena / 2) {
+        thrift.recomputation = ABELE_RECOMPUTE_NORMS;
+        AB_TRY(attempt(q, thrift, IF_SMALLER, err));
+    }
+    if (is_done(q) || thrift.recomputation == ABELE_RECOMPUTE_SEGMENTS) return ABELE_OK;
+    thrift.recomputation = ABELE_RECOMPUTE_SEGMENTS;
+    return attempt(q, thrift, IF_SMALLER, err);
+}
+
+// Stores as many activations as there is room for, so that the rest alone are computed again.
+static abele_status spend_room(search *q, abele_error *err) {
+    ab_thrift thrift = q->best->thrift;
+    if (thrift.recomputation != ABELE_RECOMPUTE_SEGMENTS ||
+        q->s->options.memory.recomputation == ABELE_RECOMPUTE_SEGMENTS)
+        return ABELE_OK;
+    size_t room = arena_room(q) - q->needs.arena;
+    for (int tries = 0; tries < 2 && room > q->needs.arena / 16; tries++, room /= 2) {
+        thrift.spare_bytes = room;
+        AB_TRY(attempt(q, thrift, IF_IT_FITS, err));
+        if (q->best->thrift.spare_bytes) break;
+    }
+    return ABELE_OK;
+}
+
+// The first slices may cost more than they save. It stops when twice as many save little.
+static abele_status slice(search *q, abele_error *err) {
+    int axis = q->best->thrift.batch_axis;
+    int64_t most = ab_min64(batch_size(q->s, axis), MOST_SLICES);
+    size_t before = SIZE_MAX;
+    for (int64_t slices = ab_max64(q->best->thrift.batch_slices, 1);
+         slices < most && !is_done(q);) {
+        slices = ab_min64(2 * slices, most);
+        AB_TRY(attempt(q, sliced(q, slices, axis), IF_SMALLER, err));
+        if (q->last_bytes + q->needs.arena / 32 >= before) break;
+        before = q->last_bytes;
+    }
+    return ABELE_OK;
+}
+
+// The process may have grown by the time that the program is there, so it aims lower a second time.
+static abele_status offload(search *q, abele_error *err) {
+    for (size_t tries = 1; tries <= 2 && !is_done(q); tries++) {
+        ab_thrift thrift = q->best->thrift;
+        size_t rest = q->needs.other + q->needs.foreign, budget = q->s->options.memory.budget;
+        thrift.offload_to = budget > rest ? budget - rest : 0;
+        thrift.offload_to -= thrift.offload_to / 64 * tries * tries;
+        if (!thrift.offload_to) thrift.offload_to = 1;
+        if (thrift.offload_to == q->best->thrift.offload_to) break;
+        AB_TRY(attempt(q, thrift, UNLESS_LARGER, err));
+    }
+    return ABELE_OK;
+}
+
+static abele_status meet_budget(search *q, abele_error *err) {
+    AB_TRY(recompute(q, err));
+    // Where the state must go to a file anyway, each slice would read it from there again.
+    bool state_fits = arena_room(q) > 0;
+    if (state_fits) AB_TRY(slice(q, err));
+    if (is_done(q)) return spend_room(q, err);
+    AB_TRY(offload(q, err));
+    if (!state_fits) AB_TRY(slice(q, err));
+    return is_done(q) ? ABELE_OK : ab_refuse_program(q->s, q->best, q->needs, err);
+}
+
+abele_status ab_build_within_budget(abele_session *s, abele_mode mode, const ab_compiled *missed,
+                                    ab_compiled **out, abele_error *err) {
+    search q = {.s = s};
+    ab_thrift thrift = {.recomputation = s->options.memory.recomputation};
+    AB_TRY(build(s, mode, thrift, missed, &q.best, err));
+    q.needs = ab_footprint_of(s, q.best);
+    abele_status status = follow_options(&q, err);
+    if (status == ABELE_OK && !is_done(&q)) status = meet_budget(&q, err);
+    if (status == ABELE_OK)
+        *out = q.best;
+    else
+        ab_free_program(q.best);
+    return status;
+}

@@ -1,0 +1,99 @@
+"""Recomputation saves memory, and gives the plain run's weights."""
+
+import functools
+
+import numpy as np
+import pytest
+
+import abele
+from deep_models import (
+    assert_same_weights,
+    convnet,
+    labelled,
+    new_session,
+    trained,
+    transformer,
+)
+
+BATCH = labelled(8, 32, 16)
+
+
+@functools.cache
+def plain():
+    return trained(transformer(24, dropout=0.1), BATCH, disabled_passes="recompute")
+
+
+@pytest.mark.parametrize(
+    ("mode", "model", "gain"),
+    [
+        ("norms", {}, 1.3),
+        ("segments", {}, 4),
+        ("stages", {"marks": lambda layer: {"__pipeline_stage": layer // 6}}, 3),
+        ("stages", {"marks": lambda layer: {"__execution_phase": layer // 12}}, 1.7),
+        ("all", {"checkpoints": True}, 4),
+        ("all", {}, 4),
+        ("cheap", {"marks": lambda layer: {"__recompute_region": layer + 1}}, 4),
+        (
+            "cheap",
+            {"marks": lambda _: {"__recompute_output_in_backward_pass": 2}, "checkpoints": True},
+            4,
+        ),
+    ],
+)
+def test_a_deep_transformer_with_dropout(mode, model, gain):
+    plan, weights = trained(transformer(24, dropout=0.1, **model), BATCH, recompute=mode)
+    assert plan.activation_bytes * gain <= plain()[0].activation_bytes
+    assert_same_weights(weights, plain()[1])
+
+
+def test_segments_cut_four_times_beyond_what_is_cheap():
+    net, batch = transformer(24, 128), labelled(8, 128, 128)
+    stored, cheap, segments = (
+        new_session(net, **options).compile(*batch).activation_bytes
+        for options in ({"disabled_passes": "recompute"}, {}, {"recompute": "segments"})
+    )
+    assert cheap <= 0.9 * stored
+    assert 4 * segments <= cheap
+
+
+def test_a_small_step_recomputes_nothing_unasked():
+    net = transformer(2)
+    plans = [new_session(net, disabled_passes=off).compile(*BATCH) for off in ("", "recompute")]
+    assert plans[0] == plans[1]
+
+
+@pytest.mark.parametrize("mode", ["norms", "segments"])
+def test_running_statistics_update_once(mode):
+    net, batch = convnet(12, batch_norm=True), labelled(4, 8, 8, 8)
+    (before, wanted), (after, got) = trained(net, batch), trained(net, batch, recompute=mode)
+    assert after.activation_bytes < 0.75 * before.activation_bytes
+    assert_same_weights(got, wanted)
+
+
+def test_a_checkpoint_is_not_computed_again():
+    def products(**model):
+        session = new_session(transformer(1, **model))
+        session.compile(*BATCH)
+        return session.program_text().count("= matmul")
+
+    marked = products(marks=lambda _: {"__recompute_output_in_backward_pass": 2})
+    assert products(marks=lambda _: {"__recompute_output_in_backward_pass": 1}) == products()
+    assert marked > products()
+
+
+def test_watched_tensors_and_gradients_stay_right():
+    net = transformer(4)
+    found = []
+    for mode in ("cheap", "segments"):
+        session = new_session(net, recompute=mode)
+        name = next(node.outputs[0] for node in net.model.nodes if node.op == "Gelu")
+        session.watch(name)
+        session.watch_gradient(name)
+        session.step(*BATCH)
+        found.append([session.read(name), session.gradient(name)])
+    np.testing.assert_allclose(*found, rtol=1e-5, atol=1e-8)
+
+
+def test_an_unknown_mode_is_refused():
+    with pytest.raises(abele.InvalidError, match="recompute is 'most'"):
+        new_session(transformer(1), recompute="most")
