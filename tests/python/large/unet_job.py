@@ -1,6 +1,6 @@
 """Stable Diffusion's UNet, trained for three steps in a process of its own.
 
-    python unet_job.py eager|poptorch [--narrow] [--side-file PATH]
+    python unet_job.py eager|poptorch [--narrow] [--side-file PATH | --export PATH]
 
 It prints the losses, the times and the peak resident memory as JSON.
 """
@@ -90,6 +90,13 @@ def compile_and_train(model: Any, narrow: bool) -> dict[str, Any]:
     return three_steps(lambda: model(*batch)[1].item()) | {"compile_seconds": seconds}
 
 
+def export(narrow: bool, path: str) -> Any:
+    model = trainer(narrow)
+    model.compile(*make_batch(narrow))
+    model.exportOnnx(path)
+    return model
+
+
 def in_own_process(*arguments: object) -> dict[str, Any]:
     command = [sys.executable, __file__, *map(str, arguments)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
@@ -100,10 +107,14 @@ if __name__ == "__main__":
     parser.add_argument("engine", choices=["eager", "poptorch"])
     parser.add_argument("--narrow", action="store_true")
     parser.add_argument("--side-file")
+    parser.add_argument("--export")
     args = parser.parse_args()
+    # An executor lives until the process ends, or it would download all that it has learned.
     if args.engine == "eager":
         print(json.dumps(eager(args.narrow)))
+    elif args.export:
+        executor = export(args.narrow, args.export)
+        print("{}")
     else:
-        # It lives until the process ends, or it would download all that it has learned.
         executor = trainer(args.narrow, args.side_file)
         print(json.dumps(compile_and_train(executor, args.narrow)))
