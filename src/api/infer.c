@@ -10,7 +10,21 @@ typedef struct {
     size_t input_count;
     const char *name; // may be NULL, to see only whether the model takes the inputs
     ab_type type;
+    bool reads_weights, hid_weights;
 } inference;
+
+// Shapes seldom depend on a large weight, and as a constant it might have to be copied.
+static void hide_large_weights(ab_graph *g, inference *job, ab_names *tensors) {
+    enum { LARGE_BYTES = 256 << 10 };
+    size_t count;
+    const ab_onnx_stored *stored = ab_model_stored(job->model, &count);
+    for (size_t i = 0; i < count; i++) {
+        const ab_type *type = &stored[i].tensor->type;
+        if (stored[i].role != ABELE_WEIGHT || ab_bytes(type) < LARGE_BYTES) continue;
+        ab_bind(g, tensors, stored[i].name, ab_state(g, type, i));
+        job->hid_weights = true;
+    }
+}
 
 static void infer(ab_graph *g, void *context) {
     inference *job = context;
@@ -21,6 +35,7 @@ static void infer(ab_graph *g, void *context) {
     if (status != ABELE_OK) ab_reraise(g, status);
     ab_forward forward = {.lowering = {.model = job->model, .mode = AB_AS_WRITTEN}};
     forward.lowering.random_key = ab_int_scalar(g, ABELE_INT64, 0);
+    if (!job->reads_weights) hide_large_weights(g, job, &forward.lowering.tensors);
     ab_build_forward(g, &forward, feeds);
     if (job->name) job->type = ab_forward_tensor(g, &forward, job->name, NULL)->type;
 }
@@ -34,7 +49,9 @@ static abele_status try_to_infer(inference *job, abele_error *err) {
     ab_arena_free(&g.arena);
     ab_free_prober(&prober);
     device->close(device);
-    return status;
+    if (status != ABELE_NEEDS_DATA || !job->hid_weights || job->reads_weights) return status;
+    job->reads_weights = true;
+    return try_to_infer(job, err);
 }
 
 // Returns whether any dimension took `size`.

@@ -17,6 +17,9 @@
 // Less is not worth a system call, and goes with its neighbours.
 #define MIN_RELEASED_BYTES ((size_t)32 << 10)
 
+// Less is not worth a file.
+#define MIN_ALIGNED_BYTES ((size_t)256 << 10)
+
 // A fault maps up to this much around its address.
 #define FAULT_BYTES ((size_t)2 << 20)
 
@@ -25,10 +28,17 @@
 
 #define TMPFS_TYPE 0x01021994
 
+typedef struct aligned_copy {
+    const void *of, *data;
+    size_t size;
+    struct aligned_copy *next;
+} aligned_copy;
+
 typedef struct {
     char *data;
     size_t size;
     ab_pages_kind kind;
+    aligned_copy *copies;
 } mapping;
 
 // ---- The list ----
@@ -80,7 +90,7 @@ void *ab_pages_map(int fd, size_t size, ab_pages_kind kind) {
                       kind == AB_PAGES_SHARED ? MAP_SHARED : MAP_PRIVATE, fd, 0);
     if (data == MAP_FAILED) return NULL;
     lock();
-    bool listed = enlist((mapping){data, size, kind});
+    bool listed = enlist((mapping){data, size, kind, NULL});
     unlock();
     if (listed) return data;
     munmap(data, size);
@@ -91,10 +101,18 @@ void *ab_pages_map(int fd, size_t size, ab_pages_kind kind) {
 void ab_pages_unmap(const void *data, size_t size) {
     lock();
     size_t at = count_up_to(data);
-    if (at > 0 && list.at[at - 1].data == data)
+    aligned_copy *copy = NULL;
+    if (at > 0 && list.at[at - 1].data == data) {
+        copy = list.at[at - 1].copies;
         memmove(list.at + at - 1, list.at + at, (list.count-- - at) * sizeof(mapping));
+    }
     unlock();
     munmap((void *)data, size);
+    for (aligned_copy *next; copy; copy = next) {
+        next = copy->next;
+        ab_pages_unmap(copy->data, copy->size);
+        free(copy);
+    }
 }
 
 // The one that holds all these bytes, or one of size 0.
@@ -210,6 +228,25 @@ void *ab_pages_spill(const void *data, size_t size, ab_pages_kind kind) {
     void *copy = ab_pages_map(fd, size, kind);
     close(fd);
     return copy;
+}
+
+const void *ab_pages_aligned(const void *data, size_t size) {
+    mapping m = size < MIN_ALIGNED_BYTES ? (mapping){0} : find(data, size);
+    if (m.size == 0 || m.kind != AB_PAGES_READ) return NULL;
+    for (const aligned_copy *copy = m.copies; copy; copy = copy->next)
+        if (copy->of == data && copy->size == size) return copy->data;
+    aligned_copy *copy = malloc(sizeof *copy);
+    const void *aligned = copy ? ab_pages_spill(data, size, AB_PAGES_READ) : NULL;
+    if (!aligned) {
+        free(copy);
+        return NULL;
+    }
+    lock();
+    mapping *own = &list.at[count_up_to(data) - 1];
+    *copy = (aligned_copy){data, aligned, size, own->copies};
+    own->copies = copy;
+    unlock();
+    return aligned;
 }
 
 void *abele_spill(const void *data, size_t bytes) {

@@ -35,6 +35,10 @@ int ab_open_unnamed(const char *folder);
 // A mapped copy in such a file in that folder, or NULL if the disk has no room for one.
 void *ab_pages_spill(const void *data, size_t size, ab_pages_kind kind);
 
+// For many bytes of a read-only mapping: such a copy, which is made once and goes with the mapping.
+// Otherwise NULL.
+const void *ab_pages_aligned(const void *data, size_t size);
+
 // Writes all the bytes, releasing them as it goes. Returns 0 or an errno value.
 int ab_write_releasing(int fd, const void *bytes, size_t size);
 

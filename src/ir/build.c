@@ -12,14 +12,19 @@ static ab_value *source(ab_graph *g, ab_op op, const ab_type *type, size_t index
     return ab_emit(g, op, NULL, 0, &attr)->out;
 }
 
+static const void *aligned(ab_graph *g, const void *data, size_t bytes) {
+    const void *shared = ab_pages_aligned(data, bytes);
+    if (shared) return shared;
+    void *copy = AB_ALLOC(g, char, bytes);
+    ab_pages_copy(copy, data, bytes);
+    return copy;
+}
+
 ab_value *ab_const(ab_graph *g, const ab_type *type, const void *data) {
     abele_status status = ab_type_check(type, g->err);
     if (status != ABELE_OK) ab_reraise(g, status);
-    if (ab_elements(type) == 0 || (uintptr_t)data % abele_dtype_size(type->dtype)) {
-        void *aligned = AB_ALLOC(g, char, ab_bytes(type));
-        ab_pages_copy(aligned, data, ab_bytes(type));
-        data = aligned;
-    }
+    if (ab_elements(type) == 0 || (uintptr_t)data % abele_dtype_size(type->dtype))
+        data = aligned(g, data, ab_bytes(type));
     return source(g, AB_OP_CONST, type, 0, data);
 }
 

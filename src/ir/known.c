@@ -1,5 +1,6 @@
 // Computing values while compiling: shape operands, and constants to fold.
 #include "base/element.h"
+#include "base/pages.h"
 #include "ir/graph.h"
 #include "ir/view.h"
 
@@ -31,6 +32,8 @@ static bool evaluate(ab_graph *g, ab_node *n) {
     else
         g->evaluate(g, n, result);
     n->out->data = result;
+    for (int i = 0; i < n->in_count; i++)
+        ab_pages_release(n->in[i]->data, ab_bytes(&n->in[i]->type));
     return true;
 }
 

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "abele/storage.h"
+#include "base/pages.h"
 #include "onnx/model.h"
 #include "onnx/sniff.h"
 #include "onnx/sort.h"
@@ -41,6 +42,7 @@ static abele_status read_model(ab_store *store, const ab_file *file, const ab_da
         return status;
     }
     AB_TRY(ab_model_make(store, root, out, err));
+    ab_pages_release(file->data, file->size);
     (*out)->files = files;
     if (!inlined) (*out)->unchanged = *file;
     return ABELE_OK;

@@ -89,16 +89,25 @@ static bool read_number(cursor *in, unsigned wire, uint64_t *out) {
 
 typedef struct {
     ab_pb_pool *pool;
-    const char *start; // of the outermost message
+    const char *start;   // of the outermost message
+    size_t size, passed; // its bytes, and about how many were touched since they were released
     abele_error *err;
 } parser;
+
+// Reading the head of a field in a mapped file makes the pages around it resident.
+static void note_passing(parser *p, uint64_t bytes) {
+    p->passed += bytes;
+    if (p->passed < AB_SLAB_BYTES) return;
+    ab_pages_release(p->start, p->size);
+    p->passed = 0;
+}
 
 static abele_status damaged(const parser *p, const char *at) {
     return ab_fail(p->err, ABELE_INVALID, "it is damaged at byte %td", at - p->start);
 }
 
 // Only the outermost message can end early because the file does.
-static abele_status read_field(const parser *p, cursor *in, bool outermost, ab_field *out) {
+static abele_status read_field(parser *p, cursor *in, bool outermost, ab_field *out) {
     const char *start = in->at;
     uint64_t tag;
     bool whole = read_number(in, AB_WIRE_VARINT, &tag);
@@ -120,13 +129,14 @@ static abele_status read_field(const parser *p, cursor *in, bool outermost, ab_f
     }
     out->bytes = in->at;
     in->at += out->value;
+    note_passing(p, out->value);
     return ABELE_OK;
 }
 
-static abele_status parse_message(const parser *p, ab_pb_kind kind, cursor in, int depth,
+static abele_status parse_message(parser *p, ab_pb_kind kind, cursor in, int depth,
                                   ab_message **out);
 
-static abele_status parse_content(const parser *p, ab_pb_kind kind, const char *start, int depth,
+static abele_status parse_content(parser *p, ab_pb_kind kind, const char *start, int depth,
                                   ab_field *field) {
     if (kind == AB_PB_OPAQUE) return ABELE_OK;
     if (field->wire != AB_WIRE_BYTES) return damaged(p, start);
@@ -139,7 +149,7 @@ static abele_status parse_content(const parser *p, ab_pb_kind kind, const char *
     return field->bytes ? ABELE_OK : ab_no_memory(p->err);
 }
 
-static abele_status parse_message(const parser *p, ab_pb_kind kind, cursor in, int depth,
+static abele_status parse_message(parser *p, ab_pb_kind kind, cursor in, int depth,
                                   ab_message **out) {
     if (depth > AB_MAX_NESTING)
         return ab_fail(p->err, ABELE_UNSUPPORTED, "its parts nest more than %d deep",
@@ -164,7 +174,7 @@ static abele_status parse_message(const parser *p, ab_pb_kind kind, cursor in, i
 
 abele_status ab_pb_parse(ab_pb_pool *pool, ab_pb_kind kind, const void *bytes, size_t size,
                          ab_message **out, abele_error *err) {
-    parser p = {pool, bytes, err};
+    parser p = {pool, bytes, size, 0, err};
     return parse_message(&p, kind, (cursor){p.start, p.start + size}, 0, out);
 }
 

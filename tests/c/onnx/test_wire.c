@@ -57,7 +57,11 @@ static void test_nesting_is_bounded(ab_test *t) {
         ab_message *node = ab_pb_add_new(&pool, graph, AB_GRAPH_NODE, AB_PB_NODE);
         ab_message *attr = ab_pb_add_new(&pool, node, AB_NODE_ATTR, AB_PB_ATTR);
         graph = ab_pb_add_new(&pool, attr, AB_ATTR_G, AB_PB_GRAPH);
-        abele_status status = ab_pb_clone(&pool, outermost, &copy, NULL);
+        char bytes[1024];
+        size_t size = ab_pb_size(outermost);
+        AB_REQUIRE(t, size <= sizeof bytes, "%zu bytes", size);
+        ab_pb_write(outermost, bytes);
+        abele_status status = ab_pb_parse(&pool, AB_PB_GRAPH, bytes, size, &copy, NULL);
         AB_CHECK(t, status == (depth > AB_MAX_NESTING ? ABELE_UNSUPPORTED : ABELE_OK), "%d", depth);
     }
     ab_arena_free(&pool.arena);

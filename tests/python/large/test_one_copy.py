@@ -72,6 +72,38 @@ def test_from_a_file_through_a_session_to_a_file(tmp_path, monkeypatch, expected
     )
 
 
+def test_loading_leaves_a_file_of_many_tensors_out_of_memory(tmp_path):
+    model = abele.Model()
+    for i in range(4 * LAYERS):
+        model.add_weight(f"w{i}", BASE[: WIDTH // 4])
+    model.save(tmp_path / "m.onnx")
+    with growth() as added:
+        model = abele.load(tmp_path / "m.onnx")
+    assert added.peak < 24 * MIB and added.left < 2 * MIB
+
+
+def test_programs_share_one_aligned_copy_of_a_file_s_constants(tmp_path):
+    for name in ("w", "ww"):  # at one of the two offsets it is not aligned
+        model = abele.Model()
+        model.add_input("x", np.float32, ["batch", 8 * WIDTH])
+        model.add_constant(name, np.tile(BASE, (8, 1)))
+        model.add_node("MatMul", ["x", name], "y")
+        model.add_output("y")
+        model.save(tmp_path / "m.onnx")
+        with growth() as added:
+            session = abele.Session(abele.load(tmp_path / "m.onnx"))
+            for batch in (1, 2):
+                check(session.run(np.tile(X[:batch], 8))["y"], 8 * X[:batch] @ BASE)
+        assert added.peak < 48 * MIB
+
+
+def test_a_shape_may_depend_on_a_large_weight():
+    model = abele.Model()
+    model.add_weight("w", BASE * (BASE > 0))
+    model.add_node("NonZero", "w", "y")
+    assert model.infer("y").shape == (2, np.count_nonzero(BASE > 0))
+
+
 def test_a_model_is_built_in_memory_where_no_file_can_be_made(tmp_path, monkeypatch, expected):
     monkeypatch.setenv("TMPDIR", str(tmp_path / "missing"))
     with growth() as added:
