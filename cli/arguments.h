@@ -22,6 +22,8 @@ typedef struct {
     int pool;             // an abele_pool
     double learning_rate; // NaN by default
     int64_t epochs, batch_size, classes, checkpoint_steps;
+    int64_t replicas, accumulation, stages;
+    bool shard_optimizer;
     uint64_t seed;
     abele_memory_options memory;
     edit *edits; // in the order given

@@ -1,10 +1,11 @@
 // The abele command. It exits with 0, with 1 when the work fails, or with 2 for a bad command line.
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "commands.h"
 
-static abele_status carry_out(const arguments *args, abele_error *err) {
+static abele_status carry_out(const arguments *args, abele_job **job, abele_error *err) {
     static command_fn *const commands[] = {
         [INSPECT] = inspect_command, [RUN] = run_command,     [TRAIN] = train_command,
         [BENCH] = bench_command,     [CHECK] = check_command,
@@ -13,7 +14,11 @@ static abele_status carry_out(const arguments *args, abele_error *err) {
     if (args->version) printf("abele %s\n", abele_version());
     if (args->help || args->version) return ABELE_OK;
 
-    if (args->output) TRY(abele_check_writable(args->output, err));
+    // Only training is shared among ranks, and rank 0 alone writes.
+    TRY(abele_job_join(job, err));
+    bool is_first = abele_job_rank(*job) == 0;
+    if (!is_first && args->command != TRAIN) return ABELE_OK;
+    if (args->output && is_first) TRY(abele_check_writable(args->output, err));
     abele_model *model = NULL;
     abele_status status = open_model(args, &model, err);
     if (status == ABELE_OK) status = commands[args->command](args, model, err);
@@ -25,14 +30,18 @@ static abele_status carry_out(const arguments *args, abele_error *err) {
 }
 
 int main(int argc, char **argv) {
+    if (argc == 2 && strcmp(argv[1], "--mpi-source") == 0)
+        return fputs(abele_mpi_source(), stdout) < 0 || fflush(stdout) != 0;
     arguments args;
     abele_error err;
+    abele_job *job = NULL;
     int code = 0;
     if (parse_arguments(argc, argv, &args, &err) != ABELE_OK)
         code = 2;
-    else if (carry_out(&args, &err) != ABELE_OK)
+    else if (carry_out(&args, &job, &err) != ABELE_OK)
         code = 1;
     if (code) complain("", err.message);
+    if (code) abele_job_leave(job, err.message);
     free(args.edits);
     // A shell or a scheduler must see that the signal ended it.
     if (code && caught_signal()) raise(caught_signal());

@@ -1,4 +1,5 @@
 // abele train
+#include <limits.h>
 #include <signal.h>
 #include <string.h>
 
@@ -7,8 +8,10 @@
 
 typedef struct {
     const abele_model *model;
+    abele_job *job;
     weight_count trained;
     display display;
+    bool is_first; // among the ranks: it alone reports and saves
     bool has_checkpoint, nothing_to_learn, interrupted;
 } training;
 
@@ -41,11 +44,12 @@ static bool on_progress(const abele_progress *progress, void *context) {
     training *t = context;
     if (progress->event == ABELE_FIT_START) {
         if (t->has_checkpoint) catch_signals();
-        announce(t, progress->plan);
+        if (t->is_first) announce(t, progress->plan);
         t->nothing_to_learn = progress->plan->unreached_count >= t->trained.tensors;
-        if (progress->step) printf("resuming after step %" PRId64 "\n", progress->step);
+        if (t->is_first && progress->step)
+            printf("resuming after step %" PRId64 "\n", progress->step);
     } else {
-        show_progress(&t->display, progress);
+        if (t->is_first) show_progress(&t->display, progress);
         t->interrupted = stopping_signal != 0;
     }
     return !t->nothing_to_learn && !t->interrupted;
@@ -71,7 +75,9 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
         .checkpoint = args->checkpoint,
         .checkpoint_steps = args->checkpoint_steps,
         .resume = args->resume,
+        .accumulates_within = true,
     };
+    abele_job *job = t->job;
     abele_progress last;
     abele_status status = abele_fit(session, data, &options, &last, err);
     clear_bar(&t->display);
@@ -79,23 +85,33 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
     if (t->nothing_to_learn)
         return refuse(err, "no gradient reaches any of the %zu weights to be trained",
                       t->trained.tensors);
+    // A signal may have reached only some of the ranks.
+    TRY(abele_job_all_reduce(job, &t->interrupted, 1, ABELE_UINT8, ABELE_MAX, err));
     if (t->interrupted) {
         fflush(stdout);
         return refuse(err, "stopped after step %" PRId64 "; --resume goes on from '%s'", last.step,
                       args->checkpoint);
     }
-    TRY(save(session, args->output, err));
+    TRY(abele_job_agree(job, t->is_first ? save(session, args->output, err) : ABELE_OK, err));
+    if (!t->is_first) return ABELE_OK;
     printf("trained for %s and saved ", duration_text(last.seconds).text);
     put_text(stdout, args->output);
     printf("\n");
     return ABELE_OK;
 }
 
-static abele_status create_session(const arguments *args, const abele_model *model,
+static abele_status create_session(const arguments *args, const abele_model *model, abele_job *job,
                                    abele_session **out, abele_error *err) {
     abele_options options = training_options(args);
+    options.job = job;
+    options.replicas = args->replicas;
+    options.accumulation = args->accumulation;
+    options.reduction = ABELE_REDUCE_BY_TERMS;
+    options.shard_from = args->shard_optimizer ? ABELE_DEFAULT_SHARD_FROM : 0;
+    options.stages = args->stages < INT_MAX ? (int)args->stages : INT_MAX;
     abele_status status = abele_session_create(model, &options, out, err);
-    if (status == ABELE_INVALID && options.loss == ABELE_LOSS_TENSOR)
+    if (status == ABELE_INVALID && options.loss == ABELE_LOSS_TENSOR && options.loss_tensor &&
+        strstr(err->message, options.loss_tensor))
         return refuse(err,
                       "%s; --loss takes cross-entropy, binary-cross-entropy, mse, l1 or the "
                       "name of a tensor",
@@ -112,11 +128,14 @@ abele_status train_command(const arguments *args, const abele_model *model, abel
     if (t.trained.tensors == 0)
         return refuse(err, "the model has no weight to train: all are frozen or constant; 'abele "
                            "inspect' says why, and --train PATTERN adds some");
-    signal(SIGPIPE, SIG_IGN); // the training is worth more than its log
+    TRY(abele_job_join(&t.job, err));
+    t.is_first = abele_job_rank(t.job) == 0;
+    if (t.job) t.display.on_terminal = false; // mpirun fakes one, even for a log file
+    signal(SIGPIPE, SIG_IGN);                 // the training is worth more than its log
 
     abele_session *session = NULL;
     abele_data data = {0}, validation = {0};
-    abele_status status = create_session(args, model, &session, err);
+    abele_status status = create_session(args, model, t.job, &session, err);
     // A new head is in no file yet.
     if (status == ABELE_OK && args->weights && !args->resume)
         status = abele_session_load_weights(session, args->weights, args->classes > 0, err);

@@ -81,6 +81,9 @@ typedef struct {
     // all. It gives the seed, the batch size if that is 0, and the learning rate if the session has
     // the one that the run began with.
     bool resume;
+    // A batch is always divided among the replicas of all ranks. With this it is divided among
+    // their accumulated micro-batches too, so that each batch makes one update.
+    bool accumulates_within;
 } abele_fit_options;
 
 // Trains a session that has a loss. The last batch of an epoch may be short; if the model takes no

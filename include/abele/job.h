@@ -16,6 +16,9 @@ extern "C" {
 
 typedef struct abele_job abele_job;
 
+// The options' `shard_from` that the command and the Python package use.
+#define ABELE_DEFAULT_SHARD_FROM 256
+
 // The job that the launcher started, the same at each call; the first is collective. It starts MPI
 // if no one has, and then ends it when the process exits. Without a launcher, or with one rank, it
 // gives NULL and loads nothing. Where the module for the launcher's MPI is missing, the error ends

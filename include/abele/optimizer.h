@@ -113,6 +113,9 @@ typedef enum {
     ABELE_REDUCE_MEAN,
     ABELE_REDUCE_RUNNING_MEAN, // the same mean, which a narrow accumulator holds without overflow
     ABELE_REDUCE_SUM,
+    // Each micro-batch weighs as many terms as its loss is the mean of or, if the loss is a tensor,
+    // as its samples. In the standard dialect, ABELE_REDUCE_MEAN over several replicas is this.
+    ABELE_REDUCE_BY_TERMS,
 } abele_reduction;
 
 typedef enum {

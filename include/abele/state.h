@@ -11,6 +11,9 @@
 //
 // State starts from an initializer of its name, if the model has one. An initializer of any type
 // that a node updates is state too, once a program is compiled.
+//
+// In a job, every rank must call abele_session_save_checkpoint, and rank 0 writes the file. Every
+// rank must also make any call that reads optimizer state which is sharded.
 #ifndef ABELE_STATE_H
 #define ABELE_STATE_H
 
@@ -52,6 +55,10 @@ ABELE_API abele_status abele_session_get_state(abele_session *session, const cha
 // Sets the state that `value` names, for ABELE_EVERY_REPLICA or for one that has its own copy.
 ABELE_API abele_status abele_session_set_state(abele_session *session, const abele_tensor *value,
                                                int64_t replica, abele_error *err);
+
+// Gives all ranks of the session's job the state of rank `root`, but for what is sharded. Every
+// rank calls it. Making the session and its first step do so too, from rank 0.
+ABELE_API abele_status abele_session_broadcast(abele_session *session, int root, abele_error *err);
 
 // Writes `model` unchanged but for the first replica's state of these names, which replaces or adds
 // initializers. NULL stands for the session's model, and for all the state that a session on the

@@ -32,13 +32,17 @@ class Job:
     local_rank: int = 0
     local_size: int = 1
 
+    def split(self, color: int, key: int = 0) -> "Job":
+        """The job of the ranks that give the same `color`, in the order of `key`."""
+        return Job(*_core.job_split(self, color, key))
+
     def barrier(self) -> None:
-        _core.job_barrier(self._handle)
+        _core.job_barrier(self)
 
     def broadcast(self, array: ArrayLike, root: int = 0) -> Array:
         """The array of rank `root`."""
         result = to_tensor(None, array)[2].copy()
-        _core.job_broadcast(self._handle, _bytes_of(result), root)
+        _core.job_broadcast(self, _bytes_of(result), root)
         return result
 
     def all_gather(self, array: ArrayLike) -> Array:
@@ -46,7 +50,7 @@ class Job:
         own = to_tensor(None, array)[2]
         result = np.empty((self.size, *own.shape), own.dtype)
         result[self.rank] = own
-        _core.job_all_gather(self._handle, _bytes_of(result))
+        _core.job_all_gather(self, _bytes_of(result))
         return result
 
     def all_reduce(self, array: ArrayLike, op: Literal["sum", "min", "max"] = "sum") -> Array:
@@ -55,7 +59,7 @@ class Job:
             raise InvalidError(f"op must be 'sum', 'min' or 'max', not {op!r}")
         _, code, own = to_tensor(None, array)
         result = own.copy()
-        _core.job_all_reduce(self._handle, _bytes_of(result), code, _COMBINATIONS[op])
+        _core.job_all_reduce(self, _bytes_of(result), code, _COMBINATIONS[op])
         return result
 
 

@@ -4,6 +4,7 @@ import enum
 from typing import Any, NamedTuple
 
 from . import _core
+from ._job import Job
 
 
 class Kind(enum.IntEnum):
@@ -122,6 +123,9 @@ class Options(NamedTuple):
     check_floats: bool = False
     grouped: list[tuple[str, bytes]] = []  # noqa: RUF012
     memory: Memory = Memory()
+    job: Job = Job()
+    shard_from: int = 0
+    stages: int = 1
 
 
 class Optimizer:

@@ -24,6 +24,7 @@ from ._arrays import (
 )
 from ._budget import budget_bytes
 from ._errors import InvalidError, choose
+from ._job import Job, join
 from ._model import Model
 from ._optimizers import Adam, AutoScaling, Memory, Offloading, Optimizer, Options, Settings
 from ._progress import Reporter
@@ -32,6 +33,7 @@ from ._records import Metrics, Plan, Progress
 _LOSSES = {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "mse": 3, "l1": 4}
 _TENSOR_LOSS = 5
 _RECOMPUTED = ("cheap", "norms", "segments", "stages", "all")
+_SHARD_FROM = 256  # ABELE_DEFAULT_SHARD_FROM
 _OFFLOADED = ("weights", "optimizer", "accumulators", "activations", "all")
 
 
@@ -56,6 +58,11 @@ class Session:
     `offload` says what lives in a file between its uses: any of "weights", "optimizer",
     "accumulators" and "activations", or "all". The file is in `offload_folder`. A repeated run of
     at least `outline_threshold` kernels is compiled once.
+
+    Under an MPI launcher, a session with a loss trains with all ranks, unless `job` is a part of
+    them or `Job()`. Each runs `replicas` replicas, which take turns at `step`; `fit` divides each
+    batch among all of them. `shard_optimizer` divides the optimizer's state and work among the
+    ranks, and `stages` makes pipelines of so many ranks.
 
     Inputs are a dict by name, a list or tuple by position, or one array. Their element types are
     converted. A sequence is a list of arrays, and an empty optional is None. The model may change
@@ -84,6 +91,10 @@ class Session:
         offload: str | Iterable[str] = (),
         offload_folder: Path | None = None,
         outline_threshold: float = 8,
+        replicas: int = 1,
+        job: Job | None = None,
+        shard_optimizer: bool = False,
+        stages: int = 1,
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"a session needs a Model, as abele.load gives, not {model!r:.80}")
@@ -91,6 +102,9 @@ class Session:
             raise InvalidError("a session with an optimizer needs a loss")
         if loss not in _LOSSES and loss_tensor is not None:
             raise InvalidError(f"the loss is the tensor {loss!r}, so loss_tensor does not apply")
+        if job is None:
+            job = Job() if loss is None and stages == 1 else join()
+        self._job = job
         automatic = loss_scaling == "auto"
         self._loss_scaling = 1.0 if automatic else float(loss_scaling)
         options = Options(
@@ -108,6 +122,10 @@ class Session:
             [] if max_grad_norm is None else [([], max_grad_norm, False)],
             AutoScaling(tracking=automatic),
             accumulation,
+            replicas,
+            job=job,
+            shard_from=_SHARD_FROM if shard_optimizer else 0,
+            stages=stages,
             stochastic_rounding=stochastic_rounding,
             memory=Memory(
                 budget_bytes(memory),
@@ -321,7 +339,9 @@ class Session:
             held_out = self._data_set(validation[0], validation[1], name)
         elif validation is not None:
             held_out = self._data_set(validation, None, name)
-        reporter = Reporter(callback, progress, held_out is not None, self._warnings)
+        reporter = Reporter(
+            callback, progress and self._job.rank == 0, held_out is not None, self._warnings
+        )
         with self._lock, reporter:
             _core.fit(
                 self._handle,

@@ -1,12 +1,22 @@
-// The launcher's job. Its capsule owns nothing, and None is the job of one process.
+// Jobs, as abele.Job holds them. They last as long as the process, and None is a process alone.
 #include "job.h"
 
 static const char job_tag[] = "abele.job";
 
 int to_job(PyObject *object, void *job) {
     abele_job **out = (abele_job **)job;
-    *out = object == Py_None ? NULL : PyCapsule_GetPointer(object, job_tag);
-    return object == Py_None || *out;
+    PyObject *handle = PyObject_GetAttrString(object, "_handle");
+    if (!handle) return 0;
+    bool is_alone = handle == Py_None;
+    *out = is_alone ? NULL : PyCapsule_GetPointer(handle, job_tag);
+    Py_DECREF(handle);
+    return is_alone || *out;
+}
+
+static PyObject *from_job(abele_job *job) {
+    return Py_BuildValue("Niiii", job ? PyCapsule_New(job, job_tag, NULL) : Py_NewRef(Py_None),
+                         abele_job_rank(job), abele_job_size(job), abele_job_local_rank(job),
+                         abele_job_local_size(job));
 }
 
 static PyObject *job_join(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
@@ -14,17 +24,34 @@ static PyObject *job_join(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)
     abele_error err;
     abele_status status;
     WITHOUT_GIL(status = abele_job_join(&job, &err));
-    if (status != ABELE_OK) return raise_error(&err);
-    return Py_BuildValue("Niiii", job ? PyCapsule_New(job, job_tag, NULL) : Py_NewRef(Py_None),
-                         abele_job_rank(job), abele_job_size(job), abele_job_local_rank(job),
-                         abele_job_local_size(job));
+    return status == ABELE_OK ? from_job(job) : raise_error(&err);
 }
 
-static PyObject *job_barrier(PyObject *Py_UNUSED(module), PyObject *capsule) {
+static PyObject *job_split(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_job *job, *part;
+    int color, key;
+    if (!PyArg_ParseTuple(args, "O&ii", to_job, &job, &color, &key)) return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_job_split(job, color, key, &part, &err));
+    return status == ABELE_OK ? from_job(part) : raise_error(&err);
+}
+
+static PyObject *session_broadcast(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    int root;
+    if (!PyArg_ParseTuple(args, "O&i", to_session, &session, &root)) return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_session_broadcast(session, root, &err));
+    return none_or_error(status, &err);
+}
+
+static PyObject *job_barrier(PyObject *Py_UNUSED(module), PyObject *object) {
     abele_job *job;
     abele_error err;
     abele_status status;
-    if (!to_job(capsule, (void *)&job)) return NULL;
+    if (!to_job(object, (void *)&job)) return NULL;
     WITHOUT_GIL(status = abele_job_barrier(job, &err));
     return none_or_error(status, &err);
 }
@@ -72,6 +99,8 @@ static PyObject *job_all_reduce(PyObject *Py_UNUSED(module), PyObject *args) {
 
 PyMethodDef job_functions[] = {
     {"job_join", job_join, METH_NOARGS, NULL},
+    {"job_split", job_split, METH_VARARGS, NULL},
+    {"session_broadcast", session_broadcast, METH_VARARGS, NULL},
     {"job_barrier", job_barrier, METH_O, NULL},
     {"job_broadcast", job_broadcast, METH_VARARGS, NULL},
     {"job_all_gather", job_all_gather, METH_VARARGS, NULL},

@@ -1,4 +1,5 @@
 // Optimizers and the options of a session, as abele/_optimizers.py lays them out.
+#include "job.h"
 #include "session.h"
 
 PyObject *optimizer_defaults(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -90,13 +91,14 @@ static int to_grouped(PyObject *list, void *options) {
     abele_options *o = options;
     abele_grouped *grouped = new_items(list, sizeof *grouped, &o->grouped_count);
     o->grouped = grouped;
+    int instances = abele_job_size(o->job) / (o->stages > 1 ? o->stages : 1);
     for (size_t i = 0; i < o->grouped_count; i++) {
         const char *bytes;
         Py_ssize_t size;
         if (!PyArg_ParseTuple(PyList_GetItem(list, (Py_ssize_t)i), "sy#", &grouped[i].name, &bytes,
                               &size))
             return 0;
-        if (size / (Py_ssize_t)sizeof(int64_t) >= (o->replicas > 1 ? o->replicas : 1))
+        if (size / (Py_ssize_t)sizeof(int64_t) >= (o->replicas > 1 ? o->replicas : 1) * instances)
             grouped[i].group_of = (const void *)bytes; // otherwise the library refuses the NULL
     }
     return grouped != NULL;
@@ -145,18 +147,20 @@ static int to_options(PyObject *object, void *options) {
     abele_options *o = options;
     int loss, reduction, dialect, flags[4];
     unsigned long long seed;
-    long long accumulation, replicas;
+    long long accumulation, replicas, shard_from;
     PyObject *grouped;
-    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipipppOO&", &loss, &o->loss_tensor, to_optimizer,
-                          &o->optimizer, &seed, &o->threads, &o->max_programs, &o->disabled_passes,
-                          to_groups, o, to_clippings, o, to_auto_scaling, &o->auto_scaling,
-                          &accumulation, &replicas, &reduction, &flags[0], &dialect, &flags[1],
-                          &flags[2], &flags[3], &grouped, to_memory, &o->memory))
+    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipipppOO&O&Li", &loss, &o->loss_tensor,
+                          to_optimizer, &o->optimizer, &seed, &o->threads, &o->max_programs,
+                          &o->disabled_passes, to_groups, o, to_clippings, o, to_auto_scaling,
+                          &o->auto_scaling, &accumulation, &replicas, &reduction, &flags[0],
+                          &dialect, &flags[1], &flags[2], &flags[3], &grouped, to_memory,
+                          &o->memory, to_job, &o->job, &shard_from, &o->stages))
         return 0;
     o->loss = (abele_loss)loss;
     o->seed = seed;
     o->accumulation = accumulation;
     o->replicas = replicas;
+    o->shard_from = shard_from;
     o->reduction = (abele_reduction)reduction;
     o->replica_accumulators = flags[0];
     o->dialect = (abele_dialect)dialect;

@@ -1,5 +1,5 @@
 // Making and freeing sessions, and their options.
-#include "api/session.h"
+#include "api/session_ranks.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -45,6 +45,7 @@ static abele_status set_up(abele_session *s, const abele_model *model, abele_err
     if (!s->has_own_budget) o->memory.budget = ab_usable_memory();
     o->accumulation = ab_max64(o->accumulation, 1);
     o->replicas = ab_max64(o->replicas, 1);
+    AB_TRY(ab_join_ranks(s, err));
     AB_TRY(ab_adopt_training_options(s, err));
     AB_TRY(ab_adopt_offload_options(s, err));
     AB_TRY(ab_passes_without(o->disabled_passes, &s->passes, err));
@@ -59,7 +60,8 @@ static abele_status set_up(abele_session *s, const abele_model *model, abele_err
     AB_TRY(ab_create_state(s, err));
     size_t index;
     AB_TRY(abele_session_add_model(s, model, o->loss_tensor, &index, err));
-    return abele_session_select_model(s, index, err);
+    AB_TRY(abele_session_select_model(s, index, err));
+    return ab_meet_ranks(s, err);
 }
 
 abele_status abele_session_create(const abele_model *model, const abele_options *options,
@@ -69,7 +71,9 @@ abele_status abele_session_create(const abele_model *model, const abele_options 
     abele_session *s = calloc(1, sizeof *s);
     if (!s) return ab_no_memory(err);
     if (options) s->options = *options;
-    abele_status status = set_up(s, model, err);
+    abele_job *job = s->options.job;
+    int64_t failures = ab_failures(job);
+    abele_status status = ab_share_failure(job, failures, set_up(s, model, err), err);
     if (status == ABELE_OK)
         *out = s;
     else
@@ -80,6 +84,7 @@ abele_status abele_session_create(const abele_model *model, const abele_options 
 void abele_session_free(abele_session *s) {
     if (!s) return;
     ab_drop_programs(s, NULL);
+    ab_leave_ranks(s);
     for (size_t i = 0; i < s->feed_capacity; i++)
         ab_buffer_free(s->staging[i].data, s->staging[i].capacity);
     ab_buffer_free(s->memory.arena, s->memory.arena_bytes);

@@ -30,6 +30,11 @@ typedef struct {
 
 typedef struct ab_variable ab_variable;
 
+// The elements of a tensor that this rank owns, in the order of its memory. All zero is all.
+typedef struct {
+    int64_t start, count;
+} ab_shard;
+
 // A tensor of state that has a name.
 typedef struct {
     const char *name;
@@ -40,6 +45,8 @@ typedef struct {
     size_t index;             // in memory.states
     char *data;               // the copies, back to back, with their axes in the owner's order
     int64_t copies;
+    ab_shard shard; // `data` holds only this
+    char *whole;    // NULL, or all of it, fetched from the other ranks
 
     // It starts as `initial`, which lies in the model of `source`, or else as `base` + `slope`
     // times the start of its owner. Once that model is dropped, it `has_no_start`.
@@ -64,6 +71,8 @@ struct ab_variable {
     ab_held *moments[ABELE_MAX_MOMENTS], *steps;
     ab_held *accumulator; // the state after it shows all its copies at once
     char *spare_velocity; // where gradients accumulate in the velocity: that before the batch
+    ab_shard shard;       // that this rank updates
+    size_t part_index;    // of two states: that part of the weight, and of its accumulator
     bool is_reached;      // by some program that was compiled
     bool is_pending;      // a gradient has reached it since the last update
     bool counts_alone;    // its count of updates has been found to differ from the session's
@@ -142,6 +151,15 @@ struct abele_session {
     size_t held_count, replicated_count, variable_count;
     ab_names held_names;
     uint64_t random_state;
+
+    // See session_ranks.h. options.job has the ranks that hold the same weights.
+    abele_job *world;    // the job as it was given, or NULL
+    abele_job *chain;    // the stages of this rank's pipeline, or NULL
+    size_t common_count; // of `held`, the first ones, which all ranks have
+    bool has_begun;      // to train
+    uint64_t update_key; // that of an update's last micro-batch on the last rank
+    struct ab_reduction *reduction;
+    void *spreading; // transfers, for the parts of sharded weights
 
     ab_compiled *programs;
     ab_compiled *updates; // from accumulators: one for each set of weights that was reached
@@ -222,9 +240,12 @@ void ab_get_held(const ab_held *held, int64_t replica, void *to);
 void ab_set_held(abele_session *s, const ab_held *held, int64_t replica, const void *from);
 void ab_get_start(const ab_held *held, void *to);
 
-// A row-major view of the first copy, in s->reads if it had to be rearranged.
-abele_status ab_view_held(abele_session *s, const ab_held *held, abele_tensor *out,
+// ab_get_held that first fetches what other ranks hold of it. They must all call it then.
+abele_status ab_read_held(abele_session *s, ab_held *held, int64_t replica, void *to,
                           abele_error *err);
+
+// A row-major view of the first copy, in s->reads if it had to be rearranged.
+abele_status ab_view_held(abele_session *s, ab_held *held, abele_tensor *out, abele_error *err);
 
 // ---- Calls ----
 
@@ -248,6 +269,9 @@ abele_status ab_run_request(abele_session *s, const ab_request *request, abele_e
 // Runs the replica that is `ahead` turns away up to its next exchange, which changes no state.
 abele_status ab_rehearse(abele_session *s, const ab_request *request, int64_t ahead,
                          abele_error *err);
+
+// In place of a step, for a replica that has no samples.
+abele_status ab_pass_turn(abele_session *s, abele_error *err);
 
 abele_status ab_update_if_due(abele_session *s, abele_error *err);
 

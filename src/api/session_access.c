@@ -1,7 +1,7 @@
 // Listing, reading and writing a session's state.
 #include <string.h>
 
-#include "api/session.h"
+#include "api/session_ranks.h"
 #include "base/element.h"
 #include "base/pages.h"
 #include "ir/view.h"
@@ -45,7 +45,15 @@ void ab_get_held(const ab_held *held, int64_t replica, void *to) {
     if (is_count(held))
         ab_store_int(to, held->type.dtype, 0, ab_load_int(held->data, ABELE_INT64, 0));
     else
-        copy_held(held, to, held->data + skipped, false);
+        copy_held(held, to, held->shard.count ? held->whole : held->data + skipped, false);
+}
+
+abele_status ab_read_held(abele_session *s, ab_held *held, int64_t replica, void *to,
+                          abele_error *err) {
+    AB_TRY(ab_fetch_shards(s, held, err));
+    ab_get_held(held, replica, to);
+    ab_release_shards(held);
+    return ABELE_OK;
 }
 
 void ab_set_held(abele_session *s, const ab_held *held, int64_t replica, const void *from) {
@@ -55,6 +63,10 @@ void ab_set_held(abele_session *s, const ab_held *held, int64_t replica, const v
             ab_min64(ab_max64(ab_load_int(from, held->type.dtype, 0), 0), INT64_MAX / 2);
         *ab_counter(s, held->index) = count;
         if (count > 0 || held->owner->is_reached) *ab_counter(s, AB_STATE_STEPS) = count;
+        return;
+    }
+    if (held->shard.count) {
+        ab_set_shard(held, from);
         return;
     }
     for (int64_t r = 0; r < held->copies; r++)
@@ -77,14 +89,13 @@ void ab_get_start(const ab_held *held, void *to) {
                       slope == 0 ? base : slope * ab_load_real(from->data, from->type.dtype, i));
 }
 
-abele_status ab_view_held(abele_session *s, const ab_held *held, abele_tensor *out,
-                          abele_error *err) {
+abele_status ab_view_held(abele_session *s, ab_held *held, abele_tensor *out, abele_error *err) {
     void *data = held->data;
     int64_t stride[AB_MAX_RANK];
-    if (!is_row_major(held, stride) || is_count(held)) {
+    if (!is_row_major(held, stride) || is_count(held) || held->shard.count) {
         data = ab_arena_alloc(&s->reads, ab_bytes(&held->type), 1);
         if (!data) return ab_no_memory(err);
-        ab_get_held(held, 0, data);
+        AB_TRY(ab_read_held(s, held, 0, data, err));
     }
     *out = ab_tensor_view(held->name, &held->type, data);
     return ABELE_OK;
@@ -127,7 +138,7 @@ abele_status abele_session_get_state(abele_session *s, const char *name, int64_t
         return ab_fail(err, ABELE_INVALID, "'%s' is %s, which takes %zu bytes, not %zu", name,
                        ab_type_text(&held->type).text, ab_bytes(&held->type), to ? bytes : 0);
     if (replica != ABELE_AS_CREATED)
-        ab_get_held(held, replica, to);
+        AB_TRY(ab_read_held(s, held, replica, to, err));
     else if (!held->has_no_start)
         ab_get_start(held, to);
     else

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/session_iterate.h"
+#include "api/session_ranks.h"
 #include "base/element.h"
 #include "ir/control.h"
 
@@ -75,20 +76,22 @@ static abele_status deliver_result(ab_walk *l, size_t i, place at, const ab_comp
     return deliver(l, i, at, ab_at(c->program.outputs[item->output]), &item->type, err);
 }
 
-static const ab_held *held_of(const ab_walk *l, size_t i) {
+static ab_held *held_of(const ab_walk *l, size_t i) {
     return ab_names_get(&l->s->held_names, l->it->anchors[i].slice.name);
 }
 
 // State is seen once all replicas have had their turn.
 static abele_status deliver_state(ab_walk *l, place at, abele_error *err) {
     for (size_t i = 0; i < l->it->anchor_count; i++) {
-        const ab_held *held = held_of(l, i);
+        ab_held *held = held_of(l, i);
         for (at.replica = 0; held && at.replica < l->replicas; at.replica++) {
             if (slot_of(l, &l->it->anchors[i], at) < 0) break;
-            if (at.replica < held->copies) ab_get_held(held, at.replica, l->scratch);
+            if (at.replica < held->copies)
+                AB_TRY(ab_read_held(l->s, held, at.replica, l->scratch, err));
             const int64_t *group_of = held->owner && held->type.rank ? held->owner->group_of : NULL;
             ab_type type = group_of ? ab_slice_type(&held->type) : held->type;
-            size_t skipped = group_of ? (size_t)group_of[at.replica] * ab_bytes(&type) : 0;
+            int64_t replica = ab_first_replica(&l->s->options) + at.replica;
+            size_t skipped = group_of ? (size_t)group_of[replica] * ab_bytes(&type) : 0;
             AB_TRY(deliver(l, i, at, l->scratch + skipped, &type, err));
         }
     }
@@ -108,7 +111,7 @@ static abele_status deliver_update(ab_walk *l, int64_t batch, abele_error *err) 
 
 static abele_status deliver_micro_batch(ab_walk *l, place at, abele_error *err) {
     const abele_session *s = l->s;
-    bool updates_apart = ab_trains(s) && l->accumulation * l->replicas > 1;
+    bool updates_apart = ab_trains(s) && ab_updates_apart(&s->options);
     for (size_t i = 0; i < l->it->anchor_count; i++) {
         if (held_of(l, i)) continue;
         const char *name = l->it->anchors[i].slice.name;

@@ -2,6 +2,7 @@
 #include "api/session_build.h"
 
 #include "api/session_offload.h"
+#include "api/session_ranks.h"
 #include "ir/build.h"
 #include "passes/thrift.h"
 #include "runtime/probe.h"
@@ -40,6 +41,7 @@ static void bind_variables(ab_graph *g, ab_builder *b) {
 
 ab_value *ab_own_group(ab_graph *g, const abele_session *s, ab_value *x, const int64_t *group_of) {
     int64_t replicas = s->options.replicas;
+    group_of += ab_first_replica(&s->options);
     ab_value *position = ab_state(g, &(ab_type){.dtype = ABELE_INT64}, AB_STATE_POSITION);
     ab_value *replica = ab_binary(g, AB_OP_REM, position, ab_int_scalar(g, ABELE_INT64, replicas));
     return ab_gather(g, x, ab_gather(g, ab_int_list(g, group_of, replicas), replica, 0), 0);
@@ -50,7 +52,7 @@ static void bind_grouped(ab_graph *g, ab_builder *b, const abele_grouped *groupe
     const ab_onnx_tensor *stored = ab_stored_tensor(b->s->model, grouped->name);
     AB_EXPECT(g, stored && stored->data, "'%s' is grouped, but is no initializer", grouped->name);
     const ab_type *type = &stored->type;
-    for (int64_t r = 0; r < b->s->options.replicas; r++)
+    for (int64_t r = 0; r < ab_all_replicas(&b->s->options); r++)
         AB_EXPECT(
             g, type->rank > 0 && grouped->group_of[r] >= 0 && grouped->group_of[r] < type->dim[0],
             "replica %" PRId64 " is in group %" PRId64 " of '%s', which has the shape %s", r,
@@ -75,7 +77,7 @@ static void build_forward(ab_graph *g, ab_builder *b) {
     lowering->dialect = (o->dialect == ABELE_POPART ? AB_POPART_DIALECT : 0) |
                         (o->strided_groups ? AB_STRIDED_GROUPS : 0);
     lowering->passes = s->passes;
-    lowering->replicas = o->replicas;
+    lowering->replicas = ab_all_replicas(o);
     lowering->turn = &b->s->turn;
     lowering->random_key = ab_state(g, &(ab_type){.dtype = ABELE_INT64}, AB_STATE_RANDOM_KEY);
     bind_variables(g, b);

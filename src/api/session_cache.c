@@ -6,6 +6,7 @@
 
 #include "api/session_budget.h"
 #include "api/session_offload.h"
+#include "api/session_ranks.h"
 #include "ir/decide.h"
 
 enum { MISSES_BEFORE_WARNING = 10 };
@@ -88,6 +89,7 @@ static abele_status compile(abele_session *s, abele_mode mode, const ab_compiled
     if (missed) count_miss(s, missed);
     AB_TRY(ab_build_within_budget(s, mode, missed, &c, err));
     abele_status status = ab_offload_for(s, c, err);
+    if (status == ABELE_OK) status = ab_overlap_reduction(s, c, err);
     if (status != ABELE_OK) {
         ab_free_program(c);
         return status;

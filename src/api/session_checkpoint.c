@@ -5,12 +5,13 @@
 
 #include "api/checkpoint.h"
 #include "api/session_files.h"
+#include "api/session_ranks.h"
 #include "base/random.h"
 #include "onnx/model.h"
 
 static const char version_key[] = "abele checkpoint", version[] = "1";
 static const char updates_key[] = "updates", position_key[] = "micro-batches done",
-                  shares_key[] = "large shares";
+                  shares_key[] = "large shares", terms_key[] = "terms";
 
 // ---- Notes ----
 
@@ -112,7 +113,7 @@ static abele_status list_copies(const abele_session *s, ab_arena *arena, ab_stat
                                 abele_error *err) {
     ab_copy *copies = NULL;
     for (size_t i = 0; i < s->held_count; i++) {
-        const ab_held *held = s->held[i];
+        ab_held *held = s->held[i];
         const ab_variable *v = held->owner;
         if (v && v->spare_velocity && v->is_pending)
             return ab_fail(err, ABELE_INVALID,
@@ -132,7 +133,8 @@ static abele_status list_copies(const abele_session *s, ab_arena *arena, ab_stat
 
 static abele_status save(abele_session *s, const ab_note *more, size_t more_count, const char *path,
                          ab_arena *arena, abele_error *err) {
-    ab_note *notes = AB_NEW(arena, ab_note, 4 + SUBJECTS + more_count);
+    AB_TRY(ab_merge_sums(s, err));
+    ab_note *notes = AB_NEW(arena, ab_note, 5 + SUBJECTS + more_count);
     if (!notes) return ab_no_memory(err);
     size_t count = 0;
     notes[count++] = (ab_note){version_key, version};
@@ -141,6 +143,7 @@ static abele_status save(abele_session *s, const ab_note *more, size_t more_coun
         ab_number_note(arena, position_key, (uint64_t)*ab_counter(s, AB_STATE_POSITION));
     notes[count++] =
         ab_number_note(arena, shares_key, (uint64_t)*ab_counter(s, AB_STATE_LARGE_SHARES));
+    notes[count++] = ab_number_note(arena, terms_key, (uint64_t)*ab_counter(s, AB_STATE_TERMS));
     for (int subject = 0; subject < SUBJECTS; subject++)
         notes[count++] = describe(s, subject, arena);
     for (size_t i = 0; i < more_count; i++) notes[count++] = more[i];
@@ -153,9 +156,11 @@ abele_status ab_save_checkpoint(abele_session *s, const ab_note *notes, size_t n
                                 const char *path, abele_error *err) {
     AB_NEED_SESSION(s, err);
     ab_arena arena = {0};
+    int64_t failures = ab_failures(s->world);
     abele_status status = save(s, notes, note_count, path, &arena, err);
     ab_arena_free(&arena);
-    return status;
+    if (status != ABELE_OK) return ab_share_failure(s->world, failures, status, err);
+    return abele_job_agree(s->world, status, err);
 }
 
 abele_status abele_session_save_checkpoint(abele_session *s, const char *path, abele_error *err) {
@@ -179,12 +184,13 @@ abele_status ab_open_checkpoint(const char *path, ab_tensor_file *out, abele_err
 }
 
 typedef struct {
-    uint64_t updates, position, shares;
+    uint64_t updates, position, shares, terms;
 } counters;
 
 static abele_status read_counters(const ab_tensor_file *f, counters *out, abele_error *err) {
     AB_TRY(ab_read_number(f, updates_key, INT64_MAX / 2, &out->updates, err));
     AB_TRY(ab_read_number(f, position_key, INT64_MAX / 2, &out->position, err));
+    AB_TRY(ab_read_number(f, terms_key, INT64_MAX, &out->terms, err));
     return ab_read_number(f, shares_key, UINT32_MAX, &out->shares, err);
 }
 
@@ -293,6 +299,8 @@ abele_status ab_take_checkpoint(abele_session *s, const ab_tensor_file *f, abele
     *ab_counter(s, AB_STATE_STEPS) = (int64_t)c.updates;
     *ab_counter(s, AB_STATE_POSITION) = (int64_t)c.position;
     *ab_counter(s, AB_STATE_LARGE_SHARES) = (int64_t)c.shares;
+    *ab_counter(s, AB_STATE_TERMS) = (int64_t)c.terms;
+    ab_leave_sums_to_first_rank(s);
     ab_arena_free(&arena);
     return ABELE_OK;
 }

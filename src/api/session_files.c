@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "api/session_ranks.h"
 #include "base/element.h"
 #include "ir/view.h"
 
@@ -26,7 +27,7 @@ static bool next_slab(const ab_held *held, slab *p) {
     ab_dense_strides(type, held->owner->order, p->stride);
     ab_dense_strides(type, NULL, p->row_major);
     p->type = *type;
-    p->stored = held->data;
+    p->stored = held->shard.count ? held->whole : held->data;
     for (int axis = 0; axis < type->rank; axis++) {
         int64_t inner = ab_dim_product(type, axis + 1, type->rank);
         int64_t index = p->first / inner % type->dim[axis];
@@ -51,13 +52,19 @@ static void put_held(ab_sink *sink, const ab_copy *copy, void *room) {
         if (!p.is_dense) ab_copy_strided(&p.type, room, p.row_major, from, p.stride);
         ab_sink_put(sink, p.is_dense ? from : room, ab_bytes(&p.type));
     }
-    ab_pages_release(held->data, ab_bytes(&held->type) * (size_t)held->copies);
+    if (!held->shard.count)
+        ab_pages_release(held->data, ab_bytes(&held->type) * (size_t)held->copies);
 }
 
 void ab_take_held(abele_session *s, ab_held *held, int64_t replica, const abele_tensor *tensor,
                   void *room) {
     size_t size = abele_dtype_size(tensor->dtype), bytes = ab_bytes(&held->type);
     held->was_written = true;
+    if (held->shard.count) { // only a checkpoint holds such state, and in its own type
+        ab_set_shard(held, tensor->data);
+        ab_pages_release(tensor->data, bytes);
+        return;
+    }
     if (held->type.rank == 0) {
         (void)ab_convert(room, held->type.dtype, tensor->data, tensor->dtype, 1, NULL);
         ab_set_held(s, held, replica, room);
@@ -95,8 +102,9 @@ abele_status ab_check_fit(const ab_held *held, const abele_tensor *tensor, abele
 
 // ---- Writing ----
 
-static abele_status put_file(const ab_state_file *contents, ab_sink *sink, ab_arena *arena,
-                             abele_error *err) {
+// A rank whose sink has no writer only sends its shards.
+static abele_status put_file(abele_session *s, const ab_state_file *contents, ab_sink *sink,
+                             ab_arena *arena, abele_error *err) {
     abele_tensor *tensors = AB_NEW(arena, abele_tensor, contents->count + 1);
     const ab_copy **sorted = AB_NEW(arena, const ab_copy *, contents->count);
     void *room = ab_arena_alloc(arena, AB_SLAB_BYTES, 1);
@@ -119,22 +127,29 @@ static abele_status put_file(const ab_state_file *contents, ab_sink *sink, ab_ar
         (abele_tensor){AB_CHECKSUM_NAME, ABELE_UINT8, 1, {sizeof sink->checksum}, NULL};
     for (size_t i = 0; i < contents->note_count; i++)
         if (!contents->notes[i].value) return ab_no_memory(err);
-    ab_put_tensor_header(sink, contents->notes, contents->note_count, tensors,
-                         count + contents->sealed);
-    for (size_t i = 0; i < count; i++) put_held(sink, sorted[i], room);
-    if (contents->sealed) ab_sink_seal(sink);
+    if (contents->sealed) AB_TRY(ab_roll_call(s->world, "writing a checkpoint", 0, ABELE_OK, err));
+    if (sink->writer)
+        ab_put_tensor_header(sink, contents->notes, contents->note_count, tensors,
+                             count + contents->sealed);
+    for (size_t i = 0; i < count; i++) {
+        AB_TRY(ab_fetch_shards(s, sorted[i]->held, err));
+        if (sink->writer) put_held(sink, sorted[i], room);
+        ab_release_shards(sorted[i]->held);
+    }
+    if (sink->writer && contents->sealed) ab_sink_seal(sink);
     return ABELE_OK;
 }
 
 abele_status ab_write_state(abele_session *s, const ab_state_file *contents, const char *path,
                             abele_error *err) {
-    (void)s;
     if (!path) return ab_fail(err, ABELE_INVALID, "the path is NULL");
     ab_sink sink = {0};
-    AB_TRY(ab_writer_open(path, &sink.writer, err));
+    bool writes = !contents->sealed || abele_job_rank(s->world) == 0;
+    if (writes) AB_TRY(ab_writer_open(path, &sink.writer, err));
     ab_arena arena = {0};
-    abele_status status = put_file(contents, &sink, &arena, err);
+    abele_status status = put_file(s, contents, &sink, &arena, err);
     ab_arena_free(&arena);
+    if (!writes) return status;
     if (status == ABELE_OK) return ab_writer_commit(sink.writer, err);
     ab_writer_abort(sink.writer);
     ab_error_context(err, "cannot write '%s'", path);

@@ -11,7 +11,7 @@
 // One copy of a tensor of state, under its name in the file.
 typedef struct {
     const char *name;
-    const ab_held *held;
+    ab_held *held;
     int64_t replica;
 } ab_copy;
 
@@ -22,6 +22,7 @@ typedef struct {
     bool sealed;
 } ab_state_file;
 
+// In a job, all ranks call it for a sealed file, which rank 0 writes.
 abele_status ab_write_state(abele_session *s, const ab_state_file *contents, const char *path,
                             abele_error *err);
 

@@ -81,9 +81,9 @@ static abele_status adopt_grouped(abele_session *s, abele_error *err) {
             return ab_fail(err, ABELE_INVALID, "a grouped tensor, its name or its groups are NULL");
         if (ab_names_get(&s->replica_groups, given->name))
             return ab_fail(err, ABELE_INVALID, "'%s' is grouped twice", given->name);
-        copies[i] = (abele_grouped){
-            ab_arena_string(&s->arena, given->name),
-            ab_arena_copy(&s->arena, given->group_of, (size_t)o->replicas * sizeof(int64_t))};
+        copies[i] = (abele_grouped){ab_arena_string(&s->arena, given->name),
+                                    ab_arena_copy(&s->arena, given->group_of,
+                                                  (size_t)ab_all_replicas(o) * sizeof(int64_t))};
         if (!copies[i].name || !copies[i].group_of ||
             !ab_names_put(&s->replica_groups, &s->arena, copies[i].name, copies[i].group_of))
             return ab_no_memory(err);
@@ -102,7 +102,7 @@ abele_status ab_adopt_training_options(abele_session *s, abele_error *err) {
         o->auto_scaling = (abele_auto_scaling){0};
         return ABELE_OK;
     }
-    if ((unsigned)o->reduction > ABELE_REDUCE_SUM)
+    if ((unsigned)o->reduction > ABELE_REDUCE_BY_TERMS)
         return ab_fail(err, ABELE_INVALID, "%d is no reduction", (int)o->reduction);
     if ((o->group_count && !o->groups) || (o->clipping_count && !o->clippings))
         return ab_fail(err, ABELE_INVALID, "the array of weight groups or of clippings is NULL");

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/session_offload.h"
+#include "api/session_ranks.h"
 #include "runtime/paging.h"
 
 static abele_status need_program(const abele_session *s, abele_error *err) {
@@ -17,7 +18,7 @@ static const ab_compiled *update_of(const abele_session *s, const ab_compiled *c
 }
 
 static abele_status compile_update(abele_session *s, const ab_compiled *c, abele_error *err) {
-    if (c->mode != ABELE_STEP || ab_micro_batches(&s->options) == 1 ||
+    if (c->mode != ABELE_STEP || !ab_updates_apart(&s->options) ||
         *ab_counter(s, AB_STATE_POSITION) > 0)
         return ABELE_OK;
     for (size_t i = 0; i < c->reached_count; i++) c->reached[i]->is_pending = true;
@@ -76,6 +77,7 @@ abele_status abele_session_compile(abele_session *s, abele_mode mode, const abel
                          .offloaded_bytes = offloaded_bytes(s, c)};
     plan->recomputation = c->thrift.recomputation;
     plan->batch_slices = ab_max64(c->thrift.batch_slices, 1);
+    if (mode == ABELE_STEP) ab_plan_reduction(s, plan);
     add_to_plan(s, c, plan);
     if (update_of(s, c)) add_to_plan(s, update_of(s, c), plan);
     return ABELE_OK;

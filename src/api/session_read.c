@@ -122,7 +122,7 @@ abele_status abele_session_read(abele_session *s, const char *name, abele_tensor
                                 abele_error *err) {
     AB_TRY(check_name(s, name, err));
     if (!out) return ab_fail(err, ABELE_INVALID, "the result is NULL");
-    const ab_held *held = ab_names_get(&s->held_names, name);
+    ab_held *held = ab_names_get(&s->held_names, name);
     if (held) return ab_view_held(s, held, out, err);
     const ab_compiled *c = ab_find_result(s->last_run, name) ? s->last_run : s->last_update;
     const ab_result *result = ab_find_result(c, name);

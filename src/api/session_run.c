@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "api/session.h"
+#include "api/session_ranks.h"
 #include "base/element.h"
 #include "base/pages.h"
 #include "base/random.h"
@@ -62,10 +62,18 @@ void ab_abandon_batch(abele_session *s) {
     end_batch(s);
 }
 
-static abele_status update(abele_session *s, abele_error *err) {
+static abele_status run_update(abele_session *s, abele_error *err) {
     AB_TRY(ab_find_update(s, err));
     if (find_stragglers(s, s->updates)) AB_TRY(ab_find_update(s, err));
-    AB_TRY(ab_program_run(&s->updates->program, s->device, &s->update_memory, err));
+    for (size_t i = 0; i < s->updates->reached_count; i++)
+        if (s->updates->reached[i]->shard.count) ab_point_at_parts(s, s->updates->reached[i]);
+    return ab_program_run(&s->updates->program, s->device, &s->update_memory, err);
+}
+
+static abele_status update(abele_session *s, abele_error *err) {
+    AB_TRY(ab_finish_reduction(s, err));
+    int64_t failures = ab_failures(s->options.job);
+    AB_TRY(ab_spread_weights(s, failures, run_update(s, err), err));
     s->last_update = s->updates;
     count_update(s, s->updates);
     return ABELE_OK;
@@ -115,12 +123,29 @@ static void select_replica(abele_session *s, int64_t replica) {
     }
 }
 
+// Each micro-batch has the key that it would have if one process ran all the replicas.
+static void take_turn(abele_session *s, int64_t replica) {
+    const abele_options *o = &s->options;
+    select_replica(s, replica);
+    ab_set_turn(s, replica);
+    uint64_t first = (uint64_t)ab_first_replica(o),
+             last = (uint64_t)(ab_all_replicas(o) - 1 - replica);
+    *ab_counter(s, AB_STATE_RANDOM_KEY) = (int64_t)ab_mix(s->random_state + first * RANDOM_STRIDE);
+    s->update_key = ab_mix(s->random_state + last * RANDOM_STRIDE);
+}
+
+static void end_turn(abele_session *s) {
+    const abele_options *o = &s->options;
+    int64_t others = s->turn.replica == o->replicas - 1 ? ab_all_replicas(o) - o->replicas : 0;
+    s->random_state += (uint64_t)(1 + others) * RANDOM_STRIDE;
+}
+
 static void count_micro_batch(abele_session *s, const ab_compiled *c) {
     int64_t *position = ab_counter(s, AB_STATE_POSITION);
-    s->random_state += RANDOM_STRIDE;
+    end_turn(s);
     if (c->mode != ABELE_STEP) {
         *position = (*position + 1) % s->options.replicas;
-    } else if (ab_micro_batches(&s->options) == 1) {
+    } else if (!ab_updates_apart(&s->options)) {
         count_update(s, c);
     } else {
         ++*position;
@@ -134,17 +159,34 @@ abele_status ab_run_request(abele_session *s, const ab_request *request, abele_e
     bool counts = mode == ABELE_STEP || (mode == ABELE_RUN && !ab_trains(s));
     AB_TRY(ab_check_files_owned(&s->files, err));
     AB_TRY(ab_match_request(s, request, err));
-    int64_t replica = counts ? *ab_counter(s, AB_STATE_POSITION) % s->options.replicas : 0;
-    select_replica(s, replica);
-    s->turn = (ab_turn){replica, s->open_exchanges, false};
-    *ab_counter(s, AB_STATE_RANDOM_KEY) = (int64_t)ab_mix(s->random_state);
+    if (mode == ABELE_STEP) AB_TRY(ab_begin_training(s, err));
+    take_turn(s, counts ? *ab_counter(s, AB_STATE_POSITION) % s->options.replicas : 0);
     s->last_update = NULL;
-    bool accumulates = mode == ABELE_STEP && ab_micro_batches(&s->options) > 1;
+    bool accumulates = mode == ABELE_STEP && ab_updates_apart(&s->options);
     if (accumulates && *ab_counter(s, AB_STATE_POSITION) == 0) begin_batch(s);
     AB_TRY(run_until_decided(s, mode, err));
     ab_arena_free(&s->reads);
     if (counts) count_micro_batch(s, s->last_run);
     return ABELE_OK;
+}
+
+// Nothing replaces what the accumulators hold from the last update, so they are cleared.
+abele_status ab_pass_turn(abele_session *s, abele_error *err) {
+    AB_TRY(ab_begin_training(s, err));
+    int64_t *position = ab_counter(s, AB_STATE_POSITION);
+    take_turn(s, *position % s->options.replicas);
+    if (*position == 0) {
+        begin_batch(s);
+        *ab_counter(s, AB_STATE_TERMS) = *ab_counter(s, AB_STATE_LARGE_SHARES) = 0;
+    }
+    for (size_t i = 0; i < s->variable_count; i++) {
+        const ab_held *sum = s->variables[i]->accumulator;
+        if (sum && sum->data && *position < sum->copies)
+            memset(s->memory.states[sum->index], 0, ab_bytes(&sum->type));
+    }
+    end_turn(s);
+    ++*position;
+    return ab_update_if_due(s, err);
 }
 
 abele_status ab_rehearse(abele_session *s, const ab_request *request, int64_t ahead,

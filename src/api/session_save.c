@@ -1,7 +1,7 @@
 // Saving a session's model: for use, or with all that training needs to go on.
 #include <string.h>
 
-#include "api/session.h"
+#include "api/session_ranks.h"
 #include "onnx/checkpoint.h"
 #include "onnx/prepare.h"
 
@@ -84,8 +84,13 @@ abele_status abele_session_save_state(abele_session *s, const abele_model *model
     if (!model) model = s->model;
     abele_model *copy;
     AB_TRY(ab_model_with_initializers(model, is_variable, s, &copy, err));
-    abele_status status = ab_model_save_with(copy ? copy : model, saved, count, fetch_listed,
-                                             (void *)chosen, path, err);
+    abele_status status = ABELE_OK;
+    for (size_t i = 0; i < count && status == ABELE_OK; i++)
+        status = ab_fetch_shards(s, chosen[i], err);
+    if (status == ABELE_OK)
+        status = ab_model_save_with(copy ? copy : model, saved, count, fetch_listed, (void *)chosen,
+                                    path, err);
+    for (size_t i = 0; i < count; i++) ab_release_shards(chosen[i]);
     abele_model_free(copy);
     return status;
 }

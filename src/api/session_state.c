@@ -29,6 +29,7 @@ ab_variable *ab_find_variable(const abele_session *s, const char *name) {
 
 ab_type ab_stored_type(const ab_held *held) {
     ab_type type = held->type.rank ? ab_type_permuted(&held->type, held->owner->order) : held->type;
+    if (held->shard.count) type = (ab_type){.rank = 1, .dim = {held->shard.count}};
     type.dtype = held->stored_dtype;
     return type;
 }
@@ -65,7 +66,8 @@ abele_status ab_add_block(abele_session *s, size_t bytes, char **out, abele_erro
 }
 
 size_t ab_held_bytes(const ab_held *held) {
-    size_t one = (size_t)ab_elements(&held->type) * abele_dtype_size(held->stored_dtype), all;
+    int64_t count = held->shard.count ? held->shard.count : ab_elements(&held->type);
+    size_t one = (size_t)count * abele_dtype_size(held->stored_dtype), all;
     if (__builtin_mul_overflow(one, (size_t)held->copies, &all) || all > SIZE_MAX / 2)
         return SIZE_MAX;
     return ab_align(all);

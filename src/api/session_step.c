@@ -1,6 +1,7 @@
 // Building what follows the forward pass: the loss, gradients, and the step over the session's
 // state.
 #include "api/session_build.h"
+#include "api/session_ranks.h"
 #include "autodiff/autodiff.h"
 #include "autodiff/rules.h"
 #include "ir/build.h"
@@ -190,6 +191,12 @@ static void keep_shown(ab_graph *g, ab_builder *b) {
     }
 }
 
+static ab_value *count_samples(ab_graph *g, const ab_compiled *c) {
+    const ab_feed *feed = c->feeds.at, *end = feed + c->feeds.count;
+    while (feed < end && feed->type.rank == 0) feed++;
+    return ab_scalar(g, ABELE_FLOAT64, feed < end ? (double)feed->type.dim[0] : 1);
+}
+
 static void build_step(ab_graph *g, ab_builder *b, const ab_loss *loss) {
     const abele_session *s = b->s;
     ab_compiled *c = b->c;
@@ -204,6 +211,7 @@ static void build_step(ab_graph *g, ab_builder *b, const ab_loss *loss) {
         if (v->trained && !ab_names_get(&b->forward.lowering.updates, v->held->name))
             add_weight(g, b, v, ab_resolve(b->states[i]));
     }
+    step->terms = s->options.loss == ABELE_LOSS_TENSOR ? count_samples(g, c) : loss->count;
     ab_build_step(g, loss, step);
     c->unreached = AB_ALLOC(g, const char *, step->weight_count);
     for (const ab_trained *w = step->weights; w < step->weights + step->weight_count; w++) {
@@ -230,6 +238,15 @@ void ab_build_training(ab_graph *g, ab_builder *b) {
 
 // ---- The update from accumulators ----
 
+static void take_own_part(ab_graph *g, const abele_session *s, const ab_variable *v,
+                          ab_trained *w) {
+    ab_type part = {v->held->stored_dtype, 1, {v->shard.count}};
+    w->value = ab_state(g, &part, v->part_index);
+    part.dtype = v->accumulator->stored_dtype;
+    w->accumulator = ab_state(g, &part, v->part_index + 1);
+    w->sharded_over = s->options.job;
+}
+
 static void build_update(ab_graph *g, void *context) {
     ab_builder *b = context;
     abele_session *s = b->s;
@@ -240,6 +257,7 @@ static void build_update(ab_graph *g, void *context) {
         if (!v->is_pending) continue;
         b->c->reached[b->c->reached_count++] = v;
         ab_trained *w = add_weight(g, b, v, ab_state_of(g, v->held));
+        if (v->shard.count) take_own_part(g, s, v, w);
         const ab_held *sums = v->accumulator;
         if (!sums || sums->copies == 1) continue;
         ab_type all = {sums->stored_dtype, 2, {sums->copies, ab_elements(&sums->type)}};

@@ -1,5 +1,6 @@
 // Making state of a model's weights and statistics, with the optimizer's state for each.
 #include "api/session_offload.h"
+#include "api/session_ranks.h"
 #include "api/session_state.h"
 
 enum { VALUE, FIRST_MOMENT, STEPS = FIRST_MOMENT + ABELE_MAX_MOMENTS, ACCUMULATOR, PARTS };
@@ -33,15 +34,17 @@ static void draft_optimizer_state(const abele_session *s, draft *d) {
     v->clipping = clips_all ? options->clippings : ab_names_get(&s->clipping_of, d->name);
     const abele_optimizer *o = &v->group->settings;
     abele_dtype dtype = d->parts[VALUE].type.dtype;
+    v->shard = ab_choose_shard(s, &d->parts[VALUE].type);
     for (int k = 0; k < ABELE_MAX_MOMENTS; k++) {
         ab_held *moment = draft_part(d, FIRST_MOMENT + k, ab_moment_prefix(o, k),
                                      ab_state_dtype(o, o->moment_types[k], dtype));
+        moment->shard = v->shard;
         ab_moment_start(o, k, &moment->base, &moment->slope);
     }
     if (ab_counts_steps(o))
         draft_part(d, STEPS, "Step___",
                    options->dialect == ABELE_POPART ? ABELE_FLOAT32 : ABELE_INT64);
-    if (ab_micro_batches(options) == 1) return;
+    if (!ab_updates_apart(options)) return;
     if (ab_accumulates_in_velocity(options, o, v->clipping)) {
         d->spare_bytes = ab_held_bytes(&d->parts[FIRST_MOMENT]);
         return;
@@ -89,7 +92,7 @@ static abele_status take_memory(abele_session *s, const ab_sharing *sharing, cha
 // Takes its memory from next[0] on, and its part of a file from next[1] on.
 static abele_status add_variable(abele_session *s, const ab_member *member, const draft *d,
                                  char **next, abele_error *err) {
-    AB_TRY(ab_reserve_places(s, PARTS + 1, err));
+    AB_TRY(ab_reserve_places(s, PARTS + 3, err));
     ab_variable *v = AB_NEW(&s->arena, ab_variable, 1);
     if (!v || !AB_GROW(s, variables, variable_count)) return ab_no_memory(err);
     *v = d->variable;
@@ -110,6 +113,10 @@ static abele_status add_variable(abele_session *s, const ab_member *member, cons
         *(k == VALUE ? &s->weight_bytes : &s->optimizer_bytes) += ab_held_bytes(held);
         if (k != VALUE) AB_TRY(ab_find_saved(member, held, err));
         AB_TRY(ab_set_to_start(s, held, err));
+    }
+    if (v->shard.count) {
+        v->part_index = ab_add_place(s, NULL);
+        ab_add_place(s, NULL);
     }
     if (d->spare_bytes) v->spare_velocity = next[d->in_file[FIRST_MOMENT]];
     next[d->in_file[FIRST_MOMENT]] += d->spare_bytes;
@@ -170,7 +177,7 @@ abele_status ab_add_state(abele_session *s, const ab_member *member, abele_error
     char *next[2] = {0};
     if (any) AB_TRY(take_memory(s, &rehearsal, next, err));
     // The accumulating programs of other models must learn of new weights.
-    if (any && ab_micro_batches(&s->options) > 1) ab_drop_programs(s, NULL);
+    if (any && ab_updates_apart(&s->options)) ab_drop_programs(s, NULL);
     for (size_t i = 0; i < count; i++) {
         if (!draft_stored(s, &stored[i], &d, &bytes)) continue;
         share_out(s, &d, &sharing);

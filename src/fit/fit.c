@@ -3,10 +3,12 @@
 #include <string.h>
 #include <time.h>
 
+#include "api/session_ranks.h"
 #include "base/random.h"
 #include "fit/batches.h"
 #include "fit/resume.h"
 #include "fit/screen.h"
+#include "fit/shares.h"
 
 typedef struct {
     abele_session *session;
@@ -43,22 +45,38 @@ static double now(void) {
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static void report(loop *l, abele_fit_event event) {
+static abele_status report(loop *l, abele_fit_event event, abele_error *err) {
     abele_progress *p = &l->progress;
     p->event = event;
     p->seconds = now() - l->start_time;
     int64_t timed = p->step - l->first_step;
     p->seconds_left = timed ? p->seconds / (double)timed * (double)(p->steps - p->step) : NAN;
     if (l->options.callback && !l->options.callback(p, l->options.context)) l->stopped = true;
+    return ab_any_rank(l->session, &l->stopped, err);
+}
+
+static ab_shared_batch batch_at(const loop *l, ab_batches *batches, const int64_t *order,
+                                int64_t first) {
+    int64_t rounds = l->options.accumulates_within ? l->session->options.accumulation : 1;
+    return (ab_shared_batch){l->session, batches, order, first, rounds};
 }
 
 // ---- Before the first step ----
 
 static abele_status compile_batch(loop *l, ab_batches *batches, abele_mode mode, int64_t first,
                                   abele_plan *plan, abele_error *err) {
-    ab_batches_select(batches, NULL, first);
-    return abele_session_compile(l->session, mode, batches->inputs, batches->input_count,
-                                 batches->target, plan, err);
+    ab_shared_batch batch = batch_at(l, batches, NULL, first);
+    return ab_compile_shares(&batch, mode, plan, err);
+}
+
+// The screen works with batches of one share.
+static abele_status screen(loop *l, ab_batches *batches, abele_error *err) {
+    int64_t size = batches->size;
+    ab_shared_batch batch = batch_at(l, batches, NULL, 0);
+    batches->size = ab_ceil_div(size, ab_share_count(&batch));
+    abele_status status = ab_screen(l->session, batches, &l->arena, err);
+    batches->size = size;
+    return status;
 }
 
 static abele_status check_data(loop *l, const abele_data *data, abele_mode mode,
@@ -79,7 +97,7 @@ static abele_status check_data(loop *l, const abele_data *data, abele_mode mode,
             return status;
         }
     }
-    return ab_screen(l->session, batches, &l->arena, err);
+    return screen(l, batches, err);
 }
 
 static bool is_input(const abele_model *model, const char *name) {
@@ -149,7 +167,6 @@ static abele_status in_resuming(const loop *l, abele_status status, abele_error 
 // Opens `saved` if the run resumes.
 static abele_status find_position(loop *l, ab_tensor_file *saved, abele_error *err) {
     abele_fit_options *o = &l->options;
-    if (!l->session) return ab_fail(err, ABELE_INVALID, "the session is NULL");
     if (!o->checkpoint && (o->resume || o->checkpoint_steps))
         return ab_fail(err, ABELE_INVALID, "%s needs the path of a checkpoint",
                        o->resume ? "resuming" : "a number of steps between checkpoints");
@@ -158,7 +175,8 @@ static abele_status find_position(loop *l, ab_tensor_file *saved, abele_error *e
                        o->checkpoint_steps);
     l->position =
         (ab_position){.seed = o->seed, .first_rate = learning_rate(l), .training = no_metrics};
-    if (o->checkpoint) AB_TRY(abele_check_writable(o->checkpoint, err));
+    if (o->checkpoint && abele_job_rank(l->session->world) == 0)
+        AB_TRY(abele_check_writable(o->checkpoint, err));
     if (!o->resume) return ABELE_OK;
     AB_TRY(ab_open_checkpoint(o->checkpoint, saved, err));
     AB_TRY(in_resuming(l, ab_check_checkpoint(l->session, saved, err), err));
@@ -182,12 +200,27 @@ static abele_status get_ready(loop *l, const abele_data *data, ab_tensor_file *s
     return o->resume ? in_resuming(l, resume(l, saved, err), err) : count_steps(l, err);
 }
 
+static abele_status compare_runs(loop *l, abele_error *err) {
+    const abele_fit_options *o = &l->options;
+    const char *settings = ab_arena_printf(
+        &l->arena,
+        "%" PRId64 " epochs\nthe seed %" PRIu64 "\n%s\n%s\n%s\n%" PRId64
+        " steps between checkpoints\n%" PRId64 " steps done",
+        l->progress.epochs, l->position.seed, o->in_order ? "no shuffling" : "shuffling",
+        o->accumulates_within ? "an update a batch" : "a micro-batch a batch",
+        o->checkpoint ? "a checkpoint" : "no checkpoint", o->checkpoint_steps,
+        l->position.steps_done);
+    return ab_compare_runs(l->session, settings, &l->training,
+                           o->validation ? &l->validation : NULL, &l->arena, err);
+}
+
 static abele_status start(loop *l, const abele_data *data, abele_error *err) {
     abele_progress *p = &l->progress;
     ab_tensor_file saved = {0};
     abele_status status = get_ready(l, data, &saved, err);
     ab_tensor_file_close(&saved);
     AB_TRY(status);
+    AB_TRY(compare_runs(l, err));
 
     abele_plan plan;
     AB_TRY(compile_batch(l, &l->training, ABELE_STEP, 0, &plan, err));
@@ -196,20 +229,18 @@ static abele_status start(loop *l, const abele_data *data, abele_error *err) {
     p->epoch = ab_min64(l->position.epochs_done + 1, p->epochs);
     p->training = l->position.training;
     p->plan = &plan;
-    report(l, ABELE_FIT_START);
+    status = report(l, ABELE_FIT_START, err);
     p->plan = NULL;
-    return ABELE_OK;
+    return status;
 }
 
 // ---- Checkpoints ----
 
 // Each step checks the weights that the one before has left. This does so where none follows.
 static abele_status check_weights(loop *l, abele_error *err) {
-    ab_batches *batches = &l->training;
-    ab_batches_select(batches, l->order, 0);
+    ab_shared_batch batch = batch_at(l, &l->training, l->order, 0);
     abele_metrics metrics;
-    AB_TRY(abele_session_evaluate(l->session, batches->inputs, batches->input_count,
-                                  batches->target, &metrics, err));
+    AB_TRY(ab_run_shares(&batch, ABELE_EVALUATE, &metrics, err));
     if (metrics.count == 0 || isfinite(metrics.loss)) return ABELE_OK;
     return ab_fail(err, ABELE_NOT_FINITE, "the loss is %s after step %" PRId64 ", the last",
                    isnan(metrics.loss) ? "NaN" : "infinite", l->progress.step);
@@ -247,10 +278,8 @@ static abele_status train_epoch(loop *l, abele_error *err) {
     while (*done < batches->samples && !l->stopped) {
         int64_t first =
             l->fills_last_batch ? ab_min64(*done, batches->samples - batches->size) : *done;
-        ab_batches_select(batches, l->order, first);
-        abele_status status = abele_session_step(l->session, batches->inputs, batches->input_count,
-                                                 batches->target, &p->batch, err);
-        if (status == ABELE_NOT_FINITE) ab_explain_not_finite(batches, l->order + first, err);
+        ab_shared_batch batch = batch_at(l, batches, l->order, first);
+        abele_status status = ab_run_shares(&batch, ABELE_STEP, &p->batch, err);
         if (status != ABELE_OK)
             ab_error_context(err, "training stopped at step %" PRId64 " (epoch %" PRId64 ")",
                              p->step + 1, p->epoch);
@@ -258,7 +287,7 @@ static abele_status train_epoch(loop *l, abele_error *err) {
         p->step++;
         *done += ab_batches_size_at(batches, *done);
         add_metrics(&p->training, &p->batch);
-        report(l, ABELE_FIT_STEP);
+        AB_TRY(report(l, ABELE_FIT_STEP, err));
         if (period && p->step % period == 0 && !l->stopped) AB_TRY(save(l, err));
     }
     return ABELE_OK;
@@ -266,16 +295,16 @@ static abele_status train_epoch(loop *l, abele_error *err) {
 
 static abele_status validate(loop *l, abele_error *err) {
     ab_batches *batches = &l->validation;
+    if (batches->samples) AB_TRY(ab_take_first_statistics(l->session, err));
     for (int64_t first = 0; first < batches->samples && !l->stopped; first += batches->size) {
-        ab_batches_select(batches, NULL, first);
+        ab_shared_batch batch = batch_at(l, batches, NULL, first);
         abele_metrics metrics;
-        abele_status status = abele_session_evaluate(
-            l->session, batches->inputs, batches->input_count, batches->target, &metrics, err);
+        abele_status status = ab_run_shares(&batch, ABELE_EVALUATE, &metrics, err);
         if (status != ABELE_OK)
             ab_error_context(err, "scoring the batch from sample %" PRId64, first);
         AB_TRY(status);
         add_metrics(&l->progress.validation, &metrics);
-        report(l, ABELE_FIT_VALIDATING);
+        AB_TRY(report(l, ABELE_FIT_VALIDATING, err));
     }
     return ABELE_OK;
 }
@@ -293,7 +322,7 @@ static abele_status train(loop *l, const abele_data *data, abele_error *err) {
         if (!l->stopped) {
             at->epochs_done++;
             at->samples_done = 0;
-            report(l, ABELE_FIT_EPOCH);
+            AB_TRY(report(l, ABELE_FIT_EPOCH, err));
         }
         AB_TRY(save(l, err));
     }
@@ -311,7 +340,9 @@ static loop new_loop(abele_session *session, const abele_fit_options *options) {
 abele_status abele_fit(abele_session *session, const abele_data *data,
                        const abele_fit_options *options, abele_progress *last, abele_error *err) {
     loop l = new_loop(session, options);
-    abele_status status = train(&l, data, err);
+    AB_NEED_SESSION(session, err);
+    int64_t failures = ab_failures(session->world);
+    abele_status status = ab_share_failure(session->world, failures, train(&l, data, err), err);
     ab_arena_free(&l.arena);
     if (last) *last = l.progress;
     return status;
@@ -320,8 +351,13 @@ abele_status abele_fit(abele_session *session, const abele_data *data,
 abele_status abele_score(abele_session *session, const abele_data *data, const char *target,
                          int64_t batch_size, abele_metrics *metrics, abele_error *err) {
     loop l = new_loop(session, &(abele_fit_options){.target = target, .batch_size = batch_size});
+    AB_NEED_SESSION(session, err);
+    int64_t failures = ab_failures(session->world);
     abele_status status = prepare(&l, "the data", data, ABELE_EVALUATE, &l.validation, err);
+    if (status == ABELE_OK)
+        status = ab_compare_runs(session, "scoring", NULL, &l.validation, &l.arena, err);
     if (status == ABELE_OK) status = validate(&l, err);
+    status = ab_share_failure(session->world, failures, status, err);
     ab_arena_free(&l.arena);
     if (status == ABELE_OK) *metrics = l.progress.validation;
     return status;

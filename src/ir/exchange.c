@@ -18,38 +18,48 @@ typedef struct {
 } exchange;
 
 static bool passes(ab_turn *turn) {
-    turn->stopped = turn->open == 0;
-    turn->open -= !turn->stopped;
-    return !turn->stopped;
+    if (turn->open == 0) return false;
+    turn->open--;
+    return true;
 }
 
-static abele_status stop(abele_error *err) {
+static abele_status stop(ab_turn *turn, abele_error *err) {
+    turn->stopped = true;
     return ab_fail(err, ABELE_NEEDS_DATA,
                    "it needs the other replicas, so one call must make the runs of them all");
 }
 
+static bool trades(const ab_turn *turn) { return turn->ranks && turn->replica == turn->local - 1; }
+
 static abele_status gather(const abele_call *call, abele_error *err) {
     const exchange *e = call->context;
-    if (!passes(e->turn)) {
-        memcpy(e->values + (size_t)e->turn->replica * e->bytes, call->inputs->data, e->bytes);
-        return stop(err);
+    ab_turn *turn = e->turn;
+    int64_t replica = turn->first + turn->replica;
+    if (turn->local == 1 || !passes(turn)) {
+        memcpy(e->values + (size_t)replica * e->bytes, call->inputs->data, e->bytes);
+        if (trades(turn))
+            AB_TRY(turn->gather(turn->ranks, e->values, (size_t)turn->local * e->bytes, err));
+        if (turn->local > 1) return stop(turn, err);
     }
     memcpy(call->outputs[0].data, e->values, (size_t)e->replicas * e->bytes);
-    memcpy(call->outputs[1].data, &e->turn->replica, sizeof e->turn->replica);
+    memcpy(call->outputs[1].data, &replica, sizeof replica);
     return ABELE_OK;
 }
 
 // Replicas rehearse in order, so the first starts the sums.
 static abele_status send_back(const abele_call *call, abele_error *err) {
     const exchange *e = call->context;
+    ab_turn *turn = e->turn;
     abele_dtype dtype = call->inputs->dtype;
-    if (!passes(e->turn)) {
+    if (turn->local == 1 || !passes(turn)) {
         for (int64_t i = 0; i < e->replicas * e->count; i++)
-            e->gradients[i] = (e->turn->replica ? e->gradients[i] : 0) +
+            e->gradients[i] = (turn->replica ? e->gradients[i] : 0) +
                               ab_load_real(call->output_gradients->data, dtype, i);
-        return stop(err);
+        if (trades(turn))
+            AB_TRY(turn->add_up(turn->ranks, e->gradients, e->replicas * e->count, err));
+        if (turn->local > 1) return stop(turn, err);
     }
-    const double *own = e->gradients + e->turn->replica * e->count;
+    const double *own = e->gradients + (turn->first + turn->replica) * e->count;
     for (int64_t i = 0; i < e->count; i++)
         ab_store_real(call->input_gradients->data, dtype, i, own[i]);
     return ABELE_OK;

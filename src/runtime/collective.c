@@ -61,8 +61,8 @@ static abele_status hear_farewells(abele_job *job, abele_error *err) {
     for (;;) {
         ab_tally last;
         int r;
-        AB_TRY(ab_check_mpi(job, job->mpi->take(job->group, &last, sizeof last, AB_TAG_FAREWELL, &r),
-                            err));
+        AB_TRY(ab_check_mpi(
+            job, job->mpi->take(job->group, &last, sizeof last, AB_TAG_FAREWELL, &r), err));
         if (r < 0) return ABELE_OK;
         job->peers[r].last = last;
         job->peers[r].has_left = true;
@@ -71,7 +71,8 @@ static abele_status hear_farewells(abele_job *job, abele_error *err) {
 
 static abele_status test_one(abele_job *job, ab_transfer *transfer, abele_error *err) {
     bool done = true;
-    if (transfer->is_active) AB_TRY(ab_check_mpi(job, job->mpi->test(transfer->request, &done), err));
+    if (transfer->is_active)
+        AB_TRY(ab_check_mpi(job, job->mpi->test(transfer->request, &done), err));
     transfer->is_active = !done;
     return ABELE_OK;
 }
@@ -112,7 +113,8 @@ abele_status ab_send(abele_job *job, const void *data, size_t bytes, int peer, i
                      ab_transfer *out, abele_error *err) {
     AB_TRY(check_usable(job, err));
     job->peers[peer].own.sends++;
-    return started(job, job->mpi->send(job->group, data, bytes, peer, tag, &out->request), out, err);
+    return started(job, job->mpi->send(job->group, data, bytes, peer, tag, &out->request), out,
+                   err);
 }
 
 abele_status ab_receive(abele_job *job, void *data, size_t bytes, int peer, int tag,
@@ -127,7 +129,8 @@ abele_status ab_start_broadcast(abele_job *job, void *data, size_t bytes, int ro
                                 ab_transfer *out, abele_error *err) {
     AB_TRY(check_usable(job, err));
     job->collectives++;
-    return started(job, job->mpi->broadcast(job->group, data, bytes, root, &out->request), out, err);
+    return started(job, job->mpi->broadcast(job->group, data, bytes, root, &out->request), out,
+                   err);
 }
 
 abele_status ab_start_all_gather(abele_job *job, void *all, size_t bytes_each, ab_transfer *out,
@@ -173,8 +176,8 @@ abele_status ab_wait(abele_job *job, ab_transfer *transfers, size_t count, abele
     }
 }
 
-abele_status ab_swap(abele_job *job, int peer, int tag, const void *out, size_t out_bytes, void *in,
-                     size_t in_bytes, abele_error *err) {
+abele_status ab_trade(abele_job *job, int peer, int tag, const void *out, size_t out_bytes,
+                      void *in, size_t in_bytes, abele_error *err) {
     ab_transfer both[2] = {0};
     if (in_bytes) AB_TRY(ab_receive(job, in, in_bytes, peer, tag, &both[0], err));
     if (out_bytes) AB_TRY(ab_send(job, out, out_bytes, peer, tag, &both[1], err));

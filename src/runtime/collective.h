@@ -36,11 +36,14 @@ typedef struct {
     ab_transfer farewell;
 } ab_peer;
 
+enum { AB_TALLIES = 4 };
+
 // What a rank says at a roll call.
 typedef struct {
     char doing[48];
     int64_t status;
     uint64_t size; // of what it is about to exchange
+    double numbers[AB_TALLIES];
 } ab_answer;
 
 struct abele_job {
@@ -49,7 +52,7 @@ struct abele_job {
     int rank, size, local_rank, local_size;
     int cores; // this rank's share of its host's
     ab_peer *peers;
-    int64_t collectives;
+    int64_t collectives, failures; // the second are roll calls
     bool has_left, is_part, is_freed;
     abele_error broken; // its status is ABELE_OK until then
     ab_answer *answers;
@@ -83,8 +86,8 @@ abele_status ab_wait(abele_job *job, ab_transfer *transfers, size_t count, abele
 abele_status ab_idle(abele_job *job, double *since, abele_error *err);
 
 // Sends to a peer and receives from it, and waits for both.
-abele_status ab_swap(abele_job *job, int peer, int tag, const void *out, size_t out_bytes, void *in,
-                     size_t in_bytes, abele_error *err);
+abele_status ab_trade(abele_job *job, int peer, int tag, const void *out, size_t out_bytes,
+                      void *in, size_t in_bytes, abele_error *err);
 
 // Blocking, and without the roll call of their public twins.
 abele_status ab_broadcast_bytes(abele_job *job, void *data, size_t bytes, int root,
@@ -100,7 +103,8 @@ bool ab_all_have_left(abele_job *job);
 // Whether any job of the process is broken.
 bool ab_mpi_is_abandoned(void);
 
-abele_status ab_break_job(abele_job *job, abele_error *err, const char *format, ...) AB_PRINTF(3, 4);
+abele_status ab_break_job(abele_job *job, abele_error *err, const char *format, ...)
+    AB_PRINTF(3, 4);
 
 // ---- Roll calls: each rank says what it is about to do, so that none waits in vain ----
 
@@ -108,7 +112,18 @@ abele_status ab_break_job(abele_job *job, abele_error *err, const char *format, 
 abele_status ab_roll_call(abele_job *job, const char *doing, uint64_t size, abele_status status,
                           abele_error *err);
 
-// The same in two halves. Between them job->roll_call may be tested.
+// A roll call that also sums AB_TALLIES numbers over the ranks.
+abele_status ab_add_up(abele_job *job, const char *doing, double *numbers, abele_status status,
+                       abele_error *err);
+
+static inline int64_t ab_failures(const abele_job *job) { return job ? job->failures : 0; }
+
+// Ends collective work that began at this count of ab_failures. If it has failed on this rank
+// alone, the others learn of it at their next roll call.
+abele_status ab_share_failure(abele_job *job, int64_t failures, abele_status status,
+                              abele_error *err);
+
+// ab_roll_call in two halves. Between them job->roll_call may be tested.
 abele_status ab_start_roll_call(abele_job *job, const char *doing, uint64_t size,
                                 abele_status status, abele_error *err);
 abele_status ab_finish_roll_call(abele_job *job, abele_error *err);

@@ -3,15 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/random.h"
+#include "base/names.h"
 #include "runtime/collective.h"
+
+static abele_status answer(abele_job *job, const char *doing, ab_answer given, abele_error *err) {
+    ab_answer *own = &job->answers[job->rank];
+    *own = given;
+    snprintf(own->doing, sizeof own->doing, "%s", doing);
+    return ab_start_all_gather(job, job->answers, sizeof *own, &job->roll_call, err);
+}
 
 abele_status ab_start_roll_call(abele_job *job, const char *doing, uint64_t size,
                                 abele_status status, abele_error *err) {
-    ab_answer *own = &job->answers[job->rank];
-    *own = (ab_answer){.status = status, .size = size};
-    snprintf(own->doing, sizeof own->doing, "%s", doing);
-    return ab_start_all_gather(job, job->answers, sizeof *own, &job->roll_call, err);
+    return answer(job, doing, (ab_answer){.status = status, .size = size}, err);
 }
 
 static abele_status spread_failure(abele_job *job, int rank, abele_error *err) {
@@ -26,8 +30,7 @@ static abele_status spread_failure(abele_job *job, int rank, abele_error *err) {
     return status;
 }
 
-abele_status ab_finish_roll_call(abele_job *job, abele_error *err) {
-    AB_TRY(ab_wait(job, &job->roll_call, 1, err));
+static abele_status check_answers(abele_job *job, abele_error *err) {
     const ab_answer *first = job->answers;
     for (int r = 0; r < job->size; r++)
         if (first[r].status != ABELE_OK) return spread_failure(job, r, err);
@@ -45,6 +48,13 @@ abele_status ab_finish_roll_call(abele_job *job, abele_error *err) {
     return ABELE_OK;
 }
 
+abele_status ab_finish_roll_call(abele_job *job, abele_error *err) {
+    AB_TRY(ab_wait(job, &job->roll_call, 1, err));
+    abele_status status = check_answers(job, err);
+    job->failures += status != ABELE_OK;
+    return status;
+}
+
 abele_status ab_roll_call(abele_job *job, const char *doing, uint64_t size, abele_status status,
                           abele_error *err) {
     if (ab_is_alone(job)) return status;
@@ -53,6 +63,25 @@ abele_status ab_roll_call(abele_job *job, const char *doing, uint64_t size, abel
         ab_start_roll_call(job, doing, size, status, status == ABELE_OK ? err : NULL);
     if (started != ABELE_OK) return status == ABELE_OK ? started : status;
     return ab_finish_roll_call(job, err);
+}
+
+abele_status ab_add_up(abele_job *job, const char *doing, double *numbers, abele_status status,
+                       abele_error *err) {
+    if (ab_is_alone(job) || status != ABELE_OK) return ab_roll_call(job, doing, 0, status, err);
+    ab_answer own = {0};
+    memcpy(own.numbers, numbers, sizeof own.numbers);
+    AB_TRY(answer(job, doing, own, err));
+    AB_TRY(ab_finish_roll_call(job, err));
+    memset(numbers, 0, sizeof own.numbers);
+    for (int r = 0; r < job->size; r++)
+        for (int k = 0; k < AB_TALLIES; k++) numbers[k] += job->answers[r].numbers[k];
+    return ABELE_OK;
+}
+
+abele_status ab_share_failure(abele_job *job, int64_t failures, abele_status status,
+                              abele_error *err) {
+    bool is_news = status != ABELE_OK && ab_failures(job) == failures;
+    return is_news ? ab_roll_call(job, "failing", 0, status, err) : status;
 }
 
 // ---- Comparing text ----
@@ -76,7 +105,8 @@ static abele_status quote_difference(const char *what, const char *first, const 
 static abele_status show_difference(abele_job *job, const char *what, const char *lines,
                                     const digest *all, int rank, abele_error *err) {
     char *first = malloc(all->bytes + all[rank].bytes);
-    abele_status status = abele_job_agree(job, first ? ABELE_OK : ab_no_memory(err), err);
+    abele_status status =
+        ab_roll_call(job, "comparing", 0, first ? ABELE_OK : ab_no_memory(err), err);
     if (status == ABELE_OK && first) {
         char *other = first + all->bytes;
         if (job->rank == 0 || job->rank == rank)
@@ -86,6 +116,7 @@ static abele_status show_difference(abele_job *job, const char *what, const char
         if (status == ABELE_OK) status = quote_difference(what, first, other, rank, err);
     }
     free(first);
+    job->failures++;
     return status;
 }
 
@@ -97,9 +128,7 @@ abele_status ab_compare_ranks(abele_job *job, const char *what, const char *line
     digest *all = lines ? calloc((size_t)job->size, sizeof *all) : NULL;
     abele_status status = ab_roll_call(job, doing, 0, all ? ABELE_OK : ab_no_memory(err), err);
     if (status == ABELE_OK && all) {
-        digest *own = &all[job->rank];
-        do own->hash = ab_mix(own->hash ^ (unsigned char)lines[own->bytes]);
-        while (lines[own->bytes++]);
+        all[job->rank] = (digest){ab_hash_bytes(0, lines, strlen(lines)), strlen(lines) + 1};
         status = ab_gather_bytes(job, all, sizeof *all, err);
         for (int r = 1; r < job->size && status == ABELE_OK; r++)
             if (all[r].hash != all->hash) status = show_difference(job, what, lines, all, r, err);

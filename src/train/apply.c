@@ -1,5 +1,6 @@
 // The updates of all weights: clipping, the optimizers' equations, and the new state.
 #include "ir/build.h"
+#include "train/across.h"
 #include "train/floats.h"
 #include "train/scaling.h"
 #include "train/step.h"
@@ -10,7 +11,7 @@ static void enter(ab_graph *g, const ab_trained *w) {
 
 static ab_update begin(ab_graph *g, ab_step *step, const ab_trained *w, ab_value *gradient) {
     enter(g, w);
-    ab_update u = {.rule = w->rule};
+    ab_update u = {.rule = w->rule, .sharded_over = w->sharded_over};
     u.weight = ab_widen(g, w->value);
     abele_dtype dtype = u.weight->type.dtype;
     for (int k = 0; k < ABELE_MAX_MOMENTS; k++)
@@ -76,10 +77,21 @@ static void note_scale(ab_graph *g, const ab_step *step, ab_value *sound) {
             step->scale, sound);
 }
 
+// Whether `holds` does on all of the ranks, which may be NULL.
+static ab_value *on_all_ranks(ab_graph *g, ab_value *holds, abele_job *ranks) {
+    if (!ranks) return holds;
+    ab_value *faults = ab_sum_over_ranks(g, ab_cast(g, ab_not(g, holds), ABELE_FLOAT64), ranks);
+    return ab_binary(g, AB_OP_EQ, faults, ab_number(g, faults, 0));
+}
+
 void ab_apply_updates(ab_graph *g, ab_step *step, ab_value *const *gradients, bool from_velocity,
                       ab_value *large_share) {
     const abele_options *o = step->options;
-    ab_value *sound = large_share ? ab_all_finite(g, gradients, step->weight_count) : NULL;
+    abele_job *ranks = NULL; // over which any weight is sharded
+    for (size_t i = 0; i < step->weight_count && !ranks; i++) ranks = step->weights[i].sharded_over;
+    ab_value *sound = large_share
+                          ? on_all_ranks(g, ab_all_finite(g, gradients, step->weight_count), ranks)
+                          : NULL;
     ab_update *waiting = AB_ALLOC(g, ab_update, step->weight_count);
     ab_value **squares = AB_ALLOC(g, ab_value *, o->clipping_count);
     for (size_t i = 0; i < step->weight_count; i++) {
@@ -91,12 +103,16 @@ void ab_apply_updates(ab_graph *g, ab_step *step, ab_value *const *gradients, bo
             continue;
         }
         ab_value *own = squared_norm(g, w, &u), **sum = &squares[w->clipping - o->clippings];
+        // Each rank counts its share of a weight that all of them hold whole.
+        if (!w->sharded_over) own = ab_scale(g, own, 1.0 / abele_job_size(ranks));
         *sum = *sum ? ab_add(g, *sum, own) : own;
         waiting[i] = u;
     }
     ab_value **factors = squares;
     for (size_t i = 0; i < o->clipping_count; i++)
-        if (squares[i]) factors[i] = clipping_factor(g, &o->clippings[i], squares[i]);
+        if (squares[i])
+            factors[i] =
+                clipping_factor(g, &o->clippings[i], ab_sum_over_ranks(g, squares[i], ranks));
     for (size_t i = 0; i < step->weight_count; i++) {
         const ab_trained *w = &step->weights[i];
         ab_update *u = &waiting[i];
@@ -107,6 +123,8 @@ void ab_apply_updates(ab_graph *g, ab_step *step, ab_value *const *gradients, bo
         finish(g, step, w, u, sound);
     }
     g->origin = NULL;
+    // No rank writes its part until all are past their checks.
+    if (o->check_floats) ab_sum_over_ranks(g, ab_scalar(g, ABELE_FLOAT64, 0), ranks);
     note_scale(g, step, sound);
     if (large_share) ab_adjust_scale(g, &o->auto_scaling, large_share, sound);
 }

@@ -15,6 +15,7 @@ enum {
     AB_STATE_LARGE_SHARES,   // float32: the sum of the shares of large gradients that it has seen
     AB_STATE_SKIPPED,        // bool: it has skipped the last update
     AB_STATE_PREVIOUS_SCALE, // float32: the loss scale that scaled moments carry
+    AB_STATE_TERMS,          // float64: what the accumulated micro-batches weigh together
     AB_SCALAR_STATES
 };
 

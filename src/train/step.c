@@ -16,7 +16,8 @@ bool ab_accumulates_in_velocity(const abele_options *options, const abele_optimi
     // Nesterov's step, PyTorch's clipping and a skipped update all need the gradient itself.
     return o->variants & ABELE_COMBINED_VELOCITY && ab_uses_setting(o, ABELE_MOMENTUM) &&
            !(o->variants & ABELE_NESTEROV) && (!clipping || clipping->as_popart) &&
-           !scales_itself(options);
+           !scales_itself(options) && !options->job && options->stages <= 1 &&
+           !ab_weighs_terms(options);
 }
 
 void ab_replace_state(ab_graph *g, const ab_value *old, ab_value *value) {
@@ -28,6 +29,7 @@ void ab_replace_state(ab_graph *g, const ab_value *old, ab_value *value) {
 void ab_show(ab_graph *g, ab_step *step, const char *prefix, const ab_trained *weight,
              ab_value *value) {
     if (!step->wanted.count || !value) return;
+    if (weight && weight->sharded_over && value->type.rank > 0) return;
     if (weight && value->type.rank > 0) value = ab_untranspose(g, value, weight->order);
     const char *name = ab_arena_printf(&g->arena, "%s%s", prefix, weight ? weight->name : "");
     ab_bind(g, &step->shown, ab_need(g, (void *)name), value);
@@ -68,9 +70,10 @@ static int64_t accumulator_copies(const abele_options *o) {
 
 // What the gradient that reaches an update is the sum of.
 static double summed_count(const abele_options *o, bool in_velocity) {
-    if (o->reduction == ABELE_REDUCE_SUM) return 1;
+    if (o->reduction == ABELE_REDUCE_SUM || ab_weighs_terms(o)) return 1;
     bool averaged = o->reduction == ABELE_REDUCE_RUNNING_MEAN && !in_velocity;
-    return (double)(averaged ? accumulator_copies(o) : ab_micro_batches(o));
+    return (double)(averaged ? accumulator_copies(o) : ab_micro_batches(o)) *
+           abele_job_size(o->job);
 }
 
 static void make_rules(ab_graph *g, ab_step *step) {
@@ -93,11 +96,13 @@ static void make_rules(ab_graph *g, ab_step *step) {
 
 // An accumulator is never cleared: the first gradient of an update replaces what it holds.
 typedef struct {
-    ab_value *is_later;
-    ab_value *share; // of this gradient in a running mean, or NULL
+    ab_value *is_later; // NULL if there is only one
+    ab_value *share;    // of this gradient in a running mean, or NULL
 } turn;
 
-static turn find_turn(ab_graph *g, int64_t copies, bool running) {
+static turn find_turn(ab_graph *g, const ab_step *step, int64_t copies, bool running) {
+    // A gradient that is watched must not lie in the accumulator, where the ranks sum it.
+    if (ab_micro_batches(step->options) == 1 && !step->watched_count) return (turn){0};
     ab_value *position = ab_state(g, &(ab_type){.dtype = ABELE_INT64}, AB_STATE_POSITION);
     ab_value *held = ab_div(g, position, ab_int_scalar(g, ABELE_INT64, copies));
     ab_value *count = ab_shift(g, ab_cast(g, held, ABELE_FLOAT64), 1);
@@ -106,12 +111,17 @@ static turn find_turn(ab_graph *g, int64_t copies, bool running) {
 }
 
 static void add_to(ab_graph *g, ab_value *accumulator, ab_value *x, turn now) {
+    if (!now.is_later) {
+        ab_replace_state(g, accumulator, ab_broadcast(g, x, &accumulator->type));
+        return;
+    }
     ab_value *held = ab_mask(g, now.is_later, ab_cast(g, accumulator, x->type.dtype));
     if (now.share) x = ab_mul(g, ab_sub(g, x, held), ab_cast(g, now.share, x->type.dtype));
     ab_replace_state(g, accumulator, ab_add(g, held, x));
 }
 
-static void accumulate(ab_graph *g, ab_step *step, turn now) {
+// `terms` is NULL, or what the gradients weigh.
+static void accumulate(ab_graph *g, ab_step *step, turn now, ab_value *terms) {
     // Another program of the session may reach a weight that this one does not.
     bool has_siblings = step->options->dialect != ABELE_POPART || g->decision_count > 0;
     for (const ab_trained *w = step->weights; w < step->weights + step->weight_count; w++) {
@@ -125,6 +135,7 @@ static void accumulate(ab_graph *g, ab_step *step, turn now) {
         bool is_mean = step->options->reduction != ABELE_REDUCE_SUM;
         ab_value *gradient =
             ab_scale(g, ab_widen(g, w->gradient), is_mean ? (double)w->replica_groups : 1);
+        if (terms) gradient = ab_mul(g, gradient, ab_cast(g, terms, gradient->type.dtype));
         if (w->accumulator) {
             add_to(g, w->accumulator, gradient, now);
         } else {
@@ -142,19 +153,29 @@ static ab_value *large_shares(ab_graph *g) {
     return ab_state(g, &(ab_type){.dtype = ABELE_FLOAT32}, AB_STATE_LARGE_SHARES);
 }
 
+static ab_value *all_terms(ab_graph *g) {
+    return ab_state(g, &(ab_type){.dtype = ABELE_FLOAT64}, AB_STATE_TERMS);
+}
+
 void ab_build_updates(ab_graph *g, ab_step *step) {
     const abele_options *o = step->options;
     make_rules(g, step);
+    ab_value *one = ab_scalar(g, ABELE_FLOAT64, 1);
+    ab_value *each = ab_div(g, one, ab_binary(g, AB_OP_MAX, all_terms(g), one));
+    const ab_factor per_term = {ab_cast(g, each, ABELE_FLOAT32), each};
     ab_value **gradients = AB_ALLOC(g, ab_value *, step->weight_count);
     for (size_t i = 0; i < step->weight_count; i++) {
         const ab_trained *w = &step->weights[i];
         ab_value *sum = w->accumulator ? ab_widen(g, w->accumulator) : NULL;
         if (sum && accumulator_copies(o) > 1)
             sum = ab_reshape(g, ab_sum(g, sum, AB_AXIS(0)), &w->value->type);
+        if (sum && ab_weighs_terms(o)) sum = ab_mul(g, sum, ab_factor_like(sum, per_term));
         gradients[i] = sum;
     }
     ab_value *share =
-        scales_itself(o) ? ab_scale(g, large_shares(g), 1 / (double)ab_micro_batches(o)) : NULL;
+        scales_itself(o)
+            ? ab_scale(g, large_shares(g), 1 / (double)(o->accumulation * ab_all_replicas(o)))
+            : NULL;
     ab_apply_updates(g, step, gradients, true, share);
 }
 
@@ -197,17 +218,22 @@ static void check_gradients(ab_graph *g, const ab_step *step) {
 void ab_build_step(ab_graph *g, const ab_loss *loss, ab_step *step) {
     const abele_options *o = step->options;
     make_rules(g, step);
-    turn now = find_turn(g, accumulator_copies(o), o->reduction == ABELE_REDUCE_RUNNING_MEAN);
+    turn now = find_turn(g, step, accumulator_copies(o), o->reduction == ABELE_REDUCE_RUNNING_MEAN);
     for (size_t i = 0; i < step->wanted.count; i++) show_setting(g, step, step->wanted.names[i]);
     ab_show(g, step, "finalLossScale", NULL, ab_cast(g, step->scale, ABELE_FLOAT32));
+
+    // Made ahead of the backward pass, it can be part of the kernels that make the gradients.
+    ab_value *terms = ab_weighs_terms(o) ? ab_cast(g, step->terms, ABELE_FLOAT32) : NULL;
 
     ab_value **gradients = differentiate(g, loss, step);
     ab_value *share = scales_itself(o) ? ab_large_share(g, step) : NULL;
     if (o->check_floats && !share) check_gradients(g, step);
-    if (ab_micro_batches(o) == 1) {
+    if (!ab_updates_apart(o)) {
         ab_apply_updates(g, step, gradients, false, share);
         return;
     }
-    accumulate(g, step, now);
-    if (share) add_to(g, large_shares(g), share, find_turn(g, 1, false));
+    accumulate(g, step, now, terms);
+    if (share) add_to(g, large_shares(g), share, find_turn(g, step, 1, false));
+    if (terms)
+        add_to(g, all_terms(g), ab_cast(g, terms, ABELE_FLOAT64), find_turn(g, step, 1, false));
 }

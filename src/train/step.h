@@ -5,6 +5,7 @@
 #ifndef AB_TRAIN_STEP_H
 #define AB_TRAIN_STEP_H
 
+#include "abele/job.h"
 #include "abele/session.h"
 #include "train/loss.h"
 #include "train/update.h"
@@ -21,7 +22,8 @@ typedef struct {
     // NULL if nothing accumulates, or if the velocity serves. With one for each replica, the step
     // is given that replica's, and the updates get all as [replicas, elements].
     ab_value *accumulator;
-    ab_value *gradient; // after the step; NULL, and no update, if none reaches it
+    ab_value *gradient;      // after the step; NULL, and no update, if none reaches it
+    abele_job *sharded_over; // if not NULL, its tensors are flat, and only this rank's part
 
     const ab_rule *rule; // on return
 } ab_trained;
@@ -39,12 +41,31 @@ typedef struct {
     abele_names wanted;
     ab_names shown;
 
+    ab_value *terms; // what this micro-batch weighs, where ab_weighs_terms
+
     size_t backward_from, updates_from; // on return, positions in the graph
     ab_value *scale;                    // of the loss: a float64 scalar
 } ab_step;
 
 static inline int64_t ab_micro_batches(const abele_options *o) {
     return o->accumulation * o->replicas;
+}
+
+// Whether the update is a program of its own.
+static inline bool ab_updates_apart(const abele_options *o) {
+    return ab_micro_batches(o) > 1 || o->job || o->stages > 1;
+}
+
+// Those of all ranks.
+static inline int64_t ab_all_replicas(const abele_options *o) {
+    return o->replicas * abele_job_size(o->job);
+}
+
+static inline bool ab_weighs_terms(const abele_options *o) {
+    return o->reduction == ABELE_REDUCE_BY_TERMS
+               ? ab_updates_apart(o)
+               : o->reduction == ABELE_REDUCE_MEAN && o->dialect == ABELE_STANDARD &&
+                     ab_all_replicas(o) > 1;
 }
 
 // Whether gradients accumulate in the velocity of a weight with this optimizer and clipping.

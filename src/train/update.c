@@ -1,6 +1,7 @@
 #include "train/update.h"
 
 #include "ir/build.h"
+#include "train/across.h"
 
 static ab_value *times(ab_graph *g, ab_value *x, ab_factor f) {
     return ab_mul(g, x, ab_factor_like(x, f));
@@ -87,8 +88,8 @@ static ab_value *adam_divisor(ab_graph *g, ab_update *u, ab_value *gradient) {
 }
 
 static ab_value *trust_ratio(ab_graph *g, ab_update *u) {
-    u->weight_squares = ab_sum_squares(g, u->weight);
-    u->direction_squares = ab_sum_squares(g, u->direction);
+    u->weight_squares = ab_sum_over_ranks(g, ab_sum_squares(g, u->weight), u->sharded_over);
+    u->direction_squares = ab_sum_over_ranks(g, ab_sum_squares(g, u->direction), u->sharded_over);
     ab_value *cap = ab_factor_like(u->weight, u->rule->max_weight_norm);
     ab_value *above = ab_binary(g, AB_OP_MIN, root(g, u->weight_squares), cap);
     ab_value *below = root(g, u->direction_squares), *least = ab_binary(g, AB_OP_MIN, above, below);

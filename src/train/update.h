@@ -2,11 +2,13 @@
 #ifndef AB_TRAIN_UPDATE_H
 #define AB_TRAIN_UPDATE_H
 
+#include "abele/job.h"
 #include "train/rule.h"
 
 // All its tensors have one type, float32 or float64.
 typedef struct {
     const ab_rule *rule;
+    abele_job *sharded_over; // the ranks that hold the rest of the weight, or NULL
     ab_value *weight, *moments[ABELE_MAX_MOMENTS]; // the old ones, and in the end the new
     ab_value *pending;                             // what clipping may scale between the halves
     bool has_direction;                            // that is SGD's velocity, and no gradient

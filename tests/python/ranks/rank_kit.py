@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from samples import COMMAND, execute
+
 FULL_MPICH = pytest.param("mpich", marks=pytest.mark.full)
 SECONDS = 120
 
@@ -61,6 +63,16 @@ def launch(arguments, *, family="openmpi", check=True, cwd=None, **variables):
 
 def mpirun(ranks, *command, **options):
     return launch(["-n", ranks, *command], **options)
+
+
+def train(output, *flags):
+    """The command that trains model.onnx on data.npz."""
+    files = ["model.onnx", "--data", "data.npz", "--output", output]
+    return [COMMAND, "train", *files, "--loss", "cross-entropy", *flags]
+
+
+def train_alone(output, *flags):
+    return execute(*train(output, *flags), env=environment())
 
 
 def run_script(ranks, source, folder, **options):

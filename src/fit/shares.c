@@ -1,0 +1,116 @@
+#include "fit/shares.h"
+
+#include <math.h>
+
+#include "api/session_ranks.h"
+#include "fit/resume.h"
+#include "fit/screen.h"
+
+typedef struct {
+    int64_t first, count;
+} share;
+
+int64_t ab_share_count(const ab_shared_batch *b) {
+    return b->rounds * ab_all_replicas(&b->session->options);
+}
+
+// The first shares are the larger, so the first replica always has samples.
+static share share_at(const ab_shared_batch *b, int64_t index) {
+    int64_t samples = ab_batches_size_at(b->batches, b->first);
+    int64_t each = samples / ab_share_count(b), more = samples % ab_share_count(b);
+    return (share){b->first + index * each + ab_min64(index, more), each + (index < more)};
+}
+
+static void select_share(const ab_shared_batch *b, share own) {
+    int64_t size = b->batches->size;
+    b->batches->size = own.count;
+    ab_batches_select(b->batches, b->order, own.first);
+    b->batches->size = size;
+}
+
+abele_status ab_compile_shares(const ab_shared_batch *b, abele_mode mode, abele_plan *plan,
+                               abele_error *err) {
+    const ab_batches *data = b->batches;
+    share largest = share_at(b, 0), shares[] = {share_at(b, ab_share_count(b) - 1), largest};
+    for (size_t i = !shares->count || shares->count == largest.count; i < AB_LEN(shares); i++) {
+        select_share(b, shares[i]);
+        abele_status status = abele_session_compile(b->session, mode, data->inputs,
+                                                    data->input_count, data->target, plan, err);
+        if (status != ABELE_OK && ab_share_count(b) > 1)
+            ab_error_context(err, "a micro-batch of %" PRId64 ", one of the %" PRId64 " in a batch",
+                             shares[i].count, ab_share_count(b));
+        AB_TRY(status);
+    }
+    return ABELE_OK;
+}
+
+// A loss that is a tensor of the model may be a mean already, so it weighs as its samples do.
+enum { WEIGHT, LOSS, ACCURACY, TERMS };
+
+static abele_status run_share(const ab_shared_batch *b, abele_mode mode, share own,
+                              abele_metrics *metrics, double *sums, abele_error *err) {
+    if (own.count == 0) return mode == ABELE_STEP ? ab_pass_turn(b->session, err) : ABELE_OK;
+    const ab_batches *data = b->batches;
+    select_share(b, own);
+    abele_status status = (mode == ABELE_STEP ? abele_session_step : abele_session_evaluate)(
+        b->session, data->inputs, data->input_count, data->target, metrics, err);
+    if (status == ABELE_NOT_FINITE && mode == ABELE_STEP)
+        ab_explain_not_finite(data, b->order + own.first, err);
+    if (status != ABELE_OK || metrics->count <= 0) return status;
+    double weight = data->target ? metrics->count : (double)own.count;
+    sums[WEIGHT] += weight;
+    sums[LOSS] += weight * metrics->loss;
+    sums[ACCURACY] += weight * metrics->accuracy;
+    sums[TERMS] += metrics->count;
+    return ABELE_OK;
+}
+
+abele_status ab_run_shares(const ab_shared_batch *b, abele_mode mode, abele_metrics *metrics,
+                           abele_error *err) {
+    const abele_options *o = &b->session->options;
+    int64_t failures = ab_failures(o->job);
+    double sums[AB_TALLIES] = {0};
+    for (int64_t n = 0; n < b->rounds * o->replicas; n++) {
+        int64_t index =
+            n / o->replicas * ab_all_replicas(o) + ab_first_replica(o) + n % o->replicas;
+        abele_status status = run_share(b, mode, share_at(b, index), metrics, sums, err);
+        if (status == ABELE_OK) continue;
+        if (ab_share_count(b) > 1 && mode == ABELE_STEP) ab_abandon_batch(b->session);
+        return ab_share_failure(o->job, failures, status, err);
+    }
+    if (ab_share_count(b) == 1) return ABELE_OK;
+    abele_status status = ab_add_up(o->job, "adding up the metrics", sums, ABELE_OK, err);
+    if (status != ABELE_OK && mode == ABELE_STEP) ab_abandon_batch(b->session);
+    AB_TRY(status);
+    int64_t used = ab_min64(ab_share_count(b), ab_batches_size_at(b->batches, b->first));
+    bool is_one_number = !b->batches->target && sums[TERMS] == (double)used;
+    *metrics = sums[WEIGHT] > 0
+                   ? (abele_metrics){sums[LOSS] / sums[WEIGHT], sums[ACCURACY] / sums[WEIGHT],
+                                     is_one_number ? 1 : sums[TERMS]}
+                   : (abele_metrics){NAN, NAN, 0};
+    return ABELE_OK;
+}
+
+static const char *describe(const char *before, const char *what, const ab_batches *data,
+                            ab_arena *arena) {
+    if (!before || !data) return before;
+    const char *text = ab_describe_data(data, false, arena);
+    return text ? ab_arena_printf(arena, "%s\nbatches of %" PRId64 "\nthe %s %s", before,
+                                  data->size, what, text)
+                : NULL;
+}
+
+abele_status ab_compare_runs(abele_session *s, const char *settings, const ab_batches *training,
+                             const ab_batches *validation, ab_arena *arena, abele_error *err) {
+    if (!s->world) return ABELE_OK;
+    const char *lines = describe(settings, "training data", training, arena);
+    return ab_compare_ranks(s->world, "the run",
+                            describe(lines, "validation data", validation, arena), err);
+}
+
+abele_status ab_any_rank(abele_session *s, bool *flag, abele_error *err) {
+    double sums[AB_TALLIES] = {*flag};
+    AB_TRY(ab_add_up(s->world, "asking whether to go on", sums, ABELE_OK, err));
+    *flag = sums[0] > 0;
+    return ABELE_OK;
+}
