@@ -18,6 +18,10 @@ AB_RULE(ab_matmul_grad) {
     if (b->type.rank == 2) { // shared by all matrices of `a`: one product sums over them
         a = ab_flatten(g, a, a->type.rank - 1);
         d = ab_flatten(g, d, d->type.rank - 1);
+        // A weight that is read transposed, as a tied embedding is, gets a product that lies as it
+        // does.
+        const ab_node *maker = b->node->op == AB_OP_CAST ? b->node->in[0]->node : b->node;
+        if (maker->op == AB_OP_TRANSPOSE) return transposed(g, ab_matmul(g, transposed(g, d), a));
     }
     return ab_matmul(g, transposed(g, a), d);
 }

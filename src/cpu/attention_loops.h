@@ -6,6 +6,7 @@
 #include "ir/attention.h"
 
 #define AB_QUERY_BLOCK 48
+#define AB_SPARE_ROWS 7
 
 // The right operand of a product: its columns cut into strips of `width`, each [depth][width].
 typedef struct {
@@ -13,7 +14,7 @@ typedef struct {
     int64_t depth, width; // the latter is that of a tile, or of one vector for so few columns
 } ab_strips;
 
-// c = (c +) a * b, over the first rows of `b`.
+// c = (c +) a * b, over the first rows of `b`. It may read AB_SPARE_ROWS past the last of `a`.
 typedef struct {
     ab_rows c, a;
     ab_strips b;

@@ -33,7 +33,8 @@ static int64_t gathered_floats(const ab_attention_plan *p, int mask, int64_t row
 
 // Returns the bytes of all.
 static size_t place_buffers(ab_attention_plan *p) {
-    int64_t rows = ab_min64(p->queries, p->block_rows), wider = ab_max64(p->width, p->value_width);
+    int64_t rows = ab_min64(p->queries, p->block_rows) + AB_SPARE_ROWS,
+            wider = ab_max64(p->width, p->value_width);
     const int64_t floats[AB_ATTENTION_BUFFERS] = {
         [AB_KEY_COLUMNS] = strip_floats(p, p->width, p->keys),
         [AB_VALUES] = p->backward ? strip_floats(p, p->value_width, p->keys)
