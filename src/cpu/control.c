@@ -1,6 +1,5 @@
 // Running lists of kernels, and the branches and loops that hold such lists. Where a body has a
-// parallel kernel all threads walk it, and the first points it at its operands and takes its
-// results.
+// parallel kernel all threads walk it, and the first points it at its operands.
 #include "ir/control.h"
 
 #include <string.h>
@@ -11,15 +10,17 @@
 // A thread may see a later failure early. Counting makes it leave only where the others do.
 bool ab_meet(ab_worker *w) {
     if (w->count == 1) return w->fault->status == ABELE_OK;
-    ab_team_barrier(w->team);
+    ab_team_barrier(w->team, w->index);
     return ++w->meetings <= atomic_load_explicit(w->failed_after, memory_order_relaxed);
 }
 
 static void run_alone(const ab_kernel *kernel, ab_worker *w) {
-    if (w->index > 0 || w->fault->status != ABELE_OK) return;
-    int threads = w->count;
+    int index = w->index, threads = w->count;
+    if ((threads > 1 && index != kernel->thread) || w->fault->status != ABELE_OK) return;
+    w->index = 0;
     w->count = 1;
     kernel->run(kernel->plan, w);
+    w->index = index;
     w->count = threads;
     // Only the innermost kernel names itself.
     if (w->fault->status == ABELE_OK || *w->failed_after != SIZE_MAX) return;
@@ -27,10 +28,9 @@ static void run_alone(const ab_kernel *kernel, ab_worker *w) {
     if (kernel->origin) ab_error_context(w->fault, "%s", kernel->origin);
 }
 
-// Kernels in a row that the first thread runs alone need no barrier between them.
 void ab_run_kernels(const ab_kernel *kernels, size_t count, ab_worker *w) {
     for (const ab_kernel *kernel = kernels; kernel < kernels + count; kernel++) {
-        if (kernel > kernels && (kernel->parallel || kernel[-1].parallel) && !ab_meet(w)) return;
+        if (kernel > kernels && !kernel->follows_at_once && !ab_meet(w)) return;
         if (kernel->parallel)
             kernel->run(kernel->plan, w);
         else
@@ -68,6 +68,13 @@ static void begin(const control_plan *p, int first_operand) {
     }
 }
 
+static void copy_together(const ab_worker *w, char *to, const char *from, size_t bytes) {
+    enum { UNIT = 4096 };
+    ab_range units = ab_share(w, ab_ceil_div((int64_t)bytes, UNIT));
+    int64_t begin = units.begin * UNIT, end = ab_min64(units.end * UNIT, (int64_t)bytes);
+    if (begin < end) memcpy(to + begin, from + begin, (size_t)(end - begin));
+}
+
 static bool run_body(const control_plan *p, int which, int64_t trip, ab_worker *w) {
     const ab_control *control = p->control;
     const ab_program *body = &p->bodies->programs[which];
@@ -76,9 +83,9 @@ static bool run_body(const control_plan *p, int which, int64_t trip, ab_worker *
     if (!ab_meet(w)) return false;
     ab_run_kernels(body->kernels, body->kernel_count, w);
     if (!ab_meet(w)) return false;
-    for (int k = 0; w->index == 0 && k < control->bodies[which]->results.count; k++)
+    for (int k = 0; k < control->bodies[which]->results.count; k++)
         if (p->out[k].bytes)
-            memcpy(part(&p->out[k], trip), ab_at(body->outputs[k]), p->out[k].bytes);
+            copy_together(w, part(&p->out[k], trip), ab_at(body->outputs[k]), p->out[k].bytes);
     return true;
 }
 

@@ -48,7 +48,7 @@ static ab_planner *planner_of(const ab_node *n) {
     case AB_OP_ARGMAX:
     case AB_OP_ARGSORT:
     case AB_OP_CUMSUM: return ab_plan_axis;
-    case AB_OP_MATMUL: return ab_plan_matmul;
+    case AB_OP_MATMUL: return ab_head(n)->attr->index ? ab_plan_strips : ab_plan_matmul;
     case AB_OP_CONV:
     case AB_OP_CONV_DX:
     case AB_OP_CONV_DW: return ab_plan_conv;
@@ -216,6 +216,7 @@ abele_status ab_cpu_open_with(const ab_isa *isa, int threads, ab_device **out, a
     cpu->isa = isa;
     cpu->device = (ab_device){.isa = isa->name,
                               .threads = threads,
+                              .strip_cols = isa->tile_cols,
                               .is_tuned = is_tuned,
                               .evaluate = ab_cpu_evaluate,
                               .choose = choose,

@@ -89,6 +89,18 @@ typedef struct {
     ab_lookahead *ahead; // may be NULL; a full tile on a packed `b` advances it
 } ab_gemm_tile;
 
+// The same for whole strips of a packed weight, [depth][tile_cols], and dense rows.
+typedef struct {
+    int rows;
+    bool accumulate;
+    int64_t depth, a_row, c_row;
+    const float *a, *b;
+    float *c;
+    // For every four rows of `b`, one row's bytes are prefetched from here, and it moves on.
+    const void *next;
+    int64_t next_step;
+} ab_strip_tile;
+
 // ---- Windows ----
 
 // Output pixels of one row whose windows have the same taps inside the image. `x` stands for the
@@ -120,6 +132,7 @@ typedef struct {
     ab_instruction_fn *const *sweep; // by ab_op or ab_extra_op
 
     void (*gemm_tile)(const ab_gemm_tile *tile);
+    void (*gemm_strip)(const ab_strip_tile *tile);
 
     // The same for one block, up to AB_FEW_ROWS rows and any number of columns. It reads whole rows
     // of `b` in order, which is the fastest way through memory.

@@ -8,6 +8,7 @@ typedef struct {
     int64_t cleared_bytes;
     const ab_sweep **copies;
     size_t count;
+    bool shares_whole_parts; // each is copied by one thread, since they are many, equal and small
 } join_plan;
 
 static void run_join(const void *plan, ab_worker *w) {
@@ -17,7 +18,13 @@ static void run_join(const void *plan, ab_worker *w) {
         memset((char *)ab_at(p->whole) + own.begin, 0, (size_t)(own.end - own.begin));
         ab_barrier(w);
     }
-    for (size_t i = 0; i < p->count; i++) ab_run_sweep(p->copies[i], w);
+    ab_worker alone = *w;
+    alone.index = 0;
+    alone.count = 1;
+    ab_range own =
+        p->shares_whole_parts ? ab_share(w, (int64_t)p->count) : (ab_range){0, (int64_t)p->count};
+    for (int64_t i = own.begin; i < own.end; i++)
+        ab_run_sweep(p->copies[i], p->shares_whole_parts ? &alone : w);
 }
 
 typedef struct {
@@ -54,5 +61,9 @@ ab_kernel ab_plan_join(const ab_target *t, const ab_node *n) {
         if (copy->scratch_bytes > kernel.scratch_bytes) kernel.scratch_bytes = copy->scratch_bytes;
         part.start[part.index] += n->in[i]->type.dim[part.index];
     }
+    p->shares_whole_parts = (int)p->count >= t->threads;
+    for (size_t i = 0; i < p->count; i++)
+        p->shares_whole_parts &= p->copies[i]->tiles == p->copies[0]->tiles &&
+                                 p->copies[i]->tiles < 4 * (int64_t)t->threads;
     return kernel;
 }

@@ -17,17 +17,18 @@ struct ab_worker {
     size_t meetings;    // how many calls of ab_meet it has made in this run
     atomic_size_t *failed_after; // how many the first thread had made when a kernel failed
     ab_float_mode caller_mode;
+    bool walks_backwards; // through a packed weight, the last time. No result depends on it.
 };
 
 // A barrier. Returns false, on all threads alike, if a kernel before it has failed.
 bool ab_meet(ab_worker *w);
 
 // Runs kernels in order, on all threads of `w`, and stops after one that fails. The threads meet
-// between kernels, but not before the first or after the last.
+// between kernels that need it, but not before the first or after the last.
 void ab_run_kernels(const ab_kernel *kernels, size_t count, ab_worker *w);
 
 static inline void ab_barrier(const ab_worker *w) {
-    if (w->count > 1) ab_team_barrier(w->team);
+    if (w->count > 1) ab_team_barrier(w->team, w->index);
 }
 
 typedef struct {
@@ -67,7 +68,7 @@ typedef ab_kernel ab_planner(const ab_target *t, const ab_node *n);
 static inline const ab_node *ab_head(const ab_node *n) { return n->body ? n->body->nodes[0] : n; }
 
 ab_planner ab_plan_sweep, ab_plan_join, ab_plan_check, ab_plan_axis, ab_plan_scatter;
-ab_planner ab_plan_control, ab_plan_custom;
+ab_planner ab_plan_strips, ab_plan_control, ab_plan_custom;
 ab_planner ab_plan_matmul, ab_plan_conv, ab_plan_window, ab_plan_softmax, ab_plan_attention;
 
 abele_status ab_measure_peaks(ab_device *device, const ab_isa *isa, double *flops_per_second,

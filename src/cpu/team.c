@@ -8,12 +8,18 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/type.h"
 
 // A wait spins, then yields, then sleeps. The first two last a few hundred microseconds together,
 // which covers the gap between the steps of a training loop.
 enum { SPINS = 1000, YIELDS = 500 };
 
+// Threads arrive at a barrier in squads, whose last arrives for all. Each count is a cache line
+// that they pass from hand to hand, so two short rounds are faster than one long one.
+enum { SQUAD = 8 };
+
 typedef struct {
+    alignas(AB_ALIGNMENT) atomic_uint arrived; // of the squad with this number
     ab_team *team;
     pthread_t thread;
     int index;
@@ -70,14 +76,20 @@ static void advance(ab_team *team, atomic_uint *counter) {
     pthread_mutex_unlock(&team->lock);
 }
 
-void ab_team_barrier(ab_team *team) {
+static bool arrives_last(atomic_uint *arrived, int64_t count) {
+    if (count > 1 && ++*arrived < count) return false;
+    if (count > 1) atomic_store_explicit(arrived, 0, memory_order_relaxed);
+    return true;
+}
+
+void ab_team_barrier(ab_team *team, int thread) {
     unsigned passed = team->barriers_passed;
-    if (++team->arrived < (unsigned)team->size) {
-        wait_for_change(team, &team->barriers_passed, passed);
-    } else {
-        atomic_store_explicit(&team->arrived, 0, memory_order_relaxed);
+    int squad = thread / SQUAD, size = team->size;
+    if (arrives_last(&team->members[squad].arrived, ab_min64(SQUAD, size - squad * SQUAD)) &&
+        arrives_last(&team->arrived, ab_ceil_div(size, SQUAD)))
         advance(team, &team->barriers_passed);
-    }
+    else
+        wait_for_change(team, &team->barriers_passed, passed);
 }
 
 static void *serve(void *argument) {
@@ -87,7 +99,7 @@ static void *serve(void *argument) {
         wait_for_change(team, &team->jobs_posted, done);
         if (!team->job) return NULL;
         team->job(team->context, self->index);
-        ab_team_barrier(team);
+        ab_team_barrier(team, self->index);
     }
 }
 
@@ -96,7 +108,7 @@ void ab_team_run(ab_team *team, ab_job_fn *job, void *context) {
     team->context = context;
     advance(team, &team->jobs_posted);
     job(context, 0);
-    ab_team_barrier(team);
+    ab_team_barrier(team, 0);
 }
 
 static size_t team_bytes(int size) { return sizeof(ab_team) + (size_t)size * sizeof(member); }

@@ -20,7 +20,7 @@ bool ab_team_is_orphaned(const ab_team *team);
 void ab_team_run(ab_team *team, ab_job_fn *job, void *context);
 
 // Within a job: returns once every thread has called it.
-void ab_team_barrier(ab_team *team);
+void ab_team_barrier(ab_team *team, int thread);
 
 void ab_team_stop(ab_team *team);
 

@@ -93,6 +93,7 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
         ab_fixed_order(n, i, order);
         n->in[i] = dense(g, l, n->in[i], order);
     }
+    if (n->op == AB_OP_MATMUL && n->attr->index) n->in[1] = dense(g, l, n->in[1], NULL);
     // What a run hands on must not change with the caller's inputs, or with other state.
     if ((n->op == AB_OP_OUTPUT || n->op == AB_OP_ASSIGN) &&
         ab_has(n->in[0]->storage->node, AB_SOURCE))

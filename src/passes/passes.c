@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "passes/merge.h"
 #include "passes/thrift.h"
 
 abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *err) {
@@ -12,6 +13,8 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
         {"fold", AB_PASS_FOLD},
         {"simplify", AB_PASS_SIMPLIFY},
         {"cse", AB_PASS_CSE},
+        {"merge", AB_PASS_MERGE},
+        {"pack", AB_PASS_PACK},
         {"layout", AB_PASS_LAYOUT},
         {"fuse", AB_PASS_FUSE},
         {"epilogue", AB_PASS_EPILOGUE},
@@ -21,6 +24,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
         {"outline", AB_PASS_OUTLINE},
         {"fold-shared", AB_PASS_FOLD_SHARED},
         {"recompute", AB_PASS_RECOMPUTE},
+        {"overlap", AB_PASS_OVERLAP},
         {"all", AB_PASS_ALL},
     };
     *passes = AB_PASS_ALL;
@@ -32,8 +36,8 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
         if (i == AB_LEN(known))
             return ab_fail(err, ABELE_INVALID,
                            "there is no pass '%.*s': the passes are recognize, fold, fold-shared, "
-                           "simplify, cse, "
-                           "layout, recompute, fuse, epilogue, schedule, reuse and outline",
+                           "simplify, cse, merge, pack, layout, recompute, fuse, epilogue, "
+                           "schedule, reuse, overlap and outline",
                            (int)length, name);
         *passes &= ~known[i].bits;
         name += length;
@@ -41,10 +45,28 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
     return ABELE_OK;
 }
 
-void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned) {
+// Merging and packing spend memory to save time.
+static unsigned affordable(const ab_graph *g, unsigned passes) {
+    const ab_thrift *t = g->thrift;
+    bool saves = t && (t->recomputation || t->batch_slices > 1 || t->offload_to);
+    return saves ? passes & ~(unsigned)(AB_PASS_MERGE | AB_PASS_PACK) : passes;
+}
+
+static void share_weights(ab_graph *g, unsigned passes, int strip_cols) {
+    size_t values = g->value_count;
+    if (passes & AB_PASS_MERGE) ab_merge_products(g);
+    if (passes & AB_PASS_PACK) ab_pack_weights(g, strip_cols);
+    if (g->value_count == values) return;
+    if (passes & AB_PASS_CSE) ab_merge_twins(g);
+    ab_prune(g);
+}
+
+void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned, int strip_cols) {
+    passes = affordable(g, passes);
     ab_prune(g);
     ab_expand(g, is_tuned);
     ab_prune(g);
+    if (passes & AB_PASS_MERGE) ab_merge_scans(g);
     if (passes & AB_PASS_SIMPLIFY) ab_simplify(g);
     if (passes & AB_PASS_SIMPLIFY) ab_join_slices(g);
     ab_prune(g);
@@ -54,6 +76,7 @@ void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned) {
     const ab_thrift *thrift = g->depth == 0 ? g->thrift : NULL;
     if (thrift) ab_slice_batch(g, thrift);
     if (thrift && thrift->slices_matmuls) ab_slice_matmuls(g);
+    share_weights(g, passes, strip_cols);
     ab_lay_out(g, passes & AB_PASS_LAYOUT);
     ab_prune(g);
     if (thrift) ab_recompute(g, thrift, passes & AB_PASS_RECOMPUTE);

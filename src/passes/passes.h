@@ -18,7 +18,10 @@ enum {
     AB_PASS_OUTLINE = 1 << 9,
     AB_PASS_FOLD_SHARED = 1 << 10,
     AB_PASS_RECOMPUTE = 1 << 11, // what is cheap, unasked
-    AB_PASS_ALL = (1 << 12) - 1,
+    AB_PASS_MERGE = 1 << 12,
+    AB_PASS_PACK = 1 << 13,
+    AB_PASS_OVERLAP = 1 << 14, // of kernels, by the runtime
+    AB_PASS_ALL = (1 << 15) - 1,
 };
 
 // The passes that remain when those in a list such as "cse,fuse" are left out. It may be NULL.
@@ -32,8 +35,8 @@ typedef bool ab_is_tuned_fn(const ab_node *n);
 // stay for whoever reads them. No layer reaches across an AB_OP_COPY, whose gradient may be wanted.
 void ab_recognize(ab_graph *g);
 
-// Takes a whole program to the form that is planned.
-void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned);
+// Takes a whole program to the form that is planned. `strip_cols` is the device's.
+void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned, int strip_cols);
 
 // Writes the layers that have no tuned kernel in simpler primitives.
 void ab_expand(ab_graph *g, ab_is_tuned_fn *is_tuned);

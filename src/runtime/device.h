@@ -41,7 +41,9 @@ typedef struct {
 typedef struct {
     void (*run)(const void *plan, ab_worker *worker);
     const void *plan;
-    bool parallel;        // every thread calls `run`; otherwise only the first does
+    bool parallel;        // every thread calls `run`; otherwise only `thread` does
+    bool follows_at_once; // it needs no barrier after the kernels before it
+    int thread;
     size_t scratch_bytes; // for each thread
     size_t shared_bytes;  // for all threads
     const char *origin;
@@ -53,6 +55,7 @@ typedef struct ab_device ab_device;
 struct ab_device {
     const char *isa;
     int threads;
+    int strip_cols; // of a weight that is packed for its matmul kernel
     ab_is_tuned_fn *is_tuned;
     ab_evaluate_fn *evaluate;
 

@@ -7,6 +7,7 @@
 #include "ir/control.h"
 #include "passes/thrift.h"
 #include "runtime/outlining.h"
+#include "runtime/overlap.h"
 #include "runtime/paging.h"
 
 static ab_address address_of(ab_memory *memory, const ab_value *storage, ab_place place) {
@@ -121,7 +122,7 @@ static void choose_kernels(ab_graph *g, const ab_device *device, ab_program *pro
 
 ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, size_t output_count,
                       unsigned passes) {
-    ab_optimize(g, passes, device->is_tuned);
+    ab_optimize(g, passes, device->is_tuned, device->strip_cols);
     size_t inner_constants = compile_control_flow(g, device, passes);
     const ab_thrift *thrift =
         g->thrift && g->depth == 0 && memory->files ? g->thrift : &(ab_thrift){0};
@@ -151,6 +152,9 @@ ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, s
         }
     }
     choose_kernels(g, device, &program, addresses, passes);
+    bool overlaps = passes & AB_PASS_OVERLAP && !program.paging;
+    ab_overlap_kernels(program.kernels, program.kernel_count, overlaps ? addresses : NULL,
+                       device->threads);
     return program;
 }
 

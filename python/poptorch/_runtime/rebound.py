@@ -22,10 +22,13 @@ class ReboundBuffers:
         for name in slots.keys() - self._seen.keys():
             self._seen[name] = _copy(slots[name].get())
 
-    def upload_resets(self) -> None:
+    def changed(self) -> list[str]:
+        """Those that the user has reset since the last call."""
         slots = self._host.slots
-        changed = [name for name, seen in self._seen.items() if not _same(slots[name].get(), seen)]
-        if changed:
+        return [name for name, seen in self._seen.items() if not _same(slots[name].get(), seen)]
+
+    def upload_resets(self) -> None:
+        if changed := self.changed():
             self._device.upload(changed)
 
     def download(self) -> None:

@@ -43,6 +43,7 @@ class _ShortWay(NamedTuple):
     loop: object
     templates: list[torch.Tensor]
     build: Callable[[list[torch.Tensor]], Any]
+    rebinds: bool
 
 
 class Runner:
@@ -73,7 +74,7 @@ class Runner:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._short is None:
             return self._call_in_full(args, kwargs)
-        count, names, types, loop, templates, build = self._short
+        count, names, types, loop, templates, build, rebinds = self._short
         if len(args) != count or (tuple(kwargs) != names if kwargs else names):
             return self._call_in_full(args, kwargs)
         addresses = []
@@ -91,9 +92,15 @@ class Runner:
             ):
                 return self._call_in_full(args, kwargs)
             addresses.append(x.data_ptr())
+        if rebinds and self._rebound.changed():
+            return self._call_in_full(args, kwargs)
         outputs = fresh(templates, addresses)
         total = self.batching.total
-        reached = _core.loop_run(self._device.handle, loop, addresses, 0, total)
+        try:
+            reached = _core.loop_run(self._device.handle, loop, addresses, 0, total)
+        finally:
+            if rebinds:
+                self._rebound.download()
         if reached < total:
             return self._call_in_full(args, kwargs, (reached, outputs))
         return build(outputs)
@@ -103,7 +110,7 @@ class Runner:
         positions = program.form.plain_positions(bound)
         if (
             positions is None
-            or self._rebound
+            or (self._rebound and program.buffers_after != program.buffers_before)
             or self.batching.shares_inputs
             or self._capturer.groupings
             or self._options.anchored_tensors
@@ -114,7 +121,13 @@ class Runner:
         is_one = isinstance(program.output_form, TensorForm) and not program.passed_through
         build = (lambda outputs: outputs[0]) if is_one else program.build_outputs
         self._short = _ShortWay(
-            bound.given_count, bound.given_names, types, program.loop, program.templates, build
+            bound.given_count,
+            bound.given_names,
+            types,
+            program.loop,
+            program.templates,
+            build,
+            bool(self._rebound),
         )
 
     def forget_short_way(self) -> None:

@@ -9,6 +9,7 @@ const ab_isa AB_ISA(ab_isa) = {
     .tile_cols = AB_TILE_VECTORS * AB_LANES,
     .sweep = AB_ISA(ab_sweep_loops),
     .gemm_tile = AB_ISA(ab_multiply_tile),
+    .gemm_strip = AB_ISA(ab_multiply_strip),
     .gemm_few_rows = AB_ISA(ab_multiply_few_rows),
     .copy = AB_ISA(ab_copy),
     .window = AB_ISA(ab_window_loops),

@@ -119,6 +119,7 @@ extern const struct ab_winograd_loops AB_ISA(ab_winograd_loops);
 extern const struct ab_attention_loops AB_ISA(ab_attention_rows);
 extern const ab_peak_loops AB_ISA(ab_peaks);
 void AB_ISA(ab_multiply_tile)(const ab_gemm_tile *tile);
+void AB_ISA(ab_multiply_strip)(const ab_strip_tile *tile);
 void AB_ISA(ab_multiply_few_rows)(const ab_gemm_tile *tile);
 void AB_ISA(ab_copy)(const ab_rows *to, const ab_rows *from, int64_t rows, int64_t cols);
 float AB_ISA(ab_softmax_row)(ab_op op, const float *x, float *y, int64_t count, float *maximum);

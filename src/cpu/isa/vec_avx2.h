@@ -20,8 +20,18 @@ AB_INLINE ab_vec ab_vload_part(const float *from, int count) {
     return _mm256_maskload_ps(from, ab_first_lanes(count));
 }
 
+// A masked store takes some forty operations on AMD's cores. The count is less than 8.
 AB_INLINE void ab_vstore_part(float *to, ab_vec x, int count) {
-    _mm256_maskstore_ps(to, ab_first_lanes(count), x);
+    __m128 rest = _mm256_castps256_ps128(x);
+    if (count & 4) {
+        _mm_storeu_ps(to, rest);
+        rest = _mm256_extractf128_ps(x, 1);
+    }
+    if (count & 2) {
+        _mm_storeu_si64(to + (count & 4), _mm_castps_si128(rest));
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (count & 1) _mm_store_ss(to + count - 1, rest);
 }
 
 AB_INLINE ab_ivec ab_vload_bytes(const uint8_t *from) {
