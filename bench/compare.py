@@ -4,7 +4,8 @@
 
 Every engine lives in a process of its own and they take turns, so that noise on the machine
 falls on all alike. A step is forward, backward and the optimizer's update. 'tuned' is eager with an
-allocator that keeps freed memory; 'inductor' is torch.compile with that allocator.
+allocator that keeps freed memory; 'inductor' is torch.compile with that allocator. 'abele' is
+poptorch, 'single' the same on one thread, and 'onnx' trains the file that PyTorch exports.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import os
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -32,7 +34,7 @@ KEEP_FREED_MEMORY = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=1717986
 def torch_step(work: workloads.Workload, compiled: bool) -> Step:
     """PyTorch at its best: fused optimizer, no denormals, channels-last images."""
     torch.set_flush_denormal(True)
-    model = work.model.to(memory_format=torch.channels_last)
+    model = work.model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = getattr(torch.optim, work.optimizer)(
         model.parameters(), fused=True, **work.settings
     )
@@ -45,7 +47,7 @@ def torch_step(work: workloads.Workload, compiled: bool) -> Step:
         )
         loss.backward()
         optimizer.step()
-        return loss.item()
+        return float(loss.item())
 
     return step
 
@@ -58,11 +60,39 @@ def abele_step(work: workloads.Workload) -> Step:
     return lambda *batch: model(*batch).item()
 
 
+def single_step(work: workloads.Workload) -> Step:
+    os.environ["ABELE_NUM_THREADS"] = "1"
+    return abele_step(work)
+
+
+def onnx_step(work: workloads.Workload) -> Step:
+    import abele
+
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            work.model,
+            work.make_batch(),
+            path := Path(folder, "net.onnx"),
+            output_names=["loss"],
+            dynamo=False,
+            training=torch.onnx.TrainingMode.TRAINING,
+            do_constant_folding=False,
+        )
+        model = abele.load(path)
+    model.untie("*")
+    optimizer = getattr(abele, work.optimizer)(**work.settings)
+    session = abele.Session(model, loss="loss", optimizer=optimizer)
+    return lambda *batch: session.step([x.numpy() for x in batch])
+
+
+PEERS = ("eager", "tuned", "inductor")
 ENGINES: dict[str, Callable[[workloads.Workload], Step]] = {
     "eager": lambda work: torch_step(work, compiled=False),
     "tuned": lambda work: torch_step(work, compiled=False),
     "inductor": lambda work: torch_step(work, compiled=True),
     "abele": abele_step,
+    "single": single_step,
+    "onnx": onnx_step,
 }
 
 
@@ -73,10 +103,7 @@ def resident_mib(field: str) -> float:
 
 def serve(engine: str, spec: str, seconds: float, pipe: Connection) -> None:
     """Answer each request with the median time of a burst of steps."""
-    name, _, shape = spec.partition(":")
-    work = workloads.load(
-        name, **{k: int(v) for k, v in (p.split("=") for p in shape.split(",") if p)}
-    )
+    work = workloads.parse(spec)
     batches = itertools.cycle([work.make_batch() for _ in range(16)])
     weights = sum(weight.nbytes for weight in work.model.parameters()) / 2**20
     baseline = resident_mib("VmRSS") - weights
@@ -131,7 +158,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("workloads", nargs="*", default=list(workloads.WORKLOADS))
-    parser.add_argument("--engines", nargs="+", default=list(ENGINES), choices=list(ENGINES))
+    parser.add_argument("--engines", nargs="+", default=[*PEERS, "abele"], choices=list(ENGINES))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1.0, help="length of one burst")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
@@ -142,7 +169,7 @@ def main() -> None:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", cache)  # compile times are cold ones
         for spec in args.workloads:
             report[spec] = results = compare(spec, args.engines, args.rounds, args.seconds)
-            peers = [r["step_ms"] for engine, r in results.items() if engine != "abele"]
+            peers = [r["step_ms"] for engine, r in results.items() if engine in PEERS]
             for engine, r in results.items():
                 ratio = f"{min(peers) / r['step_ms']:.2f}x the fastest peer" if peers else ""
                 print(

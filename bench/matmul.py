@@ -19,6 +19,7 @@ class Shape(NamedTuple):
     k: int
     n: int
     weight: bool  # the second operand is a layer's weight, which each engine stores as it likes
+    transposed: int | None = None  # the operand that lies so
 
 
 SQUARE = [
@@ -28,6 +29,19 @@ SKINNY = [
     Shape(m, k, n, True)
     for k, n in ((256, 256), (784, 128), (1024, 1024), (768, 3072), (2048, 2048))
     for m in (1, 2, 4, 8, 16, 32)
+]
+
+# The rows, inputs and outputs of the workloads' linear layers, in all three directions.
+LAYERS = [
+    shape
+    for m, k, n in (
+        *((32, 784, 128), (32, 128, 128), (32, 128, 10)),
+        *((800, 784, 256), (32, 256, 10), (2048, 128, 1024), (32, 256, 1024), (8, 512, 1000)),
+        *((1024, 384, 384), (1024, 384, 1536), (1024, 1536, 384)),
+        *((256, 768, 768), (256, 768, 2304), (256, 768, 3072), (256, 3072, 768), (256, 768, 50257)),
+        *((2048, 64, 64), (2048, 64, 512), (512, 128, 1024), (128, 256, 2048), (154, 256, 256)),
+    )
+    for shape in (Shape(m, k, n, True), Shape(m, n, k, False, 1), Shape(k, m, n, False, 0))
 ]
 
 
@@ -47,15 +61,20 @@ class Product:
     """A session of the shared library that multiplies two matrices."""
 
     def __init__(
-        self, library: ctypes.CDLL, a: torch.Tensor, b: torch.Tensor, weight: bool
+        self, library: ctypes.CDLL, a: torch.Tensor, b: torch.Tensor, shape: Shape
     ) -> None:
+        weight, flips = (
+            shape.weight,
+            {"transA": shape.transposed == 0, "transB": shape.transposed == 1},
+        )
+        a, b = a.T if flips["transA"] else a, b.T if flips["transB"] else b
         model = abele.Model(opset=17)
         model.add_input("a", np.float32, a.shape)
         if weight:
             model.add_weight("b", b.numpy())
         else:
             model.add_input("b", np.float32, b.shape)
-        model.add_node("MatMul", ["a", "b"], ["c"])
+        model.add_node("Gemm", ["a", "b"], ["c"], **{name: int(on) for name, on in flips.items()})
         model.add_output("c")
         self.library, self.session, loaded = library, ctypes.c_void_p(), ctypes.c_void_p()
         with tempfile.TemporaryDirectory() as folder:
@@ -89,9 +108,10 @@ def check(status: int) -> None:
 def measure(library: ctypes.CDLL, shape: Shape, rounds: int, seconds: float) -> tuple[float, float]:
     """Seconds for Abele, and for PyTorch with the better of a weight's two layouts."""
     a, b = torch.randn(shape.m, shape.k), torch.randn(shape.k, shape.n)
+    a, b = (x.T.contiguous().T if i == shape.transposed else x for i, x in enumerate((a, b)))
     c = a @ b
-    product = Product(library, a, b, shape.weight)
-    torch.testing.assert_close(product.result(), c, rtol=1e-4, atol=1e-3)
+    product = Product(library, a, b, shape)
+    torch.testing.assert_close(product.result(), c, rtol=1e-4, atol=2e-5 * shape.k**0.5)
     engines: dict[str, Callable[[], object]] = {
         "abele": product.run,
         "torch": partial(torch.mm, a, b, out=c),
@@ -105,18 +125,20 @@ def measure(library: ctypes.CDLL, shape: Shape, rounds: int, seconds: float) -> 
     return times.pop("abele"), min(times.values())
 
 
-def report(library: Path, rounds: int, seconds: float) -> None:
-    loaded = ctypes.CDLL(str(library))
-    for title, shapes in (("square", SQUARE), ("skinny", SKINNY)):
-        print(f"\n{'matmul, ' + title:22}  Abele GFLOP/s  PyTorch GFLOP/s  ratio")
-        ratios = []
+def report(library: Path, rounds: int, seconds: float) -> dict[str, dict[str, float]]:
+    """For each kind of shape, the ratios to PyTorch by the shapes' names."""
+    loaded, ratios = ctypes.CDLL(str(library)), {}
+    for title, shapes in (("square", SQUARE), ("skinny", SKINNY), ("layers", LAYERS)):
+        print(f"\n{'matmul, ' + title:26}  Abele GFLOP/s  PyTorch GFLOP/s  ratio")
+        found: dict[str, float] = {}
         for shape in shapes:
             ours, theirs = measure(loaded, shape, rounds, seconds)
             work = 2e-9 * shape.m * shape.k * shape.n
-            ratios.append(theirs / ours)
-            name = f"{shape.m} x {shape.k} x {shape.n}"
+            flip = "" if shape.transposed is None else f", {'ab'[shape.transposed]}.T"
+            found[name := f"{shape.m} x {shape.k} x {shape.n}{flip}"] = theirs / ours
             print(
-                f"{name:22}  {work / ours:13.1f}  {work / theirs:15.1f}  {ratios[-1]:5.2f}",
+                f"{name:26}  {work / ours:13.1f}  {work / theirs:15.1f}  {found[name]:5.2f}",
                 flush=True,
             )
-        print(f"lowest {min(ratios):.2f}, geometric mean {np.exp(np.log(ratios).mean()):.2f}")
+        ratios[title] = found
+    return ratios

@@ -40,9 +40,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=30)
     parser.add_argument("--seconds", type=float, default=1.0)
     args = parser.parse_args()
-    name, _, shape = args.workload.partition(":")
-    sizes = {k: int(v) for k, v in (p.split("=") for p in shape.split(",") if p)}
-    work = workloads.load(name, **sizes)
+    work = workloads.parse(args.workload)
     optimizer = getattr(poptorch.optim, work.optimizer)(work.model.parameters(), **work.settings)
     options = poptorch.Options().showCompilationProgressBar(False)
     model = poptorch.trainingModel(work.model, options, optimizer)

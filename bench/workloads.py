@@ -6,7 +6,8 @@ downloaded.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +26,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.net = net
 
-    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, x: Tensor, labels: Tensor) -> Any:
         return F.cross_entropy(self.net(x), labels)
 
 
@@ -36,8 +37,17 @@ class Labelled(nn.Module):
         super().__init__()
         self.net = net
 
-    def forward(self, ids: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, ids: Tensor, labels: Tensor) -> Any:
         return self.net(input_ids=ids, labels=labels).loss
+
+
+class Logits(nn.Module):
+    def __init__(self, net: nn.Module) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, x: Tensor) -> Any:
+        return self.net(x).logits
 
 
 class Denoiser(nn.Module):
@@ -45,7 +55,7 @@ class Denoiser(nn.Module):
         super().__init__()
         self.net = net
 
-    def forward(self, latents: Tensor, steps: Tensor, text: Tensor, noise: Tensor) -> Tensor:
+    def forward(self, latents: Tensor, steps: Tensor, text: Tensor, noise: Tensor) -> Any:
         return F.mse_loss(self.net(latents, steps, text).sample, noise)
 
 
@@ -55,7 +65,7 @@ class LastState(nn.Module):
         self.lstm = nn.LSTM(width, hidden, num_layers=2, batch_first=True)
         self.head = nn.Linear(hidden, classes)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         return self.head(self.lstm(x)[0][:, -1])
 
 
@@ -70,7 +80,7 @@ class Spiking(nn.Module):
         self.fc1, self.lif1 = nn.Linear(784, hidden), snntorch.Leaky(beta=0.9)
         self.fc2, self.lif2 = nn.Linear(hidden, 10), snntorch.Leaky(beta=0.9)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         mem1, mem2 = self.lif1.init_leaky(), self.lif2.init_leaky()
         spikes = []
         for step in range(self.steps):
@@ -78,6 +88,15 @@ class Spiking(nn.Module):
             out, mem2 = self.lif2(self.fc2(hidden), mem2)
             spikes.append(out)
         return torch.stack(spikes).sum(0)
+
+
+def images(batch: int, size: int) -> tuple[Tensor, ...]:
+    return torch.randn(batch, 3, size, size), torch.randint(1000, (batch,))
+
+
+def text(vocabulary: int, batch: int, length: int) -> tuple[Tensor, ...]:
+    ids = torch.randint(vocabulary, (batch, length))
+    return ids, ids.clone()
 
 
 def mlp(batch: int = 32, hidden: int = 128) -> Workload:
@@ -120,12 +139,10 @@ def resnet18(batch: int = 8, size: int = 224) -> Workload:
             )
             self.body, self.head = ResNetModel(config), nn.Linear(512, 1000)
 
-        def forward(self, x: Tensor) -> Tensor:
+        def forward(self, x: Tensor) -> Any:
             return self.head(self.body(x).pooler_output.flatten(1))
 
-    def data() -> tuple[Tensor, ...]:
-        return torch.randn(batch, 3, size, size), torch.randint(1000, (batch,))
-
+    data = partial(images, batch, size)
     return Workload(Classifier(Net()), data, "SGD", {"lr": 0.01, "momentum": 0.9})
 
 
@@ -148,11 +165,7 @@ def gpt2(batch: int = 2, length: int = 128) -> Workload:
     from transformers import GPT2Config, GPT2LMHeadModel
 
     config = GPT2Config(n_layer=6, use_cache=False)
-
-    def data() -> tuple[Tensor, ...]:
-        ids = torch.randint(config.vocab_size, (batch, length))
-        return ids, ids.clone()
-
+    data = partial(text, config.vocab_size, batch, length)
     return Workload(Labelled(GPT2LMHeadModel(config)), data, "AdamW", {"lr": 1e-4})
 
 
@@ -169,13 +182,63 @@ def unet(batch: int = 2, size: int = 32) -> Workload:
     return Workload(Denoiser(net), data, "AdamW", {"lr": 1e-4})
 
 
+def mobilenet(batch: int = 8, size: int = 224) -> Workload:
+    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+
+    net = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1000))
+    data = partial(images, batch, size)
+    return Workload(Classifier(Logits(net)), data, "SGD", {"lr": 0.01, "momentum": 0.9})
+
+
+def vit(batch: int = 4, size: int = 224) -> Workload:
+    """The shape of ViT-Tiny."""
+    from transformers import ViTConfig, ViTForImageClassification
+
+    config = ViTConfig(
+        hidden_size=192,
+        num_attention_heads=3,
+        intermediate_size=768,
+        image_size=size,
+        num_labels=1000,
+    )
+    net = Logits(ViTForImageClassification(config))
+    return Workload(Classifier(net), partial(images, batch, size), "AdamW", {"lr": 1e-4})
+
+
+def llama(batch: int = 2, length: int = 128) -> Workload:
+    """Four layers of the width of SmolLM2-135M, with grouped heads."""
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    config = LlamaConfig(
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=4,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        use_cache=False,
+    )
+    data = partial(text, config.vocab_size, batch, length)
+    return Workload(Labelled(LlamaForCausalLM(config)), data, "AdamW", {"lr": 1e-4})
+
+
 WORKLOADS: dict[str, Callable[..., Workload]] = {
     make.__name__: make for make in (mlp, snn, lstm, resnet18, bert, gpt2, unet)
 }
 
+# These have no target but to be ahead.
+OTHERS: dict[str, Callable[..., Workload]] = {
+    make.__name__: make for make in (mobilenet, vit, llama)
+}
+
+
+def parse(spec: str) -> Workload:
+    """The workload of a text such as "bert:batch=4,length=96"."""
+    name, _, shape = spec.partition(":")
+    return load(name, **{k: int(v) for k, v in (p.split("=") for p in shape.split(",") if p)})
+
 
 def load(name: str, **shape: int) -> Workload:
     torch.manual_seed(0)
-    workload = WORKLOADS[name](**shape)
+    workload = (WORKLOADS | OTHERS)[name](**shape)
     workload.model.train()
     return workload
