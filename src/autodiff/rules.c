@@ -32,9 +32,24 @@ RULE(tanh_grad) { return ab_mul(g, *dy, one_minus(g, ab_mul(g, Y, Y))); }
 RULE(sigmoid_grad) { return ab_mul(g, *dy, ab_mul(g, Y, one_minus(g, Y))); }
 RULE(sin_grad) { return ab_mul(g, *dy, ab_unary(g, AB_OP_COS, X)); }
 RULE(cos_grad) { return ab_neg(g, ab_mul(g, *dy, ab_unary(g, AB_OP_SIN, X))); }
-RULE(relu_grad) { return ab_mask(g, ab_binary(g, AB_OP_LT, ab_number(g, Y, 0), Y), *dy); }
 RULE(sub_grad) { return i == 0 ? *dy : ab_neg(g, ab_sum_to(g, *dy, &n->in[1]->type)); }
-RULE(mul_grad) { return ab_mul(g, *dy, n->in[1 - i]); }
+
+RULE(relu_grad) {
+    ab_value *zero = ab_number(g, Y, 0);
+    if (!n->attr->index) return ab_mask(g, ab_binary(g, AB_OP_LT, zero, Y), *dy);
+    ab_value *cap = ab_number(g, Y, (double)n->attr->index);
+    ab_value *below = ab_where(g, ab_binary(g, AB_OP_LE, cap, Y), zero, *dy);
+    return ab_where(g, ab_binary(g, AB_OP_LE, Y, zero), zero, below);
+}
+
+// A difference from a mean is taken again, rather than kept.
+RULE(mul_grad) {
+    ab_value *other = n->in[1 - i];
+    const ab_node *maker = other->node;
+    if (maker->op == AB_OP_SUB && maker->attr->index > 0)
+        other = ab_centred(g, maker->in[0], maker->in[1], -(int)maker->attr->index);
+    return ab_mul(g, *dy, other);
+}
 
 // A step function has the gradient zero, which is not the same as none: weight decay still acts.
 RULE(zero_grad) { return ab_full(g, &(*dy)->type, 0); }

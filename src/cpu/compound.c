@@ -7,8 +7,8 @@ _Static_assert(AB_MAX_FUSED <= 64, "a set of nodes is one word");
 
 // Expressions in prefix form:
 //
-//   a to d      vectors                   + - * / <      of two operands
-//   0 to 6      scalars                   R, S           square root, sigmoid
+//   a to d      vectors                   + - * / < L    of two operands; L is <=
+//   0 to 6      scalars                   R, S, U        square root, sigmoid, ReLU
 //   ~Ne         e, or e times scalar N    ?              where
 //   Xe, Ye      e, which is also the second or the third result
 static const char *const expressions[AB_COMPOUND_COUNT] = {
@@ -21,6 +21,11 @@ static const char *const expressions[AB_COMPOUND_COUNT] = {
     [AB_SILU] = "*aSa",
     [AB_BLEND] = "+*a-bcc",
     [AB_MASK_ABOVE] = "?<0ab1",
+    [AB_MASK_BETWEEN] = "?La01?L2a3b",
+    [AB_RECTIFIED_NORM] = "U+*-abcd",
+    [AB_NORM] = "+*-abcd",
+    [AB_RECTIFIED_RESIDUAL] = "U++abc",
+    [AB_RECTIFIED_SUM] = "U+ab",
 };
 
 typedef struct {
@@ -38,6 +43,8 @@ static ab_op op_of(char symbol) {
     case '*': return AB_OP_MUL;
     case '/': return AB_OP_DIV;
     case '<': return AB_OP_LT;
+    case 'L': return AB_OP_LE;
+    case 'U': return AB_OP_RELU;
     case '?': return AB_OP_WHERE;
     case 'R': return AB_OP_SQRT;
     default: return AB_OP_SIGMOID;
@@ -64,7 +71,7 @@ static bool take(matcher *m, const ab_value *x, ab_op op) {
     for (int i = 0; x->node->op == op && i < s->count; i++) {
         if (s->nodes[i] != x->node || s->taken >> i & 1) continue;
         m->found.nodes |= (uint64_t)1 << i;
-        return op == AB_OP_LT || x->type.dtype == ABELE_FLOAT32;
+        return op == AB_OP_LT || op == AB_OP_LE || x->type.dtype == ABELE_FLOAT32;
     }
     return false;
 }

@@ -21,12 +21,18 @@ typedef enum {
     AB_SILU,
     AB_BLEND,
     AB_MASK_ABOVE,
+    AB_MASK_BETWEEN,
+    AB_RECTIFIED_NORM,
+    AB_NORM,
+    AB_RECTIFIED_RESIDUAL,
+    AB_RECTIFIED_SUM,
     AB_COMPOUND_COUNT
 } ab_compound_kind;
 
 // Registers of float32. Vectors and results have a step of 1. A scalar that is negative is 1.
 struct ab_compound {
     ab_compound_kind kind;
+    float cap; // of a ReLU that ends it
     int vectors[AB_COMPOUND_VECTORS], scalars[AB_COMPOUND_SCALARS], results[AB_COMPOUND_RESULTS];
 };
 

@@ -5,6 +5,7 @@
 
 #include "cpu/gemm.h"
 #include "cpu/geometry.h"
+#include "cpu/winograd.h"
 
 // With so few channels, the taps of a row of the kernel, which lie together, are taken as one.
 static int64_t joined_taps(const ab_geometry *s) {
@@ -146,6 +147,15 @@ typedef struct {
     size_t count;
 } phase_list;
 
+static bool is_strided(const ab_geometry *s) {
+    return s->stride[0] > 1 || s->stride[1] > 1 || s->stride[2] > 1;
+}
+
+bool ab_scatters_phases(const ab_node *n) {
+    ab_geometry s = ab_geometry_of(n);
+    return is_strided(&s) && !ab_is_depthwise(&s);
+}
+
 static void run_phases(const void *plan, ab_worker *w) {
     const phase_list *list = plan;
     ab_worker alone = *w;
@@ -178,7 +188,7 @@ static void restrict_to_phase(const ab_target *t, const ab_geometry *s, ab_gemm 
         r->c_stride[i + 1] = step * s->stride[i];
     }
     p->b_block = b_block;
-    p->scatters = true;
+    p->scatters = is_strided(s);
     p->c.offset += ab_pixel_index(0, phase, s->x_size) * s->channels * (int64_t)sizeof(float);
     use_pixel_rows(t, p, r, taps, s->images);
 }
@@ -198,6 +208,7 @@ static ab_kernel plan_dx(const ab_target *t, const ab_geometry *s, const ab_node
         ab_pixel phase = ab_pixel_at(k, phases);
         restrict_to_phase(t, s, p, phase.at);
         ab_kernel kernel = ab_plan_gemm(t, p, n);
+        if (!p->scatters) return kernel;
         AB_PUSH(t->g, list->phases, list->count, kernel);
         all.parallel |= kernel.parallel;
         if (kernel.scratch_bytes > all.scratch_bytes) all.scratch_bytes = kernel.scratch_bytes;
@@ -278,8 +289,9 @@ ab_kernel ab_plan_conv(const ab_target *t, const ab_node *n) {
     const ab_node *head = ab_head(n);
     ab_geometry *s = AB_ALLOC(t->g, ab_geometry, 1);
     *s = ab_geometry_of(head);
-    bool depthwise = s->groups == s->channels && s->groups == s->outputs;
-    if (depthwise || head->out->type.dtype != ABELE_FLOAT32) return ab_plan_window(t, n);
+    if (ab_is_depthwise(s) || head->out->type.dtype != ABELE_FLOAT32) return ab_plan_window(t, n);
+    int64_t side = ab_winograd_side(t->isa, s, head);
+    if (side) return ab_plan_winograd(t, s, n, side);
     return (head->op == AB_OP_CONV      ? plan_forward
             : head->op == AB_OP_CONV_DX ? plan_dx
                                         : plan_dw)(t, s, n);

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "cpu/cpu.h"
 #include "cpu/float_mode.h"
+#include "cpu/geometry.h"
 #include "cpu/kernel.h"
 
 typedef struct {
@@ -24,6 +25,7 @@ typedef struct {
 } cpu_device;
 
 static bool is_tuned(const ab_node *n) {
+    if (n->op == AB_OP_CONV_DX && ab_scatters_phases(n)) return false;
     for (int i = 0; ab_ops[n->op].layout == AB_HEADS && i < n->in_count; i++)
         if (ab_elements(&n->in[i]->type) == 0) return false;
     return n->op != AB_OP_NORM && n->out->type.dtype == ABELE_FLOAT32;

@@ -15,6 +15,13 @@ typedef struct {
 
 ab_geometry ab_geometry_of(const ab_node *n);
 
+static inline bool ab_is_depthwise(const ab_geometry *s) {
+    return s->groups == s->channels && s->groups == s->outputs;
+}
+
+// Whether the kernel of an input's gradient finishes pixels that lie apart, and so has no epilogue.
+bool ab_scatters_phases(const ab_node *n);
+
 // A pixel of a batch of images: the image, then three coordinates.
 typedef struct {
     int64_t image, at[3];
@@ -39,6 +46,8 @@ static inline void ab_advance(ab_pixel *pixel, const int64_t *size, int64_t coun
 static inline int64_t ab_pixel_index(int64_t image, const int64_t *at, const int64_t *size) {
     return ((image * size[0] + at[0]) * size[1] + at[1]) * size[2] + at[2];
 }
+
+static inline int64_t ab_length(ab_range range) { return range.end - range.begin; }
 
 static inline bool ab_inside(int64_t at, int64_t size) { return (uint64_t)at < (uint64_t)size; }
 

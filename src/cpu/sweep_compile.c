@@ -1,4 +1,6 @@
 // Compiling nodes into a sweep's instructions.
+#include <math.h>
+
 #include "cpu/compound.h"
 #include "cpu/sweep.h"
 #include "ir/view.h"
@@ -314,6 +316,7 @@ static int loaded(compiler *c, const ab_value *value) {
 static void compile_compound(compiler *c, const ab_compound_match *match, int now) {
     ab_compound *compound = AB_ALLOC(c->t->g, ab_compound, 1);
     compound->kind = match->kind;
+    compound->cap = c->nodes[now]->attr->index ? (float)c->nodes[now]->attr->index : INFINITY;
     for (int k = 0; k < AB_COMPOUND_SCALARS; k++)
         compound->scalars[k] = loaded(c, match->scalars[k]);
     for (int k = 0; k < AB_COMPOUND_VECTORS; k++)

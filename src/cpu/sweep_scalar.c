@@ -123,6 +123,7 @@ void ab_scalar_real(const ab_instruction *ins, const ab_sweep_tile *tile) {
             y = real_op(ins->op, real_at(a, held, AT(a)), y);
         else if (real_at(a, ABELE_FLOAT32, AT(a)) == 0)
             y = real_at(c, held, AT(c));
+        if (ins->op == AB_OP_RELU && ins->index && y > (double)ins->index) y = (double)ins->index;
         set_real(to, to_held, AT(to), y);
     }
 }

@@ -12,12 +12,14 @@ enum { BLOCK_FLOATS = 4096 };
 typedef struct {
     ab_geometry s;
     ab_op op;
+    const ab_isa *isa;
     ab_window_fn *loop;
+    bool gathers_back;
     int64_t size; // of an element
     ab_address x, y, w, x_seen, y_seen;
     int64_t tap_capacity, filter_elements;
-    int64_t block_pixels;   // forward
-    int64_t chunk_channels; // the input's gradient is shared out by image and chunk of channels
+    int64_t block_pixels;   // for an epilogue
+    int64_t chunk_channels; // a scattered gradient is shared out by image and chunk of channels
     const ab_sweep *epilogue;
     size_t block_at, epilogue_at;
 } window_plan;
@@ -132,60 +134,176 @@ static char *y_at(const window_plan *p, int64_t pixel) {
 
 static char *filters_of(const window_plan *p) { return p->s.w ? ab_at(p->w) : NULL; }
 
-static void run_forward(const void *plan, ab_worker *w) {
-    const window_plan *p = plan;
-    ab_range all = ab_share(w, p->s.images * p->s.y_pixels), channels = {0, p->s.channels};
-    if (!p->epilogue) {
-        walk(p, w, all, channels, y_at(p, all.begin), filters_of(p));
-        return;
+// ---- Gradients that are gathered ----
+//
+// In float32, a pixel of the input's gradient is a window's sum over the output's. Pixels that are
+// a stride apart have the same taps, until one of these crosses an edge.
+
+// Lists the taps that reach `pixel` from inside the output. Returns for how many pixels they hold.
+static int64_t list_taps_back(const window_plan *p, const ab_pixel *pixel, int64_t *y_tap,
+                              int64_t *w_tap, int64_t *count) {
+    const ab_geometry *s = &p->s;
+    int64_t pixels = INT64_MAX;
+    y_tap[0] = pixel->image;
+    w_tap[0] = 0;
+    *count = 1;
+    for (int i = 0; i < 3; i++) {
+        int64_t before = *count, found = 0, first = pixel->at[i] + s->pad[i];
+        ab_range inside =
+            ab_inside_range(first - (s->kernel[i] - 1) * s->dilation[i], s->dilation[i],
+                            s->kernel[i], (s->y_size[i] - 1) * s->stride[i] + 1);
+        if (i == 2 && inside.begin > 0) pixels = 1; // more taps may come inside
+        // The taps so far are repeated for each of this axis, and the first copy is made last.
+        int64_t kept_at = 0, kept_k = 0;
+        for (int64_t back = inside.begin; back < inside.end; back++) {
+            int64_t k = s->kernel[i] - 1 - back, distance = first - k * s->dilation[i];
+            int64_t at = s->stride[i] == 1 ? distance : distance / s->stride[i];
+            if (at * s->stride[i] != distance) continue;
+            if (i == 2) pixels = ab_min64(pixels, s->y_size[i] - at);
+            if (found++ == 0) {
+                kept_at = at;
+                kept_k = k;
+                continue;
+            }
+            for (int64_t t = 0; t < before; t++, ++*count) {
+                y_tap[*count] = y_tap[t] * s->y_size[i] + at;
+                w_tap[*count] = w_tap[t] * s->kernel[i] + k;
+            }
+        }
+        if (!found) *count = 0;
+        for (int64_t t = 0; found && t < before; t++) {
+            y_tap[t] = y_tap[t] * s->y_size[i] + kept_at;
+            w_tap[t] = w_tap[t] * s->kernel[i] + kept_k;
+        }
     }
-    ab_rows reg[AB_MAX_REGISTERS], block = {{w->scratch + p->block_at}, p->s.outputs, 1};
-    ab_begin_sweep(p->epilogue, reg, w->scratch + p->epilogue_at);
-    for (int64_t at = all.begin; at < all.end; at += p->block_pixels) {
-        ab_range pixels = {at, ab_min64(at + p->block_pixels, all.end)};
-        walk(p, w, pixels, channels, block.data, filters_of(p));
-        ab_run_epilogue(p->epilogue, reg, pixels, channels, block);
+    for (int64_t t = 0; t < *count; t++) {
+        y_tap[t] *= s->channels;
+        w_tap[t] *= s->channels;
+    }
+    return pixels;
+}
+
+// Runs the loop over these pixels of the input, of which `x` is the first.
+static void walk_back(const window_plan *p, const ab_worker *w, ab_range pixels, float *x) {
+    const ab_geometry *s = &p->s;
+    int64_t *y_tap = (int64_t *)w->scratch, *w_tap = y_tap + p->tap_capacity, stride = s->stride[2];
+    ab_window_run run = {.channels = s->channels,
+                         .x_tap = y_tap,
+                         .w_tap = w_tap,
+                         .x_step = s->channels,
+                         .y_step = ab_min64(stride, s->x_size[2]) * s->channels,
+                         .x = ab_at(p->y),
+                         .w = filters_of(p)};
+    for (int64_t at = pixels.begin, count; at < pixels.end; at += count) {
+        ab_pixel first = ab_pixel_at(at, s->x_size), pixel = first;
+        count = ab_min64(s->x_size[2] - first.at[2], pixels.end - at);
+        for (int64_t phase = 0; phase < ab_min64(stride, count); phase++)
+            for (int64_t i = phase; i < count; i += run.pixels * stride) {
+                pixel.at[2] = first.at[2] + i;
+                run.pixels = ab_min64(list_taps_back(p, &pixel, y_tap, w_tap, &run.taps),
+                                      ab_ceil_div(count - i, stride));
+                run.y = x + (at - pixels.begin + i) * s->channels;
+                p->loop(&run);
+            }
     }
 }
 
-static void run_dx(const void *plan, ab_worker *w) {
+// ---- Running ----
+
+static void compute(const window_plan *p, const ab_worker *w, ab_range pixels, void *to) {
+    if (p->gathers_back)
+        walk_back(p, w, pixels, to);
+    else
+        walk(p, w, pixels, (ab_range){0, p->s.channels}, to, filters_of(p));
+}
+
+static void run_gathering(const void *plan, ab_worker *w) {
+    const window_plan *p = plan;
+    const ab_geometry *s = &p->s;
+    ab_range all = ab_share(w, s->images * (p->gathers_back ? s->x_pixels : s->y_pixels));
+    if (!p->epilogue) {
+        char *result = ab_at(p->gathers_back ? p->x : p->y);
+        compute(p, w, all, result + all.begin * s->outputs * p->size);
+        return;
+    }
+    ab_rows reg[AB_MAX_REGISTERS], block = {{w->scratch + p->block_at}, s->outputs, 1};
+    ab_begin_sweep(p->epilogue, reg, w->scratch + p->epilogue_at);
+    for (int64_t at = all.begin, end; at < all.end; at = end) {
+        end = ab_min64(at - at % p->block_pixels + p->block_pixels, all.end);
+        compute(p, w, (ab_range){at, end}, block.data);
+        ab_run_epilogue(p->epilogue, reg, (ab_range){at, end}, (ab_range){0, s->outputs}, block);
+    }
+}
+
+static void clear_pixels(const window_plan *p, ab_range pixels, ab_range channels) {
+    int64_t pitch = p->s.channels * p->size, bytes = (channels.end - channels.begin) * p->size;
+    char *x = (char *)ab_at(p->x) + channels.begin * p->size;
+    if (bytes == pitch)
+        memset(x + pixels.begin * pitch, 0, (size_t)((pixels.end - pixels.begin) * pitch));
+    for (int64_t i = pixels.begin; bytes < pitch && i < pixels.end; i++)
+        memset(x + i * pitch, 0, (size_t)bytes);
+}
+
+// Each window adds to its pixels. Those of a flat image are cleared row by row, just in time.
+static void run_scattering(const void *plan, ab_worker *w) {
     const window_plan *p = plan;
     const ab_geometry *s = &p->s;
     int64_t chunks = ab_ceil_div(s->channels, p->chunk_channels);
+    int64_t lines = s->x_size[0] == 1 && s->y_size[0] == 1 ? ab_max64(s->y_size[1], 1) : 1;
+    int64_t line = s->y_pixels / lines, reach = (s->kernel[1] - 1) * s->dilation[1] + 1 - s->pad[1];
     ab_range jobs = ab_share(w, s->images * chunks);
     for (int64_t job = jobs.begin; job < jobs.end; job++) {
         int64_t image = job / chunks, first = job % chunks * p->chunk_channels;
         ab_range channels = {first, ab_min64(first + p->chunk_channels, s->channels)};
-        char *x = (char *)ab_at(p->x) + (image * s->x_pixels * s->channels + first) * p->size;
-        int64_t pieces = chunks > 1 ? s->x_pixels : 1;
-        int64_t bytes = (channels.end - first) * p->size * (chunks > 1 ? 1 : s->x_pixels);
-        for (int64_t i = 0; i < pieces; i++)
-            memset(x + i * s->channels * p->size, 0, (size_t)bytes);
-        ab_range pixels = {image * s->y_pixels, (image + 1) * s->y_pixels};
-        walk(p, w, pixels, channels, y_at(p, pixels.begin), filters_of(p));
+        int64_t corner = image * s->x_pixels, cleared = 0;
+        for (int64_t i = 0, at = image * s->y_pixels; i < lines; i++, at += line) {
+            int64_t rows = ab_min64(ab_max64(i * s->stride[1] + reach, 0), s->x_size[1]);
+            int64_t needed = i + 1 < lines ? rows * s->x_size[2] : s->x_pixels;
+            clear_pixels(p, (ab_range){corner + cleared, corner + needed}, channels);
+            cleared = needed;
+            walk(p, w, (ab_range){at, at + line}, channels, y_at(p, at), filters_of(p));
+        }
     }
 }
 
-// Each thread sums its pixels, and the first adds those sums in a fixed order.
+// Each thread sums its pixels, and then adds up a share of those sums in a fixed order.
 static void run_dw(const void *plan, ab_worker *w) {
     const window_plan *p = plan;
+    const ab_geometry *s = &p->s;
     size_t bytes = (size_t)(p->filter_elements * p->size), apart = ab_align(bytes);
-    ab_range pixels = ab_share(w, p->s.images * p->s.y_pixels), channels = {0, p->s.channels};
+    ab_range pixels = ab_share(w, s->images * s->y_pixels);
     char *own = memset(w->shared + (size_t)w->index * apart, 0, bytes);
-    walk(p, w, pixels, channels, y_at(p, pixels.begin), own);
-    ab_barrier(w);
-    if (w->index > 0) return;
-    for (size_t thread = 1; thread < (size_t)w->count; thread++) // only float32 is parallel
-        for (int64_t i = 0; i < p->filter_elements; i++)
-            ((float *)own)[i] += ((const float *)(own + thread * apart))[i];
-    if (!p->epilogue) {
+    walk(p, w, pixels, (ab_range){0, s->channels}, y_at(p, pixels.begin), own);
+    if (!p->loop) { // only float32 is parallel
         memcpy(ab_at(p->w), own, bytes);
         return;
     }
-    ab_rows reg[AB_MAX_REGISTERS];
+    ab_barrier(w);
+    ab_range cols = ab_share(w, ab_ceil_div(s->channels, AB_LINE_FLOATS));
+    cols =
+        (ab_range){cols.begin * AB_LINE_FLOATS, ab_min64(cols.end * AB_LINE_FLOATS, s->channels)};
+    if (cols.begin >= cols.end) return;
+    ab_rows reg[AB_MAX_REGISTERS], sum = {{(float *)w->shared + cols.begin}, s->channels, 1};
+    ab_rows parts[2] = {sum, sum};
+    for (int thread = 1; thread < w->count; thread++) {
+        parts[1].data = (char *)parts[1].data + apart;
+        p->isa->sweep[AB_OP_ADD](&(ab_instruction){.in = {0, 1, 1}},
+                                 &(ab_sweep_tile){s->taps, cols.end - cols.begin, parts});
+    }
+    if (!p->epilogue) {
+        p->isa->copy(&(ab_rows){{(float *)ab_at(p->w) + cols.begin}, s->channels, 1}, &sum, s->taps,
+                     cols.end - cols.begin);
+        return;
+    }
     ab_begin_sweep(p->epilogue, reg, w->scratch + p->epilogue_at);
-    ab_run_epilogue(p->epilogue, reg, (ab_range){0, p->s.taps}, channels,
-                    (ab_rows){{own}, p->s.outputs, 1});
+    ab_run_epilogue(p->epilogue, reg, (ab_range){0, s->taps}, cols, sum);
+}
+
+// Whole rows, unless they are much larger than a block.
+static int64_t block_pixels(int64_t width, int64_t channels) {
+    int64_t pixels = ab_ceil_div(BLOCK_FLOATS, ab_max64(channels, 1));
+    width = ab_max64(width, 1);
+    return width <= 4 * pixels ? ab_max64(pixels / width, 1) * width : ab_round_up(pixels, 8);
 }
 
 ab_kernel ab_plan_window(const ab_target *t, const ab_node *n) {
@@ -193,18 +311,21 @@ ab_kernel ab_plan_window(const ab_target *t, const ab_node *n) {
     window_plan *p = AB_ALLOC(t->g, window_plan, 1);
     const ab_geometry *s = &p->s;
     bool tuned = head->out->type.dtype == ABELE_FLOAT32;
-    *p = (window_plan){.s = ab_geometry_of(head), .op = head->op, .tap_capacity = 1};
-    p->loop = tuned ? t->isa->window[p->op] : NULL;
+    *p = (window_plan){.s = ab_geometry_of(head), .op = head->op, .isa = t->isa, .tap_capacity = 1};
+    p->gathers_back = tuned && (p->op == AB_OP_CONV_DX || p->op == AB_OP_SUM_POOL_DX);
+    ab_op loop = !p->gathers_back ? p->op : s->w ? AB_OP_CONV : AB_OP_SUM_POOL;
+    p->loop = tuned ? t->isa->window[loop] : NULL;
     p->size = (int64_t)abele_dtype_size(head->out->type.dtype);
     // Under an epilogue the layer's own result has no address, and the fused node's stands in.
-    p->x = ab_address_of(t, s->x);
+    p->x = ab_address_of(t, s->x == head->out ? n->out : s->x);
     p->y = ab_address_of(t, s->y == head->out ? n->out : s->y);
     if (s->w) p->w = ab_address_of(t, s->w == head->out ? n->out : s->w);
     p->x_seen = p->op == AB_OP_MAX_POOL_DX ? ab_address_of(t, head->in[0]) : p->x;
     p->y_seen = p->op == AB_OP_MAX_POOL_DX ? ab_address_of(t, head->in[1]) : p->y;
     p->filter_elements = s->w ? ab_elements(&s->w->type) : 0;
-    for (int i = 0; i < 3; i++) p->tap_capacity *= ab_min64(s->kernel[i], s->x_size[i]);
-    p->block_pixels = ab_ceil_div(BLOCK_FLOATS, ab_max64(s->outputs, 1));
+    const int64_t *size = p->gathers_back ? s->y_size : s->x_size;
+    for (int i = 0; i < 3; i++) p->tap_capacity *= ab_max64(ab_min64(s->kernel[i], size[i]), 1);
+    p->block_pixels = block_pixels((p->gathers_back ? s->x_size : s->y_size)[2], s->outputs);
     int64_t chunks =
         tuned && s->images % t->threads ? ab_ceil_div(2 * (int64_t)t->threads, s->images) : 1;
     p->chunk_channels = ab_round_up(ab_ceil_div(s->channels, chunks), AB_MAX_LANES);
@@ -214,9 +335,9 @@ ab_kernel ab_plan_window(const ab_target *t, const ab_node *n) {
     p->epilogue_at = p->block_at + ab_align((size_t)(p->block_pixels * s->outputs) * sizeof(float));
     double cycles = (double)ab_elements(&s->y->type) * (double)s->taps / 8;
     ab_kernel kernel = {
-        .run = s->y == head->out   ? run_forward
-               : s->x == head->out ? run_dx
-                                   : run_dw,
+        .run = s->y == head->out || p->gathers_back ? run_gathering
+               : s->x == head->out                  ? run_scattering
+                                                    : run_dw,
         .plan = p,
         .parallel = ab_worth_threads(t, cycles) && (tuned || p->op != AB_OP_CONV_DW),
         .scratch_bytes = p->epilogue_at + (p->epilogue ? p->epilogue->scratch_bytes : 0)};

@@ -421,7 +421,7 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
 
     [AB_OP_MATMUL] = {"matmul", 2, 1, AB_TAKES_EPILOGUE | AB_FOLDS, matmul_shape, AB_MATRICES},
     [AB_OP_CONV] = {"conv", 2, 1, AB_TAKES_EPILOGUE, conv_shape, AB_IMAGES},
-    [AB_OP_CONV_DX] = {"conv_dx", 2, 1, 0, conv_dx_shape, AB_IMAGES},
+    [AB_OP_CONV_DX] = {"conv_dx", 2, 1, AB_TAKES_EPILOGUE, conv_dx_shape, AB_IMAGES},
     [AB_OP_CONV_DW] = {"conv_dw", 2, 1, AB_TAKES_EPILOGUE, conv_dw_shape, AB_IMAGES},
     [AB_OP_SUM_POOL] = {"sum_pool", 1, 1, 0, pool_shape, AB_IMAGES},
     [AB_OP_SUM_POOL_DX] = {"sum_pool_dx", 1, 1, 0, sum_pool_dx_shape, AB_IMAGES},

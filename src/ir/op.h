@@ -36,7 +36,7 @@ typedef enum {
     AB_OP_ERF,
     AB_OP_SIN,
     AB_OP_COS,
-    AB_OP_RELU,
+    AB_OP_RELU,       // (x; index: the most that it gives, or 0 for no limit)
     AB_OP_GELU,       // (x; index: an ab_gelu_form)
     AB_OP_GELU_SLOPE, // likewise: its derivative
     AB_OP_ADD,

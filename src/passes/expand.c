@@ -4,12 +4,47 @@
 #include "ir/build.h"
 #include "passes/passes.h"
 
+enum { VARIANCE_SWEEP = 1, RESULT_SWEEP };
+
+// One in every k of the elements that share a mean, for k below 32. NULL for an x that is small
+// enough to be read twice, or if no outer axis is long enough.
+static ab_value *sample_of(ab_graph *g, ab_value *x, ab_axes axes) {
+    enum { CACHED_ELEMENTS = 1 << 16, LEAST_STEP = 4, MOST_STEP = 16 };
+    int64_t start[AB_MAX_RANK] = {0}, step[AB_MAX_RANK];
+    ab_type type = x->type;
+    int axis = -1;
+    for (int i = 0; i < type.rank; i++) {
+        step[i] = 1;
+        if (axes & AB_AXIS(i) && i + 1 < type.rank && (axis < 0 || type.dim[i] > type.dim[axis]))
+            axis = i;
+    }
+    if (axis < 0 || type.dim[axis] < LEAST_STEP || ab_elements(&type) <= CACHED_ELEMENTS)
+        return NULL;
+    step[axis] = ab_min64(type.dim[axis], MOST_STEP);
+    start[axis] = step[axis] / 2;
+    type.dim[axis] = ab_ceil_div(type.dim[axis] - start[axis], step[axis]);
+    return ab_slice(g, x, &type, start, step);
+}
+
+// A sample's mean is within sqrt(k) deviations of the true one. So both moments can be taken
+// about it, in one sweep, and little cancels.
+static ab_normalized moments_of(ab_graph *g, ab_value *x, ab_axes axes) {
+    ab_value *sample = sample_of(g, x, axes), *centre = ab_mean(g, sample ? sample : x, axes);
+    ab_value *spread = ab_centred(g, x, centre, VARIANCE_SWEEP);
+    ab_value *squares = ab_sum(g, ab_mul(g, spread, spread), axes);
+    ab_value *sum = sample ? ab_sum(g, spread, axes) : NULL;
+    ab_value *count = ab_number(g, x, (double)ab_reduced_count(&x->type, axes));
+    ab_value *power = ab_div(g, squares, count);
+    if (!sample) return (ab_normalized){.mean = centre, .variance = power};
+    ab_value *off = ab_div(g, sum, count);
+    ab_value *variance = ab_unary(g, AB_OP_RELU, ab_sub(g, power, ab_mul(g, off, off)));
+    return (ab_normalized){.mean = ab_add(g, centre, off), .variance = variance};
+}
+
 static void expand_norm(ab_graph *g, ab_node *n) {
-    enum { VARIANCE_SWEEP = 1, RESULT_SWEEP };
     ab_value *x = n->in[0], *scale = n->in[1];
-    ab_value *mean = ab_mean(g, x, n->attr->axes);
-    ab_value *spread = ab_centred(g, x, mean, VARIANCE_SWEEP);
-    ab_value *variance = ab_mean(g, ab_mul(g, spread, spread), n->attr->axes);
+    ab_normalized moments = moments_of(g, x, n->attr->axes);
+    ab_value *mean = moments.mean, *variance = moments.variance;
     ab_value *factor = ab_inverse_deviation(g, variance, n->attr->real);
     ab_type joint = ab_broadcast_type(g, &factor->type, &scale->type);
     bool scale_first = ab_same_shape(&joint, &factor->type);

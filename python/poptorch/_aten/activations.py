@@ -19,6 +19,8 @@ rule("log_sigmoid")(lambda x: -op("Softplus", -x))
 @rule("hardtanh")
 def _hardtanh(x: Tensor, low: Number, high: Number) -> Tensor:
     """No gradient passes at the bounds."""
+    if (low, high) == (0, 6) and x.is_floating_point():  # the core takes this clip as ReLU6
+        return op("Clip", x, cast(low, x.dtype), cast(high, x.dtype))
     y = torch.where(x <= low, cast(low, x.dtype), x)
     return torch.where(y >= high, cast(high, x.dtype), y)
 

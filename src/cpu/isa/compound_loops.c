@@ -5,6 +5,9 @@
 // An update's state is far away. It is fetched this many elements, or two rows, ahead.
 enum { AHEAD = 512 };
 
+// A ReLU's cap follows the scalars.
+enum { CAP = AB_COMPOUND_SCALARS };
+
 typedef struct {
     ab_vec a, b, c, d;
 } vectors;
@@ -51,10 +54,30 @@ AB_INLINE void mask_above(vectors v, const ab_vec *s, ab_vec *y) {
     *y = ab_vselect(s[0] < v.a, v.b, s[1]);
 }
 
+AB_INLINE void mask_between(vectors v, const ab_vec *s, ab_vec *y) {
+    *y = ab_vselect(v.a <= s[0], s[1], ab_vselect(s[2] <= v.a, s[3], v.b));
+}
+
+AB_INLINE void norm(vectors v, __attribute__((unused)) const ab_vec *s, ab_vec *y) {
+    *y = ab_vfma(v.a - v.b, v.c, v.d);
+}
+
+AB_INLINE void rectified_norm(vectors v, const ab_vec *s, ab_vec *y) {
+    *y = ab_vcap(ab_vrelu(ab_vfma(v.a - v.b, v.c, v.d)), s[CAP]);
+}
+
+AB_INLINE void rectified_residual(vectors v, const ab_vec *s, ab_vec *y) {
+    *y = ab_vcap(ab_vrelu(v.a + v.b + v.c), s[CAP]);
+}
+
+AB_INLINE void rectified_sum(vectors v, const ab_vec *s, ab_vec *y) {
+    *y = ab_vcap(ab_vrelu(v.a + v.b), s[CAP]);
+}
+
 typedef struct {
     const float *x[AB_COMPOUND_VECTORS];
     float *y[AB_COMPOUND_RESULTS];
-    ab_vec s[AB_COMPOUND_SCALARS];
+    ab_vec s[CAP + 1];
 } row;
 
 // In these, `f`, `inputs` and `outputs` are constants. A result may lie where an operand does.
@@ -79,6 +102,7 @@ AB_INLINE void each_vector(const ab_compound *c, const ab_sweep_tile *tile, expr
     }
     int64_t ahead = ab_max64(2 * reg[c->results[0]].row, AHEAD);
     row r;
+    r.s[CAP] = ab_vsplat(c->cap);
     AB_UNROLL for (int k = 0; k < AB_COMPOUND_SCALARS; k++) r.s[k] =
         ab_vsplat(c->scalars[k] < 0 ? 1 : *(const float *)reg[c->scalars[k]].data);
     for (int64_t i = 0; i < rows; i++) {
@@ -108,6 +132,11 @@ void AB_ISA(ab_run_compound)(const ab_instruction *ins, const ab_sweep_tile *til
     case AB_ARCTANGENT_SLOPE: each_vector(c, tile, arctangent_slope, 1, 1); break;
     case AB_SILU: each_vector(c, tile, silu, 1, 1); break;
     case AB_BLEND: each_vector(c, tile, blend, 3, 1); break;
+    case AB_MASK_BETWEEN: each_vector(c, tile, mask_between, 2, 1); break;
+    case AB_RECTIFIED_NORM: each_vector(c, tile, rectified_norm, 4, 1); break;
+    case AB_NORM: each_vector(c, tile, norm, 4, 1); break;
+    case AB_RECTIFIED_RESIDUAL: each_vector(c, tile, rectified_residual, 3, 1); break;
+    case AB_RECTIFIED_SUM: each_vector(c, tile, rectified_sum, 2, 1); break;
     default: each_vector(c, tile, mask_above, 2, 1); break;
     }
 }

@@ -68,7 +68,8 @@ POINTWISE(erf_gelu, ab_vgelu(a, AB_GELU_ERF))
 POINTWISE(tanh_gelu, ab_vgelu(a, AB_GELU_TANH))
 POINTWISE(erf_gelu_slope, ab_vgelu_slope(a, AB_GELU_ERF))
 POINTWISE(tanh_gelu_slope, ab_vgelu_slope(a, AB_GELU_TANH))
-POINTWISE(relu, ab_vselect(a < 0, ab_vsplat(0), a))
+POINTWISE(open_relu, ab_vrelu(a))
+POINTWISE(capped_relu, ab_vcap(ab_vrelu(a), b))
 POINTWISE(add, a + b)
 POINTWISE(subtract, a - b)
 POINTWISE(multiply, (a * b))
@@ -82,6 +83,17 @@ POINTWISE(where, ab_vselect(a != 0, b, c))
 POINTWISE(multiply_add, ab_vfma(a, b, c))
 POINTWISE(multiply_subtract, ab_vfma(a, b, -c))
 POINTWISE(subtract_product, ab_vfma(-a, b, c))
+
+static void relu(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    if (!ins->index) {
+        open_relu(ins, tile);
+        return;
+    }
+    float cap[AB_SPLAT_WIDTH];
+    for (int64_t j = 0; j < AB_SPLAT_WIDTH; j++) cap[j] = (float)ins->index;
+    ab_rows reg[] = {tile->reg[ins->out], tile->reg[ins->in[0]], {{cap}, 0, 0}};
+    capped_relu(&(ab_instruction){.in = {1, 2, 2}}, &(ab_sweep_tile){tile->rows, tile->cols, reg});
+}
 
 static void gelu(const ab_instruction *ins, const ab_sweep_tile *tile) {
     (ins->index == AB_GELU_ERF ? erf_gelu : tanh_gelu)(ins, tile);
@@ -142,10 +154,28 @@ AB_INLINE void reduce_rows(bool sum, ab_rows to, ab_rows from, int64_t rows, int
     }
 }
 
+// Sums down the columns of whole groups of vectors. Returns how many columns that was.
+static int64_t sum_wide_columns(double *to, ab_rows from, int64_t rows, int64_t cols) {
+    enum { VECTORS = 4, WIDTH = VECTORS * AB_LANES };
+    int64_t j = 0;
+    for (; j + WIDTH <= cols; j += WIDTH) {
+        ab_vec all[VECTORS] = {0};
+        for (int64_t i = 0; i < rows; i++)
+            AB_UNROLL for (int64_t k = 0; k < VECTORS; k++) all[k] +=
+                ab_vload(ROW(from, i) + j + k * AB_LANES);
+        float lanes[WIDTH];
+        memcpy(lanes, all, sizeof lanes);
+        for (int k = 0; k < WIDTH; k++) to[j + k] += lanes[k];
+    }
+    return j;
+}
+
 AB_INLINE void reduce_columns(bool sum, ab_rows to, ab_rows from, int64_t rows, int64_t cols) {
+    bool wide = sum && to.row == 0 && to.step == 1 && from.step == 1;
+    int64_t first = wide ? sum_wide_columns(to.data, from, rows, cols) : 0;
     int64_t together = to.row == 0 ? rows : 1;
     for (int64_t top = 0; top < rows; top += together)
-        for (int64_t j = 0; j < cols; j += AB_LANES) {
+        for (int64_t j = first; j < cols; j += AB_LANES) {
             const float *x = ROW(from, top) + j * from.step;
             ab_vec all = ab_vload_upto(x, cols - j);
             for (int64_t i = 1; i < together; i++)

@@ -13,6 +13,7 @@ const ab_isa AB_ISA(ab_isa) = {
     .gemm_few_rows = AB_ISA(ab_multiply_few_rows),
     .copy = AB_ISA(ab_copy),
     .window = AB_ISA(ab_window_loops),
+    .winograd = &AB_ISA(ab_winograd_loops),
     .softmax = AB_ISA(ab_softmax_row),
     .attention = &AB_ISA(ab_attention_rows),
     .peaks = &AB_ISA(ab_peaks),

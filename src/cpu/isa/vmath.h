@@ -24,6 +24,10 @@ AB_INLINE ab_vec ab_vclamp(ab_vec x, float low, float high) {
     return ab_vselect(x < low, ab_vsplat(low), ab_vselect(x > high, ab_vsplat(high), x));
 }
 
+// NaN passes through both.
+AB_INLINE ab_vec ab_vrelu(ab_vec x) { return ab_vlarger(ab_vsplat(0), x); }
+AB_INLINE ab_vec ab_vcap(ab_vec x, ab_vec cap) { return ab_vselect(cap < x, cap, x); }
+
 // exp(x) = 2^n * exp(r), with |r| <= ln 2 / 2. This returns exp(r), and gives n.
 AB_INLINE ab_vec ab_vexp_parts(ab_vec x, ab_uvec *exponent) {
     static const float series[] = {

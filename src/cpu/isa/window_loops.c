@@ -1,79 +1,148 @@
-// Pools and depthwise convolutions, with vectors along the channels.
+// Pools and depthwise convolutions, with vectors along the channels. They work on blocks of pixels
+// and vectors, so that sums do not wait for each other and a filter is loaded once for a block.
 #include <math.h>
 
 #include "cpu/isa/vec.h"
+#include "cpu/kernel.h"
 
-// The work on `count` channels from `c` on, at one pixel whose offsets are `x` and `y`.
-typedef void pixel_fn(const ab_window_run *r, int64_t x, int64_t y, int64_t c, int64_t count);
+enum { MOST = 4 }; // pixels or vectors in a block
 
-AB_INLINE void each_pixel(const ab_window_run *run, pixel_fn *f) {
-    const ab_window_run r = *run;
-    for (int64_t p = 0; p < r.pixels; p++) {
-        int64_t c = 0;
-        for (; c + AB_LANES <= r.channels; c += AB_LANES)
-            f(&r, p * r.x_step + c, p * r.y_step + c, c, AB_LANES);
-        if (c < r.channels) f(&r, p * r.x_step + c, p * r.y_step + c, c, r.channels - c);
+#define EACH(i, count) AB_UNROLL for (int64_t i = 0; (i) < (count); (i)++)
+
+// ---- Each pixel of y from its taps in x ----
+
+AB_INLINE ab_vec with_tap(ab_op op, ab_vec so_far, ab_vec x, ab_vec w) {
+    return op == AB_OP_CONV ? ab_vfma(x, w, so_far)
+           : op == AB_OP_SUM_POOL
+               ? so_far + x
+               : (ab_vec)((ab_ivec)ab_vlarger(x, so_far) | (x != x)); // all ones are NaN
+}
+
+// The block from pixel `p` and channel `c` on, with `lanes` channels in each vector.
+AB_INLINE void gather_block(ab_op op, const ab_window_run *r, int64_t p, int64_t c, int pixels,
+                            int vectors, int64_t lanes) {
+    ab_vec all[MOST][MOST], w[MOST];
+    EACH(i, pixels) EACH(j, vectors) all[i][j] = ab_vsplat(op == AB_OP_MAX_POOL ? -INFINITY : 0);
+    for (int64_t t = 0; t < r->taps; t++) {
+        const float *x = (const float *)r->x + p * r->x_step + c + r->x_tap[t];
+        EACH(j, vectors)
+        w[j] = op == AB_OP_CONV
+                   ? ab_vload_upto((const float *)r->w + r->w_tap[t] + c + j * AB_LANES, lanes)
+                   : ab_vsplat(0);
+        EACH(i, pixels) EACH(j, vectors) {
+            ab_vec seen = ab_vload_upto(x + i * r->x_step + j * AB_LANES, lanes);
+            all[i][j] = with_tap(op, all[i][j], seen, w[j]);
+        }
+    }
+    float *y = (float *)r->y + p * r->y_step + c;
+    // The last tap is the one that meets new pixels.
+    const float *fresh =
+        (const float *)r->x + p * r->x_step + c + r->x_tap[r->taps ? r->taps - 1 : 0];
+    EACH(i, pixels) EACH(j, (vectors * AB_LANES + AB_LINE_FLOATS - 1) / AB_LINE_FLOATS) {
+        const float *soon = fresh + (i + 2 * MOST) * r->x_step + j * AB_LINE_FLOATS;
+        __builtin_prefetch(soon);
+        if (r->x_step > r->channels) __builtin_prefetch(soon - r->channels);
+    }
+    EACH(i, pixels) EACH(j, vectors) {
+        ab_vstore_upto(y + i * r->y_step + j * AB_LANES, all[i][j], lanes);
     }
 }
 
-#define LOAD(tensor, at) ab_vload_upto((const float *)(tensor) + (at), count)
-#define STORE(tensor, at, value) ab_vstore_upto((float *)(tensor) + (at), value, count)
-#define ADD_TO(tensor, at, value) STORE(tensor, at, LOAD(tensor, at) + (value))
-
-#define LOOP(name)                                                                                 \
-    AB_INLINE pixel_fn name##_at;                                                                  \
-    static void name(const ab_window_run *run) { each_pixel(run, name##_at); }                     \
-    AB_INLINE void name##_at(const ab_window_run *r, int64_t x, int64_t y,                         \
-                             __attribute__((unused)) int64_t c, int64_t count)
-
-LOOP(depthwise) {
-    ab_vec sum = ab_vsplat(0);
-    for (int64_t t = 0; t < r->taps; t++)
-        sum = ab_vfma(LOAD(r->x, x + r->x_tap[t]), LOAD(r->w, c + r->w_tap[t]), sum);
-    STORE(r->y, y, sum);
+AB_INLINE void gather_pixels(ab_op op, const ab_window_run *r, int64_t p, int pixels, int vectors) {
+    int64_t c = 0, width = (int64_t)vectors * AB_LANES;
+    for (; c + width <= r->channels; c += width)
+        gather_block(op, r, p, c, pixels, vectors, AB_LANES);
+    for (; c < r->channels; c += AB_LANES) gather_block(op, r, p, c, pixels, 1, r->channels - c);
 }
 
-LOOP(depthwise_dx) {
-    ab_vec dy = LOAD(r->y, y);
-    for (int64_t t = 0; t < r->taps; t++)
-        ADD_TO(r->x, x + r->x_tap[t], dy * LOAD(r->w, c + r->w_tap[t]));
+AB_INLINE void gather(ab_op op, const ab_window_run *run) {
+    const ab_window_run r = *run;
+    int64_t p = 0;
+    for (; p + MOST <= r.pixels; p += MOST) gather_pixels(op, &r, p, MOST, 2);
+    for (; p + 2 <= r.pixels; p += 2) gather_pixels(op, &r, p, 2, MOST);
+    if (p < r.pixels) gather_pixels(op, &r, p, 1, MOST);
 }
 
-LOOP(depthwise_dw) {
-    ab_vec dy = LOAD(r->y, y);
-    for (int64_t t = 0; t < r->taps; t++)
-        ADD_TO(r->w, c + r->w_tap[t], dy * LOAD(r->x, x + r->x_tap[t]));
+static void depthwise(const ab_window_run *run) { gather(AB_OP_CONV, run); }
+static void sum_pool(const ab_window_run *run) { gather(AB_OP_SUM_POOL, run); }
+static void max_pool(const ab_window_run *run) { gather(AB_OP_MAX_POOL, run); }
+
+// ---- The filters' gradient ----
+
+AB_INLINE void add_to_taps(const ab_window_run *r, ab_range pixels, int64_t t, int64_t c, int taps,
+                           int vectors, int64_t lanes) {
+    ab_vec sum[MOST][MOST], dy[MOST];
+    const float *x[MOST];
+    EACH(k, taps) {
+        x[k] = (const float *)r->x + r->x_tap[t + k] + c;
+        EACH(j, vectors) sum[k][j] = ab_vsplat(0);
+    }
+    for (int64_t p = pixels.begin; p < pixels.end; p++) {
+        const float *y = (const float *)r->y + p * r->y_step + c;
+        EACH(j, vectors) dy[j] = ab_vload_upto(y + j * AB_LANES, lanes);
+        EACH(k, taps) EACH(j, vectors) {
+            ab_vec seen = ab_vload_upto(x[k] + p * r->x_step + j * AB_LANES, lanes);
+            sum[k][j] = ab_vfma(seen, dy[j], sum[k][j]);
+        }
+    }
+    EACH(k, taps) EACH(j, vectors) {
+        float *w = (float *)r->w + r->w_tap[t + k] + c + j * AB_LANES;
+        ab_vstore_upto(w, ab_vload_upto(w, lanes) + sum[k][j], lanes);
+    }
 }
 
-LOOP(sum_pool) {
-    ab_vec sum = ab_vsplat(0);
-    for (int64_t t = 0; t < r->taps; t++) sum += LOAD(r->x, x + r->x_tap[t]);
-    STORE(r->y, y, sum);
+AB_INLINE void add_to_filters(const ab_window_run *r, ab_range pixels, int64_t c, int vectors,
+                              int64_t lanes) {
+    int64_t t = 0;
+    for (; t + 3 <= r->taps; t += 3) add_to_taps(r, pixels, t, c, 3, vectors, lanes);
+    for (; t < r->taps; t++) add_to_taps(r, pixels, t, c, 1, vectors, lanes);
 }
 
-LOOP(sum_pool_dx) {
-    ab_vec dy = LOAD(r->y, y);
-    for (int64_t t = 0; t < r->taps; t++) ADD_TO(r->x, x + r->x_tap[t], dy);
+static void depthwise_dw(const ab_window_run *run) {
+    enum { TOGETHER = 16, WIDTH = 2 * AB_LANES }; // pixels that stay in the first-level cache
+    const ab_window_run r = *run;
+    for (int64_t p = 0; p < r.pixels; p += TOGETHER) {
+        ab_range pixels = {p, ab_min64(p + TOGETHER, r.pixels)};
+        int64_t c = 0;
+        for (; c + WIDTH <= r.channels; c += WIDTH) add_to_filters(&r, pixels, c, 2, AB_LANES);
+        for (; c < r.channels; c += AB_LANES) add_to_filters(&r, pixels, c, 1, r.channels - c);
+    }
 }
 
-LOOP(max_pool) {
-    ab_vec best = ab_vsplat(-INFINITY);
-    for (int64_t t = 0; t < r->taps; t++) best = ab_vmax(best, LOAD(r->x, x + r->x_tap[t]));
-    STORE(r->y, y, best);
-}
+// ---- A maximum's gradient ----
 
-LOOP(max_pool_dx) {
-    ab_vec dy = LOAD(r->y, y), best = LOAD(r->y_seen, y), zero = ab_vsplat(0);
+AB_INLINE void give_to_first_largest(const ab_window_run *r, int64_t p, int64_t c, int vectors,
+                                     int64_t lanes) {
+    ab_vec dy[MOST], best[MOST];
+    EACH(j, vectors) {
+        int64_t at = p * r->y_step + c + j * AB_LANES;
+        dy[j] = ab_vload_upto((const float *)r->y + at, lanes);
+        best[j] = ab_vload_upto((const float *)r->y_seen + at, lanes);
+    }
     for (int64_t t = 0; t < r->taps; t++) {
-        ab_ivec won = LOAD(r->x_seen, x + r->x_tap[t]) == best;
-        ADD_TO(r->x, x + r->x_tap[t], ab_vselect(won, dy, zero));
-        dy = ab_vselect(won, zero, dy);
+        int64_t at = p * r->x_step + r->x_tap[t] + c;
+        const float *x = (const float *)r->x_seen + at;
+        float *dx = (float *)r->x + at;
+        EACH(j, vectors) {
+            ab_ivec won = ab_vload_upto(x + j * AB_LANES, lanes) == best[j];
+            ab_vec sum = ab_vload_upto(dx + j * AB_LANES, lanes) + (ab_vec)(won & (ab_ivec)dy[j]);
+            ab_vstore_upto(dx + j * AB_LANES, sum, lanes);
+            dy[j] = (ab_vec)(~won & (ab_ivec)dy[j]);
+        }
+    }
+}
+
+static void max_pool_dx(const ab_window_run *run) {
+    enum { WIDTH = MOST * AB_LANES };
+    const ab_window_run r = *run;
+    for (int64_t p = 0; p < r.pixels; p++) {
+        int64_t c = 0;
+        for (; c + WIDTH <= r.channels; c += WIDTH) give_to_first_largest(&r, p, c, MOST, AB_LANES);
+        for (; c < r.channels; c += AB_LANES) give_to_first_largest(&r, p, c, 1, r.channels - c);
     }
 }
 
 ab_window_fn *const AB_ISA(ab_window_loops)[AB_OP_COUNT] = {
-    [AB_OP_CONV] = depthwise,          [AB_OP_CONV_DX] = depthwise_dx,
-    [AB_OP_CONV_DW] = depthwise_dw,    [AB_OP_SUM_POOL] = sum_pool,
-    [AB_OP_SUM_POOL_DX] = sum_pool_dx, [AB_OP_MAX_POOL] = max_pool,
-    [AB_OP_MAX_POOL_DX] = max_pool_dx,
+    [AB_OP_CONV] = depthwise,    [AB_OP_CONV_DW] = depthwise_dw,    [AB_OP_SUM_POOL] = sum_pool,
+    [AB_OP_MAX_POOL] = max_pool, [AB_OP_MAX_POOL_DX] = max_pool_dx,
 };

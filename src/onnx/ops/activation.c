@@ -54,9 +54,9 @@ static ab_value *lower_shrink(ab_graph *g, ab_call *c) {
 }
 
 // x held to [0, top], with no gradient at either end.
-static ab_value *capped_relu(ab_graph *g, ab_value *x, double top) {
-    ab_value *y = ab_unary(g, AB_OP_RELU, x);
-    return ab_fill_where(g, ab_binary(g, AB_OP_LE, ab_number(g, y, top), y), top, y);
+static ab_value *capped_relu(ab_graph *g, ab_value *x, int top) {
+    if (ab_is_float(x->type.dtype)) return AB_EMIT(g, AB_OP_RELU, &(ab_attr){.index = top}, x);
+    return ab_binary(g, AB_OP_MIN, ab_unary(g, AB_OP_RELU, x), ab_number(g, x, top));
 }
 
 static ab_value *clip_bound(ab_graph *g, ab_call *c, int index, const char *name) {

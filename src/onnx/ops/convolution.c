@@ -1,4 +1,5 @@
 // Convolutions.
+#include "ir/direct.h"
 #include "onnx/lower/window.h"
 #include "onnx/ops/activation.h"
 #include "onnx/ops/quantize.h"
@@ -122,7 +123,10 @@ static ab_value *integer_sums(ab_graph *g, ab_call *c, int x_zero, int w, int w_
     abele_dtype dtype = ab_exact_sum_type(terms);
     x = levels(g, x, "x", ab_scalar_input(c, x_zero, "x_zero_point"), dtype);
     filters = levels(g, filters, "w", per_filter(g, c, w_zero, "w_zero_point", filters, 0), dtype);
-    return ab_integer_result(g, convolve(g, c, x, filters), terms);
+    size_t first = g->main.count;
+    ab_value *sums = convolve(g, c, x, filters);
+    ab_keep_direct(g, first);
+    return ab_integer_result(g, sums, terms);
 }
 
 static ab_value *lower_conv_integer(ab_graph *g, ab_call *c) { return integer_sums(g, c, 2, 1, 3); }

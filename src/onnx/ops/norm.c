@@ -1,6 +1,7 @@
 // Normalisations that keep no statistics.
 #include <math.h>
 
+#include "ir/group_norm.h"
 #include "onnx/lower/window.h"
 
 static double epsilon_attr(ab_call *c) { return ab_float_attr(c, "epsilon", 1e-5F); }
@@ -15,14 +16,34 @@ static abele_dtype stash_type_attr(ab_call *c) {
 
 // ---- By channels ----
 
+// With few pixels, the moments of each channel would be as much work as the image.
+static bool is_image(const ab_type *type) {
+    return ab_elements(type) > 0 && ab_dim_product(type, 2, type->rank) >= 4;
+}
+
+// Exporters write a group norm as an instance norm of [N, groups, the rest]. Gives the image.
+static ab_value *ungrouped(ab_value *x) {
+    if (x->node->op != AB_OP_RESHAPE || x->type.rank != 3) return NULL;
+    const ab_type *from = &x->node->in[0]->type;
+    bool fits = from->rank > 2 && is_image(from) && from->dim[0] == x->type.dim[0] &&
+                from->dim[1] % x->type.dim[1] == 0;
+    return fits ? x->node->in[0] : NULL;
+}
+
 static ab_value *lower_instance_norm(ab_graph *g, ab_call *c) {
     ab_value *x = c->in[0];
     ab_expect_rank(g, x, 3, AB_MAX_RANK, "input");
     ab_expect_vector(g, c->in[1], x->type.dim[1], "scale");
     ab_expect_vector(g, c->in[2], x->type.dim[1], "B");
-    ab_value *scale = ab_along(g, c->in[1], 1, x->type.rank);
-    ab_value *bias = ab_along(g, c->in[2], 1, x->type.rank);
-    return ab_norm(g, x, scale, bias, AB_AXES(2, x->type.rank), epsilon_attr(c), false).y;
+    ab_value *image = ungrouped(x);
+    ab_value *scale = ab_along(g, c->in[1], 1, image ? 4 : x->type.rank);
+    ab_value *bias = ab_along(g, c->in[2], 1, image ? 4 : x->type.rank);
+    if (!image)
+        return ab_norm(g, x, scale, bias, AB_AXES(2, x->type.rank), epsilon_attr(c), false).y;
+    const int64_t *dim = x->type.dim;
+    ab_type groups = {.rank = 4, .dim = {dim[0], dim[1], image->type.dim[1] / dim[1], 1}};
+    return ab_reshape(g, ab_group_norm(g, image, scale, bias, &groups, 2, epsilon_attr(c)).y,
+                      &x->type);
 }
 
 // Axes 1 and 2 of the result are the groups and their channels, or the other way round.
@@ -47,9 +68,13 @@ static ab_value *group_parameter(ab_graph *g, ab_value *x, const char *what, con
 
 static ab_normalized group_norm(ab_graph *g, ab_call *c, bool strided, bool per_group) {
     ab_type grouped = grouped_shape(g, c, strided);
-    ab_value *x = ab_reshape(g, c->in[0], &grouped);
     ab_value *scale = group_parameter(g, c->in[1], "scale", &grouped, per_group);
     ab_value *bias = group_parameter(g, c->in[2], "bias", &grouped, per_group);
+    if (is_image(&c->in[0]->type)) {
+        grouped.dim[3] = 1;
+        return ab_group_norm(g, c->in[0], scale, bias, &grouped, 2 - strided, epsilon_attr(c));
+    }
+    ab_value *x = ab_reshape(g, c->in[0], &grouped);
     ab_axes axes = AB_AXIS(2 - strided) | AB_AXIS(3);
     ab_normalized norm = ab_norm(g, x, scale, bias, axes, epsilon_attr(c), false);
     norm.y = ab_reshape(g, norm.y, &c->in[0]->type);

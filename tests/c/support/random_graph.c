@@ -99,6 +99,20 @@ static ab_window random_window(ab_trial *t, ab_type *x, int64_t largest) {
     return w;
 }
 
+static void convolve(ab_graph *g, ab_trial *t, ab_type x, ab_type w, const ab_window *window) {
+    ab_value *in[2] = {ab_trial_input(t, x, -1, 1)};
+    in[1] = ab_trial_input(t, w, -1, 1);
+    ab_value *y = ab_conv(g, in[0], in[1], window);
+    in[1] = y->node->in[1];
+    finish_layer(g, t, y, in, 2);
+    // The gradients with epilogues, as under an optimizer or after an activation.
+    ab_attr attr = {.type = in[1]->type, .window = y->node->attr->window};
+    ab_value *dy = ab_trial_input(t, y->type, -1, 1);
+    ab_trial_output(t, finished(g, t, AB_EMIT(g, AB_OP_CONV_DW, &attr, in[0], dy)));
+    attr.type = x;
+    ab_trial_output(t, finished(g, t, AB_EMIT(g, AB_OP_CONV_DX, &attr, dy, in[1])));
+}
+
 void ab_random_conv(ab_graph *g, ab_trial *t) {
     bool depthwise = one_in(t, 4), deep = !depthwise && one_in(t, 6);
     int64_t groups = depthwise ? size_upto(t, 70) : one_in(t, 3) ? roll(t, 2, 3) : 1;
@@ -109,15 +123,24 @@ void ab_random_conv(ab_graph *g, ab_trial *t) {
     ab_type w = {t->dtype, x.rank, {outputs * groups, channels}};
     for (int i = 2; i < x.rank; i++) w.dim[i] = window.kernel[i - 2];
     window.groups = groups;
-    ab_value *in[2] = {ab_trial_input(t, x, -1, 1)};
-    in[1] = ab_trial_input(t, w, -1, 1);
-    ab_value *y = ab_conv(g, in[0], in[1], &window);
-    in[1] = y->node->in[1];
-    finish_layer(g, t, y, in, 2);
-    // The filters' gradient with an epilogue, as under an optimizer.
-    ab_attr attr = {.type = in[1]->type, .window = y->node->attr->window};
-    ab_value *dy = ab_trial_input(t, y->type, -1, 1);
-    ab_trial_output(t, finished(g, t, AB_EMIT(g, AB_OP_CONV_DW, &attr, in[0], dy)));
+    convolve(g, t, x, w, &window);
+}
+
+void ab_random_conv_3x3(ab_graph *g, ab_trial *t) {
+    // The largest images, and channels and outputs: each kind passes some limit of a block.
+    static const int64_t kinds[][3] = {{30, 24, 24}, {5, 150, 150}, {9, 20, 300}, {12, 80, 40}};
+    const int64_t *most = kinds[t->dice.seed % AB_LEN(kinds)];
+    ab_type x = {t->dtype, 4, {roll(t, 1, 3)}}, w = {t->dtype, 4, {0, 0, 3, 3}};
+    ab_window window = {.stride = {1, 1}, .dilation = {1, 1}, .groups = 1};
+    for (int i = 0; i < 2; i++) {
+        w.dim[1 - i] = roll(t, most[i + 1] / 2, most[i + 1]);
+        if (one_in(t, 2)) w.dim[1 - i] = ab_round_up(w.dim[1 - i], 16);
+        window.pad_before[i] = one_in(t, 3) ? roll(t, 0, 3) : 1;
+        window.pad_after[i] = one_in(t, 3) ? roll(t, 0, 3) : 1;
+        x.dim[i + 2] = roll(t, most[0] / 2 + 1, most[0]);
+    }
+    x.dim[1] = w.dim[1];
+    convolve(g, t, x, w, &window);
 }
 
 void ab_random_pool(ab_graph *g, ab_trial *t) {
