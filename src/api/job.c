@@ -58,6 +58,7 @@ static void end_process(void) {
         job->is_freed = true;
     }
     wait_for_freed_jobs();
+    process.id = 0; // whatever is freed after this finds no job
     if (ab_mpi_is_abandoned())
         nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL);
     else if (process.has_started_mpi && process.mpi->is_running())
@@ -154,6 +155,7 @@ abele_status abele_job_split(abele_job *job, int color, int key, abele_job **out
     AB_TRY(adopt(group, out, err));
     (*out)->is_part = true;
     (*out)->cores = job->cores;
+    (*out)->is_crowded = job->is_crowded;
     return ABELE_OK;
 }
 
@@ -190,7 +192,8 @@ abele_status abele_job_broadcast(abele_job *job, void *data, size_t bytes, int r
 
 abele_status abele_job_all_gather(abele_job *job, const void *own, size_t bytes, void *all,
                                   abele_error *err) {
-    AB_TRY(ab_roll_call(job, "in an all-gather", bytes, check_data(bytes && !(own && all), err), err));
+    AB_TRY(
+        ab_roll_call(job, "in an all-gather", bytes, check_data(bytes && !(own && all), err), err));
     if (own && all) memmove((char *)all + (size_t)abele_job_rank(job) * bytes, own, bytes);
     return ab_gather_bytes(job, all, bytes, err);
 }
@@ -201,11 +204,11 @@ abele_status abele_job_all_reduce(abele_job *job, void *data, int64_t count, abe
     abele_status status = check_data(count && !data, err);
     char doing[48] = "";
     if (count < 0 || !abele_dtype_size(dtype) || (unsigned)how > ABELE_MAX)
-        status = ab_fail(err, ABELE_INVALID, "cannot combine %" PRId64 " of %s in the way %d", count,
-                         abele_dtype_name(dtype), (int)how);
+        status = ab_fail(err, ABELE_INVALID, "cannot combine %" PRId64 " of %s in the way %d",
+                         count, abele_dtype_name(dtype), (int)how);
     else
         snprintf(doing, sizeof doing, "taking a %s of %s", names[how], abele_dtype_name(dtype));
     AB_TRY(ab_roll_call(job, doing, (uint64_t)count, status, err));
-    return ab_reduce_now(job, (ab_reducer){data, count, dtype, how, .scatters = true, .gathers = true},
-                         err);
+    return ab_reduce_now(
+        job, (ab_reducer){data, count, dtype, how, .scatters = true, .gathers = true}, err);
 }

@@ -81,6 +81,19 @@ static size_t bucket_bytes(const bucket *b) {
     return (size_t)b->reducer.count * abele_dtype_size(b->reducer.dtype);
 }
 
+// A bucket of a sharded weight has a stretch of each rank's part.
+static bool cut_shards(ab_reduction *r, ab_variable *v, int ranks, size_t limit) {
+    const ab_held *sum = v->accumulator;
+    int64_t width = (int64_t)(limit / abele_dtype_size(sum->stored_dtype)) / ranks;
+    for (int64_t skip = 0; skip < ab_ceil_div(ab_elements(&sum->type), ranks); skip += width) {
+        bucket *b = add_bucket(r, v);
+        if (!add_member(r, b, v, accumulator_bytes(v))) return false;
+        b->reducer.skip = skip;
+        b->reducer.width = width;
+    }
+    return true;
+}
+
 static bool cut_into_buckets(const abele_session *s, ab_reduction *r, size_t limit) {
     size_t open = SIZE_MAX; // the bucket that takes small accumulators
     for (size_t i = 0; i < s->variable_count; i++) {
@@ -95,9 +108,10 @@ static bool cut_into_buckets(const abele_session *s, ab_reduction *r, size_t lim
             if (!add_member(r, &r->buckets[open], v, bytes)) return false;
             continue;
         }
-        for (size_t at = 0, step = v->shard.count ? bytes : limit; at < bytes; at += step) {
+        if (v->shard.count && !cut_shards(r, v, s->options.job->size, limit)) return false;
+        for (size_t at = 0; !v->shard.count && at < bytes; at += limit) {
             bucket *b = add_bucket(r, v);
-            if (!add_member(r, b, v, bytes - at < step ? bytes - at : step)) return false;
+            if (!add_member(r, b, v, bytes - at < limit ? bytes - at : limit)) return false;
             b->offset = at;
         }
     }
@@ -129,8 +143,7 @@ static bool lay_out(const abele_session *s, ab_reduction *r) {
         if (ab_reducer_scratch(job, &b->reducer) > scratch)
             scratch = ab_reducer_scratch(job, &b->reducer);
     }
-    // A sharded weight is one bucket however large it is, and then fewer arrive at once.
-    for (size_t k = 0; k < SLOTS && (k == 0 || (k + 1) * scratch <= SLOTS * limit); k++) {
+    for (size_t k = 0; k < SLOTS; k++) {
         r->slots[k] = take_buffer(r, scratch);
         if (!r->slots[k]) return false;
     }
@@ -248,7 +261,7 @@ static abele_status offer(abele_job *job, bucket *b, abele_error *err) {
 }
 
 static void lend_slot(ab_reduction *r, bucket *b) {
-    for (size_t k = 0; k < SLOTS && r->slots[k]; k++) {
+    for (size_t k = 0; k < SLOTS; k++) {
         if (r->tenants[k] && r->tenants[k]->reducer.scratch) continue;
         r->tenants[k] = b;
         b->reducer.scratch = r->slots[k];

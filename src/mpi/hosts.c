@@ -46,6 +46,7 @@ static void divide_cores(abele_job *job, const seat *seats) {
         if (allows(own, core)) share += 1.0 / users[core];
     int quota = ab_cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup");
     if (quota && share * job->local_size > quota) share = (double)quota / job->local_size;
+    job->is_crowded = share < 1;
     job->cores = share < 1 ? 1 : (int)share;
 }
 

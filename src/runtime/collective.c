@@ -5,8 +5,12 @@
 #include <stdio.h>
 #include <time.h>
 
-// A wait yields for this long, which covers the usual gap between ranks, and then sleeps.
-#define YIELD_SECONDS 2e-3
+#include "base/clock.h"
+
+// A wait yields for this long, and then sleeps. Transfers move only while they are tested, so a
+// rank that has a core of its own stays awake through the usual gap between ranks.
+#define YIELD_SECONDS 0.1
+#define CROWDED_YIELD_SECONDS 2e-3
 
 static bool abandoned;
 
@@ -154,15 +158,12 @@ abele_status ab_test(abele_job *job, ab_transfer *transfers, size_t count, bool 
 }
 
 abele_status ab_idle(abele_job *job, double *since, abele_error *err) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    double now = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    double now = ab_now();
     if (*since == 0) *since = now;
-    if (now - *since < YIELD_SECONDS) {
+    if (now - *since < (job->is_crowded ? CROWDED_YIELD_SECONDS : YIELD_SECONDS)) {
         sched_yield();
         return ABELE_OK;
     }
-    // Long transfers move only while they are tested, so the first naps are short.
     nanosleep(&(struct timespec){.tv_nsec = now - *since < 1 ? 20000 : 500000}, NULL);
     return check_peers(job, err);
 }

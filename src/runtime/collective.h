@@ -50,7 +50,8 @@ struct abele_job {
     const ab_mpi *mpi;
     ab_mpi_handle group;
     int rank, size, local_rank, local_size;
-    int cores; // this rank's share of its host's
+    int cores;       // this rank's share of its host's
+    bool is_crowded; // that share is less than one
     ab_peer *peers;
     int64_t collectives, failures; // the second are roll calls
     bool has_left, is_part, is_freed;
@@ -149,6 +150,7 @@ typedef struct {
     abele_dtype dtype;
     abele_combine how;
     bool scatters, gathers;
+    int64_t skip, width; // with a width, it covers only so many elements of each rank's part
     int tag;
     ab_transfer *transfers; // two for each rank
     // Memory of ab_reducer_scratch bytes. It may be lent late, and is NULL again once it is spare.

@@ -36,7 +36,8 @@ static void combine(const ab_reducer *r, void *to, const void *x, int64_t count)
             ab_store_real(to, t, i,
                           combine_reals(r->how, ab_load_real(to, t, i), ab_load_real(x, t, i)));
         else
-            ab_store_int(to, t, i, combine_integers(r, ab_load_int(to, t, i), ab_load_int(x, t, i)));
+            ab_store_int(to, t, i,
+                         combine_integers(r, ab_load_int(to, t, i), ab_load_int(x, t, i)));
     }
 }
 
@@ -49,6 +50,10 @@ typedef struct {
 static part part_of(const abele_job *job, const ab_reducer *r, int rank) {
     int64_t start = ab_part_start(r->count, rank, job->size);
     int64_t count = ab_part_start(r->count, rank + 1, job->size) - start;
+    if (r->width) {
+        start += r->skip;
+        count = ab_max64(ab_min64(count - r->skip, r->width), 0);
+    }
     size_t size = abele_dtype_size(r->dtype);
     return (part){r->data + (size_t)start * size, count, (size_t)count * size};
 }

@@ -98,6 +98,17 @@ def check_ranks_that_run_different_programs():
         assert_alike(together, alone, source)
 
 
+def check_collective_operators_span_ranks():
+    """Rank r has x = r + 1, and the groups are {0, 2} and {1, 3}."""
+    session = abele.Session(abele.load("collective.onnx"), "loss", abele.SGD(1.0))
+    w = session.read("w")
+    session.watch("sum")
+    session.step(np.full((1, 3), job.rank + 1.0))
+    np.testing.assert_allclose(session.read("sum"), [w * (4, 6)[job.rank % 2]], rtol=1e-6)
+    # The loss is the mean of (4 w)^2 and (6 w)^2 over three elements.
+    np.testing.assert_allclose(session.read("w"), w - (16 + 36) * w / 3, rtol=1e-5)
+
+
 def check_a_failed_step_can_be_repeated():
     together, alone = pair(model)
     x, y = data["x"][:4], np.arange(4)

@@ -69,12 +69,13 @@ def test_replicas_draw_different_masks(tmp_path):
     assert np.abs(one - two).max() > 1e-3
 
 
-def test_the_batch_size_is_global(tmp_path):
+@pytest.mark.parametrize("sharding", [[], SHARDED])
+def test_the_batch_size_is_global(tmp_path, sharding):
     """Uneven shares and ignored labels included. The weight 'w' fills several buckets."""
     onnx_models.write(mlp, tmp_path, SAMPLES, hidden=20_000)
     flags = [*BATCHES, "--optimizer", "sgd", "--lr", 0.01]
     train_alone("alone.onnx", *flags)
-    mpirun(3, *train("ranks.onnx", *flags))
+    mpirun(3, *train("ranks.onnx", *flags, *sharding))
     assert_same_weights("ranks.onnx", "alone.onnx", "model.onnx")
 
 

@@ -31,6 +31,15 @@ def branches(path):
     d.save(path, 1, [20], "loss")
 
 
+def collective(path):
+    d = onnx_models.Draft()
+    own = d("Mul", "x", d.weight(3, name="w"))
+    orthogonal = {"domain": "ai.graphcore", "commGroup": [2, 2]}
+    d.nodes.append(helper.make_node("ReplicatedAllReduce", [own], ["sum"], **orthogonal))
+    d.nodes.append(helper.make_node("Mul", ["sum", "sum"], ["loss"]))
+    d.save(path, 1, [3], "loss")
+
+
 @pytest.mark.parametrize("family", ["openmpi", FULL_MPICH])
 def test_sessions_on_four_ranks(tmp_path, family):
     onnx_models.write(onnx_models.mlp, tmp_path, 23, hidden=300)
@@ -40,6 +49,7 @@ def test_sessions_on_four_ranks(tmp_path, family):
     model.graph.node[1].op_type = "Relu"
     onnx.save(model, tmp_path / "relu.onnx")
     branches(tmp_path / "branches.onnx")
+    collective(tmp_path / "collective.onnx")
     script = HERE / "session_checks.py"
     passed = mpirun(4, sys.executable, script, cwd=tmp_path, family=family).stdout.split()
     assert passed == re.findall(r"^def (check_\w+)", script.read_text(), re.MULTILINE)
