@@ -92,7 +92,8 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
         return refuse(err, "stopped after step %" PRId64 "; --resume goes on from '%s'", last.step,
                       args->checkpoint);
     }
-    TRY(abele_job_agree(job, t->is_first ? save(session, args->output, err) : ABELE_OK, err));
+    bool saves = abele_job_rank(job) < abele_session_options(session)->stages; // one pipeline
+    TRY(abele_job_agree(job, saves ? save(session, args->output, err) : ABELE_OK, err));
     if (!t->is_first) return ABELE_OK;
     printf("trained for %s and saved ", duration_text(last.seconds).text);
     put_text(stdout, args->output);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "api/session_offload.h"
+#include "api/session_stages.h"
 #include "base/machine.h"
 #include "cpu/cpu.h"
 
@@ -46,6 +47,7 @@ static abele_status set_up(abele_session *s, const abele_model *model, abele_err
     o->accumulation = ab_max64(o->accumulation, 1);
     o->replicas = ab_max64(o->replicas, 1);
     AB_TRY(ab_join_ranks(s, err));
+    AB_TRY(ab_open_pipeline(s, err));
     AB_TRY(ab_adopt_training_options(s, err));
     AB_TRY(ab_adopt_offload_options(s, err));
     AB_TRY(ab_passes_without(o->disabled_passes, &s->passes, err));
@@ -85,6 +87,7 @@ void abele_session_free(abele_session *s) {
     if (!s) return;
     ab_drop_programs(s, NULL);
     ab_leave_ranks(s);
+    ab_close_pipeline(s);
     for (size_t i = 0; i < s->feed_capacity; i++)
         ab_buffer_free(s->staging[i].data, s->staging[i].capacity);
     ab_buffer_free(s->memory.arena, s->memory.arena_bytes);

@@ -29,6 +29,8 @@ typedef struct {
 } ab_member;
 
 typedef struct ab_variable ab_variable;
+typedef struct ab_staged ab_staged;
+typedef struct ab_pipeline ab_pipeline;
 
 // The elements of a tensor that this rank owns, in the order of its memory. All zero is all.
 typedef struct {
@@ -54,6 +56,7 @@ typedef struct {
     const ab_member *source;
     double base, slope;
     bool has_no_start;
+    bool is_deferred; // in a pipeline: it is as it starts, but its memory has not been written
     bool was_written;
 } ab_held;
 
@@ -64,6 +67,11 @@ struct ab_variable {
     int order[AB_MAX_RANK]; // of its axes in memory
     bool trained;
     const int64_t *group_of; // NULL, or as in abele_grouped
+
+    // In a pipeline; see session_homes.c.
+    uint64_t holders; // a bit for each stage that reads it, or 0 until one does
+    int home;
+    bool has_stale_copies;
 
     // The rest is for a weight that is trained. Each of its tensors may be NULL.
     const ab_group *group;
@@ -98,6 +106,7 @@ typedef struct ab_compiled {
     const ab_member *member;
     abele_mode mode;
     ab_thrift thrift;            // what it was asked to save
+    ab_staged *staged;           // NULL outside a pipeline
     ab_feeds feeds;              // without their tensors
     ab_type *needed;             // the type in which it reads each
     ab_names tensors, gradients; // to ab_result
@@ -159,7 +168,8 @@ struct abele_session {
     bool has_begun;      // to train
     uint64_t update_key; // that of an update's last micro-batch on the last rank
     struct ab_reduction *reduction;
-    void *spreading; // transfers, for the parts of sharded weights
+    ab_pipeline *pipeline; // with `chain`
+    void *spreading;       // transfers, for the parts of sharded weights
 
     ab_compiled *programs;
     ab_compiled *updates; // from accumulators: one for each set of weights that was reached
@@ -237,7 +247,7 @@ bool ab_is_saved_state(const char *name);
 
 // These three move a tensor of held->type that is row-major.
 void ab_get_held(const ab_held *held, int64_t replica, void *to);
-void ab_set_held(abele_session *s, const ab_held *held, int64_t replica, const void *from);
+void ab_set_held(abele_session *s, ab_held *held, int64_t replica, const void *from);
 void ab_get_start(const ab_held *held, void *to);
 
 // ab_get_held that first fetches what other ranks hold of it. They must all call it then.
@@ -270,6 +280,9 @@ abele_status ab_run_request(abele_session *s, const ab_request *request, abele_e
 abele_status ab_rehearse(abele_session *s, const ab_request *request, int64_t ahead,
                          abele_error *err);
 
+// Readies the session for the micro-batch that is `ahead` turns away. The negative goes back.
+void ab_move_turn(abele_session *s, abele_mode mode, int64_t ahead);
+
 // In place of a step, for a replica that has no samples.
 abele_status ab_pass_turn(abele_session *s, abele_error *err);
 
@@ -287,6 +300,9 @@ const ab_result *ab_find_result(const ab_compiled *c, const char *name);
 // decision; the result then agrees with what that run found.
 abele_status ab_find_program(abele_session *s, abele_mode mode, const ab_compiled *missed,
                              ab_compiled **out, abele_error *err);
+
+// Whether it is for s->feeds and the selected model.
+bool ab_program_suits(const abele_session *s, const ab_compiled *c, abele_mode mode);
 
 // Finds or compiles the update of the weights that are pending, and puts it first in s->updates.
 abele_status ab_find_update(abele_session *s, abele_error *err);

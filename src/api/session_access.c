@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/session_ranks.h"
+#include "api/session_stages.h"
 #include "base/element.h"
 #include "base/pages.h"
 #include "ir/view.h"
@@ -50,13 +51,13 @@ void ab_get_held(const ab_held *held, int64_t replica, void *to) {
 
 abele_status ab_read_held(abele_session *s, ab_held *held, int64_t replica, void *to,
                           abele_error *err) {
-    AB_TRY(ab_fetch_shards(s, held, err));
-    ab_get_held(held, replica, to);
-    ab_release_shards(held);
-    return ABELE_OK;
+    abele_status status = ab_fetch_held(s, held, AB_ALL_STAGES, err);
+    if (status == ABELE_OK) ab_get_held(held, replica, to);
+    ab_release_held(s, held);
+    return status;
 }
 
-void ab_set_held(abele_session *s, const ab_held *held, int64_t replica, const void *from) {
+void ab_set_held(abele_session *s, ab_held *held, int64_t replica, const void *from) {
     if (is_count(held)) {
         // Counts are usually all set alike, and then programs go on sharing one.
         int64_t count =
@@ -65,6 +66,8 @@ void ab_set_held(abele_session *s, const ab_held *held, int64_t replica, const v
         if (count > 0 || held->owner->is_reached) *ab_counter(s, AB_STATE_STEPS) = count;
         return;
     }
+    held->is_deferred = false;
+    if (ab_is_elsewhere(s, held)) return;
     if (held->shard.count) {
         ab_set_shard(held, from);
         return;
@@ -92,7 +95,7 @@ void ab_get_start(const ab_held *held, void *to) {
 abele_status ab_view_held(abele_session *s, ab_held *held, abele_tensor *out, abele_error *err) {
     void *data = held->data;
     int64_t stride[AB_MAX_RANK];
-    if (!is_row_major(held, stride) || is_count(held) || held->shard.count) {
+    if (!is_row_major(held, stride) || is_count(held) || held->shard.count || s->chain) {
         data = ab_arena_alloc(&s->reads, ab_bytes(&held->type), 1);
         if (!data) return ab_no_memory(err);
         AB_TRY(ab_read_held(s, held, 0, data, err));
@@ -163,7 +166,7 @@ static bool overlaps(const ab_held *held, const void *data) {
 }
 
 // A value of another type, or a view of the state itself, goes through a copy in s->reads.
-static abele_status write_held(abele_session *s, const ab_held *held, int64_t replica,
+static abele_status write_held(abele_session *s, ab_held *held, int64_t replica,
                                const abele_tensor *value, abele_error *err) {
     const ab_type *type = &held->type;
     const void *data = value->data;

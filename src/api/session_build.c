@@ -3,6 +3,7 @@
 
 #include "api/session_offload.h"
 #include "api/session_ranks.h"
+#include "api/session_stages.h"
 #include "ir/build.h"
 #include "passes/thrift.h"
 #include "runtime/probe.h"
@@ -226,10 +227,17 @@ static void build(ab_graph *g, void *context) {
     for (size_t i = 0; s->options.check_floats && i < lowering->node_count; i++)
         check_node(g, &lowering->nodes[i]);
     // Results are handed on before the backward pass, which keeps their work in the forward one.
-    for (size_t i = 0; s->options.dialect == ABELE_STANDARD && i < graph->output_count; i++)
+    // Those of a pipeline go to all its stages, so with a loss they have to be asked for.
+    b->is_staged = s->chain && !j->visit;
+    bool keeps_outputs =
+        s->options.dialect == ABELE_STANDARD && (!s->chain || b->c->mode == ABELE_RUN);
+    for (size_t i = 0; keeps_outputs && i < graph->output_count; i++)
         keep_tensor(g, b, graph->outputs[i].name);
     const ab_watch_list *watched = &s->member->watched;
     for (size_t i = 0; i < watched->count; i++) keep_tensor(g, b, watched->names[i]);
+    if (b->is_staged && applies_updates(b)) update_stored(g, b);
+    if (b->is_staged && (b->c->mode == ABELE_RUN || b->c->mode == ABELE_BACKWARD))
+        ab_enter_stage(g, b, NULL);
     if (b->c->mode == ABELE_BACKWARD)
         ab_build_backward(g, b);
     else if (b->c->mode != ABELE_RUN)
@@ -237,9 +245,13 @@ static void build(ab_graph *g, void *context) {
     bool steps = b->c->mode == ABELE_STEP;
     ab_built built = {lowering, steps ? b->step.backward_from : g->main.count,
                       steps ? b->step.updates_from : g->main.count, steps ? &b->step : NULL};
-    if (applies_updates(b)) update_stored(g, b);
+    if (!b->is_staged && applies_updates(b)) update_stored(g, b);
     if (j->visit) {
         j->visit(g, &built, j->context);
+        return;
+    }
+    if (b->is_staged) {
+        ab_finish_stage(g, b);
         return;
     }
     if (s->options.dialect == ABELE_POPART) ab_drop_idle_guards(g, lowering);
@@ -268,11 +280,14 @@ static abele_status try_to_build(job *j, const ab_compiled *earlier, size_t sett
     prober.observer.settled_count = settled;
     c->member = s->member;
     c->graph.evaluate = s->device->evaluate;
-    c->graph.observer = &prober.observer;
+    c->graph.observer = s->chain ? NULL : &prober.observer;
     abele_status status = ab_graph_try(&c->graph, build, j, err);
     c->graph.observer = NULL;
     ab_free_prober(&prober);
-    return status;
+    if (status != ABELE_NEEDS_DATA || !s->chain) return status;
+    ab_error_context(err, "a pipeline across ranks is compiled from shapes alone");
+    if (err) err->status = ABELE_UNSUPPORTED;
+    return ABELE_UNSUPPORTED;
 }
 
 abele_status ab_build_program(abele_session *s, ab_compiled *c, const ab_compiled *missed,

@@ -11,6 +11,7 @@ typedef struct {
     ab_value **states; // of each variable
     size_t output_count;
     ab_step step;
+    bool is_staged; // it builds one stage of a pipeline
 } ab_builder;
 
 // Makes a value an output, and an item of `result`.
@@ -23,6 +24,12 @@ ab_value *ab_own_group(ab_graph *g, const abele_session *s, ab_value *x, const i
 
 // The tensor of a name as callers see it. NULL unless it is a floating-point one.
 ab_value *ab_float_tensor(ab_graph *g, ab_builder *b, const char *name);
+
+// The value whose gradient is that of this name. NULL if it is no tensor.
+ab_value *ab_differentiated(ab_graph *g, ab_builder *b, const char *name);
+
+// Whether the optimizer updates it, and no node of the model.
+bool ab_step_trains(const ab_builder *b, const ab_variable *v);
 
 // Each follows the forward pass. The second makes the loss, and in a step all that comes after.
 void ab_build_backward(ab_graph *g, ab_builder *b);

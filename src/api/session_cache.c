@@ -7,6 +7,7 @@
 #include "api/session_budget.h"
 #include "api/session_offload.h"
 #include "api/session_ranks.h"
+#include "api/session_stages.h"
 #include "ir/decide.h"
 
 enum { MISSES_BEFORE_WARNING = 10 };
@@ -41,7 +42,7 @@ void ab_drop_programs(abele_session *s, const ab_member *member) {
         }
 }
 
-static bool suits(const abele_session *s, const ab_compiled *c, abele_mode mode) {
+bool ab_program_suits(const abele_session *s, const ab_compiled *c, abele_mode mode) {
     if (c->member != s->member || c->mode != mode || c->feeds.count != s->feeds.count) return false;
     if (ab_is_outdated(s, c)) return false;
     for (size_t i = 0; i < s->feeds.count; i++) {
@@ -88,7 +89,8 @@ static abele_status compile(abele_session *s, abele_mode mode, const ab_compiled
     ab_compiled *c;
     if (missed) count_miss(s, missed);
     AB_TRY(ab_build_within_budget(s, mode, missed, &c, err));
-    abele_status status = ab_offload_for(s, c, err);
+    abele_status status = ab_adopt_cut(s, c, err);
+    if (status == ABELE_OK) status = ab_offload_for(s, c, err);
     if (status == ABELE_OK) status = ab_overlap_reduction(s, c, err);
     if (status != ABELE_OK) {
         ab_free_program(c);
@@ -102,7 +104,8 @@ static abele_status compile(abele_session *s, abele_mode mode, const ab_compiled
 abele_status ab_find_program(abele_session *s, abele_mode mode, const ab_compiled *missed,
                              ab_compiled **out, abele_error *err) {
     ab_compiled **link = &s->programs;
-    while (*link && !(suits(s, *link, mode) && agrees(*link, missed))) link = &(*link)->next;
+    while (*link && !(ab_program_suits(s, *link, mode) && agrees(*link, missed)))
+        link = &(*link)->next;
     ab_compiled *c = *link;
     if (c)
         *link = c->next;

@@ -238,6 +238,9 @@ static abele_status check(abele_session *s, const ab_tensor_file *f, ab_arena *a
     AB_TRY(read_counters(f, &c, err));
     AB_TRY(ab_expect_note(f, describe(s, LOSS, arena), err));
     AB_TRY(ab_expect_note(f, describe(s, OPTIMIZER, arena), err));
+    if (c.position && s->chain)
+        return ab_fail(err, ABELE_UNSUPPORTED,
+                       "it holds an unfinished update, which a pipeline cannot take up");
     if (c.position) AB_TRY(ab_expect_note(f, describe(s, ACCUMULATION, arena), err));
     if (c.position >= (uint64_t)ab_micro_batches(&s->options))
         return ab_fail(err, ABELE_INVALID, "an update cannot have %" PRIu64 " micro-batches done",

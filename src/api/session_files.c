@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/session_ranks.h"
+#include "api/session_stages.h"
 #include "base/element.h"
 #include "ir/view.h"
 
@@ -60,6 +61,8 @@ void ab_take_held(abele_session *s, ab_held *held, int64_t replica, const abele_
                   void *room) {
     size_t size = abele_dtype_size(tensor->dtype), bytes = ab_bytes(&held->type);
     held->was_written = true;
+    held->is_deferred = false;
+    if (held->type.rank && ab_is_elsewhere(s, held)) return;
     if (held->shard.count) { // only a checkpoint holds such state, and in its own type
         ab_set_shard(held, tensor->data);
         ab_pages_release(tensor->data, bytes);
@@ -102,7 +105,7 @@ abele_status ab_check_fit(const ab_held *held, const abele_tensor *tensor, abele
 
 // ---- Writing ----
 
-// A rank whose sink has no writer only sends its shards.
+// A rank whose sink has no writer only sends what it holds.
 static abele_status put_file(abele_session *s, const ab_state_file *contents, ab_sink *sink,
                              ab_arena *arena, abele_error *err) {
     abele_tensor *tensors = AB_NEW(arena, abele_tensor, contents->count + 1);
@@ -132,9 +135,9 @@ static abele_status put_file(abele_session *s, const ab_state_file *contents, ab
         ab_put_tensor_header(sink, contents->notes, contents->note_count, tensors,
                              count + contents->sealed);
     for (size_t i = 0; i < count; i++) {
-        AB_TRY(ab_fetch_shards(s, sorted[i]->held, err));
+        AB_TRY(ab_fetch_held(s, sorted[i]->held, AB_STAGE(0), err));
         if (sink->writer) put_held(sink, sorted[i], room);
-        ab_release_shards(sorted[i]->held);
+        ab_release_held(s, sorted[i]->held);
     }
     if (sink->writer && contents->sealed) ab_sink_seal(sink);
     return ABELE_OK;
@@ -144,7 +147,7 @@ abele_status ab_write_state(abele_session *s, const ab_state_file *contents, con
                             abele_error *err) {
     if (!path) return ab_fail(err, ABELE_INVALID, "the path is NULL");
     ab_sink sink = {0};
-    bool writes = !contents->sealed || abele_job_rank(s->world) == 0;
+    bool writes = abele_job_rank(contents->sealed ? s->world : s->chain) == 0;
     if (writes) AB_TRY(ab_writer_open(path, &sink.writer, err));
     ab_arena arena = {0};
     abele_status status = put_file(s, contents, &sink, &arena, err);
@@ -165,8 +168,9 @@ abele_status abele_session_save_weights(abele_session *s, const char *path, abel
     for (size_t i = 0; i < s->variable_count; i++)
         copies[i] = (ab_copy){s->variables[i]->held->name, s->variables[i]->held, 0};
     ab_note format = {"format", "pt"}; // without it, the transformers package refuses a file
-    return ab_write_state(s, &(ab_state_file){&format, copies, 1, s->variable_count, false}, path,
-                          err);
+    ab_state_file contents = {&format, copies, 1, s->variable_count, false};
+    int64_t failures = ab_failures(s->chain);
+    return ab_agree_stages(s, "saving", failures, ab_write_state(s, &contents, path, err), err);
 }
 
 static abele_status take_weights(abele_session *s, ab_tensor_file *f, bool partial,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/session_budget.h"
+#include "api/session_stages.h"
 #include "api/session_state.h"
 #include "base/machine.h"
 #include "ir/marks.h"
@@ -35,9 +36,10 @@ ab_footprint ab_footprint_of(const abele_session *s, const ab_compiled *c) {
     const ab_program *p = &c->program;
     ab_footprint f = {
         .state = p->paging ? p->resident_state_bytes : s->weight_bytes + s->optimizer_bytes,
-        .arena = p->arena_bytes,
+        .arena = p->arena_bytes * ab_waiting_count(s, c),
         .other = ab_align(p->scratch_bytes) * (size_t)s->device->threads + p->shared_bytes,
         .foreign = ab_foreign_bytes(s)};
+    if (!p->paging) f.state -= ab_bytes_elsewhere(s, c, true) + ab_bytes_elsewhere(s, c, false);
     // These may be resident already. Only a budget that was asked for is worth counting them twice.
     if (s->has_own_budget) f.other += p->const_bytes + input_bytes(c);
     if (s->memory.arena_bytes > f.arena) f.foreign += s->memory.arena_bytes - f.arena;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "api/session_ahead.h"
 #include "base/element.h"
 #include "base/random.h"
 #include "ir/decide.h"
@@ -196,9 +197,36 @@ static abele_status rehearse(ab_walk *l, const ab_request *request, int64_t firs
     return fetch_inputs(l, first, err);
 }
 
+// ---- Pipelines ----
+
+typedef struct {
+    ab_walk *l;
+    const ab_request *request;
+    int64_t next;
+} supplier;
+
+static abele_status supply(void *context, int64_t ahead, ab_request *out, abele_error *err) {
+    const supplier *from = context;
+    *out = *from->request;
+    return fetch_inputs(from->l, from->next + ahead, err);
+}
+
+// State is seen after each round of the replicas, so no stage may be further by then.
+static abele_status run_in_pipeline(ab_walk *l, const ab_request *request, int64_t n, int64_t end,
+                                    abele_error *err) {
+    for (size_t i = 0; i < l->it->anchor_count; i++)
+        if (ab_names_get(&l->s->held_names, l->it->anchors[i].slice.name))
+            end = ab_min64(end, n - n % l->replicas + l->replicas);
+    AB_TRY(ab_run_ahead(l->s, end - n, supply, &(supplier){l, request, n}, err));
+    return ab_run_request(l->s, request, err);
+}
+
+// ---- The loop ----
+
 static abele_status run_micro_batch(ab_walk *l, const ab_request *request, int64_t n, int64_t end,
                                     abele_error *err) {
     abele_session *s = l->s;
+    if (s->chain) return run_in_pipeline(l, request, n, end, err);
     if (n % l->replicas == 0) s->open_exchanges = 0;
     AB_TRY(fetch_inputs(l, n, err));
     s->turn.stopped = false;
@@ -207,8 +235,6 @@ static abele_status run_micro_batch(ab_walk *l, const ab_request *request, int64
     AB_TRY(rehearse(l, request, n, err));
     return ab_run_request(s, request, err);
 }
-
-// ---- The loop ----
 
 static void note_time(const abele_iterations *it, int64_t index) {
     struct timespec now;
@@ -252,6 +278,7 @@ abele_status abele_session_iterate(abele_session *s, const abele_iterations *it,
         note_time(it, 2 * n + 1);
     }
     s->open_exchanges = 0;
+    ab_forget_ahead(s);
     if (status != ABELE_OK && !reached) ab_abandon_batch(s);
     return status;
 }

@@ -17,6 +17,11 @@ abele_status ab_merge_sums(abele_session *s, abele_error *err) {
     abele_job *job = s->options.job;
     int64_t position = *ab_counter(s, AB_STATE_POSITION);
     AB_TRY(ab_roll_call(s->world, "saving a checkpoint", (uint64_t)position, ABELE_OK, err));
+    if (s->chain && position)
+        return ab_fail(err, ABELE_UNSUPPORTED,
+                       "a pipeline is saved between updates, but %" PRId64
+                       " micro-batches have been accumulated",
+                       position);
     if (!job || position == 0) return ABELE_OK;
     for (size_t i = 0; i < s->variable_count; i++) {
         ab_variable *v = s->variables[i];

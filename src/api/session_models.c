@@ -1,7 +1,7 @@
 // The models of a session.
 #include <stdlib.h>
 
-#include "api/session.h"
+#include "api/session_stages.h"
 
 static abele_status check_loss(const abele_session *s, const abele_model *model, const char *name,
                                abele_error *err) {
@@ -82,6 +82,10 @@ abele_status abele_session_drop_model(abele_session *s, size_t index, abele_erro
     AB_TRY(check_index(s, index, err));
     if (s->member == s->members[index])
         return ab_fail(err, ABELE_INVALID, "model %zu is selected, and cannot be dropped", index);
+    for (size_t i = 0; i < s->held_count; i++)
+        if (s->held[i]->source == s->members[index])
+            AB_TRY(ab_start_if_deferred(s, s->held[i], err));
+    if (s->pipeline && s->pipeline->member == s->members[index]) s->pipeline->member = NULL;
     drop(s, index);
     return ABELE_OK;
 }

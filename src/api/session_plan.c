@@ -3,6 +3,7 @@
 
 #include "api/session_offload.h"
 #include "api/session_ranks.h"
+#include "api/session_stages.h"
 #include "runtime/paging.h"
 
 static abele_status need_program(const abele_session *s, abele_error *err) {
@@ -40,8 +41,9 @@ static void add_to_plan(const abele_session *s, const ab_compiled *c, abele_plan
     size_t scratch = ab_align(p->scratch_bytes) * (size_t)s->device->threads + p->shared_bytes;
     if (scratch > plan->scratch_bytes) plan->scratch_bytes = scratch;
     plan->constant_bytes += p->const_bytes;
-    plan->activation_bytes += p->arena_bytes + p->file_bytes;
-    plan->live_bytes += p->live_bytes + p->file_bytes;
+    size_t waiting = ab_waiting_count(s, c);
+    plan->activation_bytes += waiting * (p->arena_bytes + p->file_bytes);
+    plan->live_bytes += waiting * (p->live_bytes + p->file_bytes);
     plan->kernel_count += p->kernel_count - p->entry_count;
     plan->shared_kernel_count += p->shared_kernel_count;
     plan->program_bytes += p->code_bytes;
@@ -77,7 +79,9 @@ abele_status abele_session_compile(abele_session *s, abele_mode mode, const abel
                          .offloaded_bytes = offloaded_bytes(s, c)};
     plan->recomputation = c->thrift.recomputation;
     plan->batch_slices = ab_max64(c->thrift.batch_slices, 1);
-    if (mode == ABELE_STEP) ab_plan_reduction(s, plan);
+    plan->weight_bytes -= ab_bytes_elsewhere(s, c, true);
+    if (mode == ABELE_STEP) plan->optimizer_bytes -= ab_bytes_elsewhere(s, c, false);
+    if (mode == ABELE_STEP && !s->chain) ab_plan_reduction(s, plan);
     add_to_plan(s, c, plan);
     if (update_of(s, c)) add_to_plan(s, update_of(s, c), plan);
     return ABELE_OK;
@@ -97,7 +101,7 @@ static abele_status reserve(abele_session *s, const ab_compiled *c, ab_memory *m
 abele_status abele_session_reserve(abele_session *s, abele_error *err) {
     AB_TRY(need_program(s, err));
     const ab_compiled *update = update_of(s, s->programs);
-    AB_TRY(reserve(s, s->programs, &s->memory, err));
+    if (!s->chain) AB_TRY(reserve(s, s->programs, &s->memory, err));
     return update ? reserve(s, update, &s->update_memory, err) : ABELE_OK;
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/session_stages.h"
 #include "base/element.h"
 #include "base/pages.h"
 
@@ -77,8 +78,9 @@ abele_status ab_broadcast_held(abele_session *s, ab_held *held, int root, abele_
     return ABELE_OK;
 }
 
-static uint64_t fingerprint(const ab_held *held) {
-    if (held->shard.count || held->kind == ABELE_ACCUMULATOR_STATE) return 0;
+static uint64_t fingerprint(const abele_session *s, const ab_held *held) {
+    if (held->shard.count || ab_is_elsewhere(s, held) || held->kind == ABELE_ACCUMULATOR_STATE)
+        return 0;
     uint64_t hash = ab_hash_bytes(0, held->data, stored_bytes(held));
     ab_pages_release(held->data, stored_bytes(held));
     return hash;
@@ -90,11 +92,13 @@ static abele_status broadcast_state(abele_session *s, int root, abele_error *err
     abele_job *job = s->options.job;
     size_t count = s->common_count;
     uint64_t *hashes = calloc(2 * count, sizeof *hashes);
-    abele_status status = ab_roll_call(job, "taking up the same weights", count,
-                                       hashes ? ABELE_OK : ab_no_memory(err), err);
+    abele_status status = hashes ? ABELE_OK : ab_no_memory(err);
+    for (size_t i = 0; i < count && status == ABELE_OK; i++)
+        status = ab_start_if_deferred(s, s->held[i], err);
+    status = ab_roll_call(job, "taking up the same weights", count, status, err);
     if (status == ABELE_OK && hashes) {
         for (size_t i = 0; i < count; i++) {
-            hashes[2 * i] = fingerprint(s->held[i]);
+            hashes[2 * i] = fingerprint(s, s->held[i]);
             hashes[2 * i + 1] = ~hashes[2 * i];
         }
         status =
@@ -110,14 +114,12 @@ static abele_status broadcast_state(abele_session *s, int root, abele_error *err
 
 abele_status abele_session_broadcast(abele_session *s, int root, abele_error *err) {
     AB_NEED_SESSION(s, err);
-    if (s->chain)
-        return ab_fail(err, ABELE_UNSUPPORTED, "a pipeline takes up rank 0's weights by itself");
     AB_TRY(abele_job_broadcast(s->options.job, NULL, 0, root, err));
     return s->options.job ? broadcast_state(s, root, err) : ABELE_OK;
 }
 
 abele_status ab_take_first_statistics(abele_session *s, abele_error *err) {
-    return s->options.job && !s->chain ? broadcast_state(s, 0, err) : ABELE_OK;
+    return s->options.job ? broadcast_state(s, 0, err) : ABELE_OK;
 }
 
 abele_status ab_meet_ranks(abele_session *s, abele_error *err) {
@@ -133,7 +135,7 @@ abele_status ab_meet_ranks(abele_session *s, abele_error *err) {
 }
 
 abele_status ab_begin_training(abele_session *s, abele_error *err) {
-    if (!s->has_begun && s->options.job && !s->chain) AB_TRY(broadcast_state(s, 0, err));
+    if (!s->has_begun && s->options.job) AB_TRY(broadcast_state(s, 0, err));
     s->has_begun = true;
     return ABELE_OK;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/session_ranks.h"
+#include "api/session_stages.h"
 #include "base/element.h"
 #include "base/pages.h"
 #include "base/random.h"
@@ -70,10 +71,16 @@ static abele_status run_update(abele_session *s, abele_error *err) {
     return ab_program_run(&s->updates->program, s->device, &s->update_memory, err);
 }
 
-static abele_status update(abele_session *s, abele_error *err) {
+static abele_status update_with_ranks(abele_session *s, abele_error *err) {
+    AB_TRY(ab_bring_gradients_home(s, err));
     AB_TRY(ab_finish_reduction(s, err));
     int64_t failures = ab_failures(s->options.job);
-    AB_TRY(ab_spread_weights(s, failures, run_update(s, err), err));
+    return ab_spread_weights(s, failures, run_update(s, err), err);
+}
+
+static abele_status update(abele_session *s, abele_error *err) {
+    int64_t failures = ab_failures(s->chain);
+    AB_TRY(ab_agree_stages(s, "ending an update", failures, update_with_ranks(s, err), err));
     s->last_update = s->updates;
     count_update(s, s->updates);
     return ABELE_OK;
@@ -153,20 +160,36 @@ static void count_micro_batch(abele_session *s, const ab_compiled *c) {
     }
 }
 
+// Inference between training steps draws nothing, and is no replica's turn.
+static bool is_a_turn(const abele_session *s, abele_mode mode) {
+    return mode == ABELE_STEP || (mode == ABELE_RUN && !ab_trains(s));
+}
+
+void ab_move_turn(abele_session *s, abele_mode mode, int64_t ahead) {
+    if (!is_a_turn(s, mode)) {
+        take_turn(s, 0);
+        return;
+    }
+    int64_t *position = ab_counter(s, AB_STATE_POSITION), replicas = s->options.replicas;
+    int64_t to = *position % replicas + ahead, replica = (to % replicas + replicas) % replicas;
+    int64_t others = (to - replica) / replicas * (ab_all_replicas(&s->options) - replicas);
+    s->random_state += (uint64_t)(ahead + others) * RANDOM_STRIDE;
+    *position = mode == ABELE_STEP ? *position + ahead : replica;
+    take_turn(s, replica);
+}
+
 abele_status ab_run_request(abele_session *s, const ab_request *request, abele_error *err) {
     abele_mode mode = request->mode;
-    // Inference between training steps draws nothing, and is no replica's turn.
-    bool counts = mode == ABELE_STEP || (mode == ABELE_RUN && !ab_trains(s));
     AB_TRY(ab_check_files_owned(&s->files, err));
-    AB_TRY(ab_match_request(s, request, err));
+    AB_TRY((s->chain ? ab_take_micro_batch : ab_match_request)(s, request, err));
     if (mode == ABELE_STEP) AB_TRY(ab_begin_training(s, err));
-    take_turn(s, counts ? *ab_counter(s, AB_STATE_POSITION) % s->options.replicas : 0);
+    ab_move_turn(s, mode, 0);
     s->last_update = NULL;
     bool accumulates = mode == ABELE_STEP && ab_updates_apart(&s->options);
     if (accumulates && *ab_counter(s, AB_STATE_POSITION) == 0) begin_batch(s);
-    AB_TRY(run_until_decided(s, mode, err));
+    if (!s->chain) AB_TRY(run_until_decided(s, mode, err));
     ab_arena_free(&s->reads);
-    if (counts) count_micro_batch(s, s->last_run);
+    if (is_a_turn(s, mode)) count_micro_batch(s, s->last_run);
     return ABELE_OK;
 }
 
@@ -181,7 +204,7 @@ abele_status ab_pass_turn(abele_session *s, abele_error *err) {
     }
     for (size_t i = 0; i < s->variable_count; i++) {
         const ab_held *sum = s->variables[i]->accumulator;
-        if (sum && sum->data && *position < sum->copies)
+        if (sum && sum->data && *position < sum->copies && !ab_is_elsewhere(s, sum))
             memset(s->memory.states[sum->index], 0, ab_bytes(&sum->type));
     }
     end_turn(s);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/session_ranks.h"
+#include "api/session_stages.h"
 #include "onnx/checkpoint.h"
 #include "onnx/prepare.h"
 
@@ -29,9 +30,11 @@ static void fetch_stored(void *context, size_t index, void *to) {
         memcpy(to, stored->tensor->data, ab_bytes(&stored->tensor->type));
 }
 
-abele_status abele_session_save(abele_session *s, const char *path, abele_error *err) {
-    AB_NEED_SESSION(s, err);
+static abele_status save(abele_session *s, const char *path, abele_error *err) {
     if (!path) return ab_fail(err, ABELE_INVALID, "the path is NULL");
+    for (size_t i = 0; i < s->variable_count; i++)
+        AB_TRY(ab_fetch_held(s, s->variables[i]->held, AB_STAGE(0), err));
+    if (ab_own_stage(s) > 0) return ABELE_OK;
     abele_model *copy;
     AB_TRY(ab_model_without_unread(s->model, is_old_state, NULL, &copy, err));
     source from = {s, copy ? copy : s->model};
@@ -39,6 +42,14 @@ abele_status abele_session_save(abele_session *s, const char *path, abele_error 
         ab_model_save_trained(from.model, fetch_stored, &from, ab_trains(s), path, err);
     abele_model_free(copy);
     return status;
+}
+
+abele_status abele_session_save(abele_session *s, const char *path, abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    int64_t failures = ab_failures(s->chain);
+    abele_status status = save(s, path, err);
+    for (size_t i = 0; i < s->variable_count; i++) ab_release_held(s, s->variables[i]->held);
+    return ab_agree_stages(s, "saving", failures, status, err);
 }
 
 // ---- With its state ----
@@ -57,10 +68,8 @@ static bool is_needed_to_resume(const ab_held *held) {
             held->initial.data || held->was_written);
 }
 
-abele_status abele_session_save_state(abele_session *s, const abele_model *model,
-                                      const abele_names *names, const char *path,
-                                      abele_error *err) {
-    AB_NEED_SESSION(s, err);
+static abele_status save_state(abele_session *s, const abele_model *model, const abele_names *names,
+                               const char *path, abele_error *err) {
     if (!path || (names && names->count && !names->names))
         return ab_fail(err, ABELE_INVALID, "the path or the array of names is NULL");
     int64_t position = *ab_counter(s, AB_STATE_POSITION);
@@ -86,11 +95,19 @@ abele_status abele_session_save_state(abele_session *s, const abele_model *model
     AB_TRY(ab_model_with_initializers(model, is_variable, s, &copy, err));
     abele_status status = ABELE_OK;
     for (size_t i = 0; i < count && status == ABELE_OK; i++)
-        status = ab_fetch_shards(s, chosen[i], err);
-    if (status == ABELE_OK)
+        status = ab_fetch_held(s, chosen[i], AB_STAGE(0), err);
+    if (status == ABELE_OK && ab_own_stage(s) == 0)
         status = ab_model_save_with(copy ? copy : model, saved, count, fetch_listed, (void *)chosen,
                                     path, err);
-    for (size_t i = 0; i < count; i++) ab_release_shards(chosen[i]);
+    for (size_t i = 0; i < count; i++) ab_release_held(s, chosen[i]);
     abele_model_free(copy);
     return status;
+}
+
+abele_status abele_session_save_state(abele_session *s, const abele_model *model,
+                                      const abele_names *names, const char *path,
+                                      abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    int64_t failures = ab_failures(s->chain);
+    return ab_agree_stages(s, "saving", failures, save_state(s, model, names, path, err), err);
 }

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "api/session_stages.h"
 #include "onnx/model.h"
 
 static const char scale_factor[] = "lossScaleUpdateFactor", scale_clock[] = "lossScaleUpdateClock",
@@ -84,6 +85,7 @@ abele_status ab_list_held(abele_session *s, ab_held *held, abele_error *err) {
 
 abele_status ab_replicate(abele_session *s, ab_held *held, abele_error *err) {
     if (held->copies == s->options.replicas) return ABELE_OK;
+    AB_TRY(ab_start_if_deferred(s, held, err));
     ab_held spread = *held;
     spread.copies = s->options.replicas;
     if (!AB_GROW(s, replicated, replicated_count)) return ab_no_memory(err);
@@ -113,7 +115,7 @@ abele_status ab_find_saved(const ab_member *member, ab_held *held, abele_error *
     return ABELE_OK;
 }
 
-abele_status ab_set_to_start(abele_session *s, const ab_held *held, abele_error *err) {
+abele_status ab_set_to_start(abele_session *s, ab_held *held, abele_error *err) {
     const ab_onnx_tensor *initial = &held->initial;
     if (initial->data && initial->type.dtype == held->type.dtype) {
         ab_set_held(s, held, ABELE_EVERY_REPLICA, initial->data);

@@ -23,6 +23,6 @@ abele_status ab_list_held(abele_session *s, ab_held *held, abele_error *err);
 abele_status ab_find_saved(const ab_member *member, ab_held *held, abele_error *err);
 
 // For memory that is zero.
-abele_status ab_set_to_start(abele_session *s, const ab_held *held, abele_error *err);
+abele_status ab_set_to_start(abele_session *s, ab_held *held, abele_error *err);
 
 #endif

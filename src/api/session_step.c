@@ -2,14 +2,14 @@
 // state.
 #include "api/session_build.h"
 #include "api/session_ranks.h"
+#include "api/session_stages.h"
 #include "autodiff/autodiff.h"
 #include "autodiff/rules.h"
 #include "ir/build.h"
 
 // ---- Watched gradients ----
 
-// NULL if it is no tensor.
-static ab_value *differentiated(ab_graph *g, ab_builder *b, const char *name) {
+ab_value *ab_differentiated(ab_graph *g, ab_builder *b, const char *name) {
     const ab_variable *v = ab_find_variable(b->s, name);
     ab_value *x = v ? b->states[v->position] : ab_lowered(g, &b->forward.lowering, name);
     return ab_is_tensor(x) ? ab_resolve(x) : NULL;
@@ -20,7 +20,7 @@ static ab_value **watched_values(ab_graph *g, ab_builder *b, abele_names more) {
     const ab_watch_list *watched = &b->s->member->watched_gradients;
     ab_value **values = AB_ALLOC(g, ab_value *, watched->count + more.count);
     for (size_t i = 0; i < watched->count + more.count; i++)
-        values[i] = differentiated(
+        values[i] = ab_differentiated(
             g, b, i < watched->count ? watched->names[i] : more.names[i - watched->count]);
     return values;
 }
@@ -154,6 +154,7 @@ static void begin_step(ab_graph *g, ab_builder *b) {
     const abele_session *s = b->s;
     const ab_watch_list *wanted = &s->member->watched_updates;
     b->step = (ab_step){.options = &s->options,
+                        .stages = s->chain,
                         .groups = s->groups,
                         .weights = AB_ALLOC(g, ab_trained, s->variable_count),
                         .wanted = {wanted->names, wanted->count}};
@@ -197,31 +198,47 @@ static ab_value *count_samples(ab_graph *g, const ab_compiled *c) {
     return ab_scalar(g, ABELE_FLOAT64, feed < end ? (double)feed->type.dim[0] : 1);
 }
 
+bool ab_step_trains(const ab_builder *b, const ab_variable *v) {
+    return v->trained && !ab_names_get(&b->forward.lowering.updates, v->held->name);
+}
+
+// A stage knows what the whole step reaches, and updates what has its home there.
+static void note_reached(ab_graph *g, const ab_builder *b) {
+    const abele_session *s = b->s;
+    ab_compiled *c = b->c;
+    const ab_trained *w = b->step.weights;
+    c->unreached = AB_ALLOC(g, const char *, s->variable_count);
+    for (size_t i = 0; i < s->variable_count; i++) {
+        ab_variable *v = s->variables[i];
+        if (!ab_step_trains(b, v)) continue;
+        bool is_reached = b->is_staged ? c->staged->is_reached[i] : (w++)->gradient != NULL;
+        v->is_reached |= is_reached;
+        if (!is_reached)
+            c->unreached[c->unreached_count++] = v->held->name;
+        else if (!b->is_staged || ab_stage_updates(b, v))
+            c->reached[c->reached_count++] = v;
+    }
+}
+
 static void build_step(ab_graph *g, ab_builder *b, const ab_loss *loss) {
     const abele_session *s = b->s;
     ab_compiled *c = b->c;
     ab_step *step = &b->step;
-    c->reaches_loss = find_paths_to(g, loss->sum);
+    if (!b->is_staged) c->reaches_loss = find_paths_to(g, loss->sum);
     begin_step(g, b);
     step->watched = watched_values(g, b, s->options.auto_scaling.tensors);
     step->tracked_count = s->options.auto_scaling.tensors.count;
     step->watched_count = s->member->watched_gradients.count + step->tracked_count;
     for (size_t i = 0; i < s->variable_count; i++) {
         const ab_variable *v = s->variables[i];
-        if (v->trained && !ab_names_get(&b->forward.lowering.updates, v->held->name))
+        if (ab_step_trains(b, v) && (!b->is_staged || ab_stage_holds(b, v)))
             add_weight(g, b, v, ab_resolve(b->states[i]));
     }
     step->terms = s->options.loss == ABELE_LOSS_TENSOR ? count_samples(g, c) : loss->count;
+    if (b->is_staged) ab_begin_stage_step(b);
     ab_build_step(g, loss, step);
-    c->unreached = AB_ALLOC(g, const char *, step->weight_count);
-    for (const ab_trained *w = step->weights; w < step->weights + step->weight_count; w++) {
-        ab_variable *v = ab_find_variable(s, w->name);
-        v->is_reached |= w->gradient != NULL;
-        if (w->gradient)
-            c->reached[c->reached_count++] = v;
-        else
-            c->unreached[c->unreached_count++] = w->name;
-    }
+    if (b->is_staged) ab_end_stage_step(g, b);
+    note_reached(g, b);
     keep_gradients(g, b, step->watched);
     keep_shown(g, b);
 }
@@ -233,6 +250,7 @@ void ab_build_training(ab_graph *g, ab_builder *b) {
     ab_output(g, loss.sum, AB_OUT_LOSS_SUM);
     ab_output(g, loss.count, AB_OUT_LOSS_COUNT);
     if (loss.correct) ab_output(g, loss.correct, AB_OUT_CORRECT);
+    if (b->is_staged) ab_enter_stage(g, b, b->c->mode == ABELE_STEP ? &loss : NULL);
     if (b->c->mode == ABELE_STEP) build_step(g, b, &loss);
 }
 

@@ -112,7 +112,8 @@ static abele_status add_variable(abele_session *s, const ab_member *member, cons
         if (k == ACCUMULATOR) ab_add_place(s, held->data);
         *(k == VALUE ? &s->weight_bytes : &s->optimizer_bytes) += ab_held_bytes(held);
         if (k != VALUE) AB_TRY(ab_find_saved(member, held, err));
-        AB_TRY(ab_set_to_start(s, held, err));
+        held->is_deferred = s->chain && held->type.rank && k != ACCUMULATOR;
+        if (!held->is_deferred) AB_TRY(ab_set_to_start(s, held, err));
     }
     if (v->shard.count) {
         v->part_index = ab_add_place(s, NULL);
@@ -171,7 +172,8 @@ abele_status ab_add_state(abele_session *s, const ab_member *member, abele_error
     draft d;
     bool any = false;
     for (size_t i = 0; i < count; i++) any |= draft_stored(s, &stored[i], &d, &bytes);
-    ab_sharing sharing = ab_begin_sharing(s, bytes), rehearsal = sharing;
+    ab_sharing sharing = ab_begin_sharing(s, bytes / (size_t)s->options.stages),
+               rehearsal = sharing;
     for (size_t i = 0; i < count; i++)
         if (draft_stored(s, &stored[i], &d, &bytes)) share_out(s, &d, &rehearsal);
     char *next[2] = {0};

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "api/session_ahead.h"
 #include "api/session_ranks.h"
 #include "fit/resume.h"
 #include "fit/screen.h"
@@ -44,6 +45,37 @@ abele_status ab_compile_shares(const ab_shared_batch *b, abele_mode mode, abele_
     return ABELE_OK;
 }
 
+// The share of this rank's micro-batch number `n`.
+static share own_share(const ab_shared_batch *b, int64_t n) {
+    const abele_options *o = &b->session->options;
+    return share_at(b,
+                    n / o->replicas * ab_all_replicas(o) + ab_first_replica(o) + n % o->replicas);
+}
+
+typedef struct {
+    const ab_shared_batch *b;
+    abele_mode mode;
+    int64_t next;
+} supplier;
+
+static abele_status supply(void *context, int64_t ahead, ab_request *out, abele_error *err) {
+    (void)err;
+    const supplier *from = context;
+    const ab_batches *data = from->b->batches;
+    select_share(from->b, own_share(from->b, from->next + ahead));
+    *out = (ab_request){from->mode, data->inputs, data->target, data->input_count,
+                        data->target != NULL};
+    return ABELE_OK;
+}
+
+// Fills a pipeline with the micro-batches from `n` on that have one size.
+static abele_status run_ahead(const ab_shared_batch *b, abele_mode mode, int64_t n,
+                              abele_error *err) {
+    int64_t end = n, size = own_share(b, n).count, all = b->rounds * b->session->options.replicas;
+    while (b->session->chain && size && end < all && own_share(b, end).count == size) end++;
+    return ab_run_ahead(b->session, end - n, supply, &(supplier){b, mode, n}, err);
+}
+
 // A loss that is a tensor of the model may be a mean already, so it weighs as its samples do.
 enum { WEIGHT, LOSS, ACCURACY, TERMS };
 
@@ -71,9 +103,8 @@ abele_status ab_run_shares(const ab_shared_batch *b, abele_mode mode, abele_metr
     int64_t failures = ab_failures(o->job);
     double sums[AB_TALLIES] = {0};
     for (int64_t n = 0; n < b->rounds * o->replicas; n++) {
-        int64_t index =
-            n / o->replicas * ab_all_replicas(o) + ab_first_replica(o) + n % o->replicas;
-        abele_status status = run_share(b, mode, share_at(b, index), metrics, sums, err);
+        abele_status status = run_ahead(b, mode, n, err);
+        if (status == ABELE_OK) status = run_share(b, mode, own_share(b, n), metrics, sums, err);
         if (status == ABELE_OK) continue;
         if (ab_share_count(b) > 1 && mode == ABELE_STEP) ab_abandon_batch(b->session);
         return ab_share_failure(o->job, failures, status, err);

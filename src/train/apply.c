@@ -109,10 +109,12 @@ void ab_apply_updates(ab_graph *g, ab_step *step, ab_value *const *gradients, bo
         waiting[i] = u;
     }
     ab_value **factors = squares;
-    for (size_t i = 0; i < o->clipping_count; i++)
-        if (squares[i])
-            factors[i] =
-                clipping_factor(g, &o->clippings[i], ab_sum_over_ranks(g, squares[i], ranks));
+    for (size_t i = 0; i < o->clipping_count; i++) {
+        if (!squares[i] && !step->stages) continue;
+        ab_value *sum =
+            squares[i] ? ab_sum_over_ranks(g, squares[i], ranks) : ab_scalar(g, ABELE_FLOAT64, 0);
+        factors[i] = clipping_factor(g, &o->clippings[i], ab_sum_over_ranks(g, sum, step->stages));
+    }
     for (size_t i = 0; i < step->weight_count; i++) {
         const ab_trained *w = &step->weights[i];
         ab_update *u = &waiting[i];
@@ -124,7 +126,8 @@ void ab_apply_updates(ab_graph *g, ab_step *step, ab_value *const *gradients, bo
     }
     g->origin = NULL;
     // No rank writes its part until all are past their checks.
-    if (o->check_floats) ab_sum_over_ranks(g, ab_scalar(g, ABELE_FLOAT64, 0), ranks);
+    if (o->check_floats)
+        on_all_ranks(g, on_all_ranks(g, ab_scalar(g, ABELE_BOOL, 1), ranks), step->stages);
     note_scale(g, step, sound);
     if (large_share) ab_adjust_scale(g, &o->auto_scaling, large_share, sound);
 }

@@ -123,7 +123,8 @@ static void add_to(ab_graph *g, ab_value *accumulator, ab_value *x, turn now) {
 // `terms` is NULL, or what the gradients weigh.
 static void accumulate(ab_graph *g, ab_step *step, turn now, ab_value *terms) {
     // Another program of the session may reach a weight that this one does not.
-    bool has_siblings = step->options->dialect != ABELE_POPART || g->decision_count > 0;
+    bool has_siblings =
+        step->options->dialect != ABELE_POPART || g->decision_count > 0 || step->stages;
     for (const ab_trained *w = step->weights; w < step->weights + step->weight_count; w++) {
         g->origin = ab_need(g, ab_arena_printf(&g->arena, "the accumulation of '%s'", w->name));
         if (!w->gradient) {
@@ -191,15 +192,18 @@ static ab_value **differentiate(ab_graph *g, const ab_loss *loss, ab_step *step)
     ab_value *seed = ab_broadcast(g, ab_cast(g, step->scale, mean->type.dtype), &mean->type);
 
     size_t count = step->weight_count + step->watched_count;
-    ab_value **wanted = AB_ALLOC(g, ab_value *, count),
-             **gradients = AB_ALLOC(g, ab_value *, count);
+    size_t all = count + step->taken_in.count;
+    ab_value **wanted = AB_ALLOC(g, ab_value *, all), **gradients = AB_ALLOC(g, ab_value *, all);
+    for (size_t i = count; i < all; i++) wanted[i] = step->taken_in.values[i - count];
+    step->taken_in.gradients = gradients + count;
     for (size_t i = 0; i < count; i++)
         wanted[i] =
             i < step->weight_count ? step->weights[i].value : step->watched[i - step->weight_count];
     step->backward_from = g->main.count;
     g->part = AB_BACKWARD;
-    ab_backpropagate(g, (ab_tape){0}, (ab_gradients){&mean, &seed, 1},
-                     (ab_gradients){wanted, gradients, count});
+    ab_backpropagate(g, (ab_tape){0},
+                     step->passed_on.count ? step->passed_on : (ab_gradients){&mean, &seed, 1},
+                     (ab_gradients){wanted, gradients, all});
     step->updates_from = g->main.count;
     g->part = AB_UPDATE;
     for (size_t i = 0; i < step->watched_count; i++)

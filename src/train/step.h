@@ -7,6 +7,7 @@
 
 #include "abele/job.h"
 #include "abele/session.h"
+#include "autodiff/autodiff.h"
 #include "train/loss.h"
 #include "train/update.h"
 
@@ -42,6 +43,11 @@ typedef struct {
     ab_names shown;
 
     ab_value *terms; // what this micro-batch weighs, where ab_weighs_terms
+
+    // In a pipeline: its ranks, the values that later stages have sent gradients for, and those
+    // whose gradients earlier stages need.
+    abele_job *stages;
+    ab_gradients passed_on, taken_in;
 
     size_t backward_from, updates_from; // on return, positions in the graph
     ab_value *scale;                    // of the loss: a float64 scalar
