@@ -27,7 +27,19 @@ static const struct {
                "check model.onnx --data train.npz --batch-size 2"},
 };
 
-typedef enum { SWITCH, TEXT, CHOICE, COUNT, SEED, RATE, SIZE, FREEZE, UNFREEZE, UNTIE } value_kind;
+typedef enum {
+    SWITCH,
+    TEXT,
+    CHOICE,
+    CHOICES,
+    COUNT,
+    SEED,
+    RATE,
+    SIZE,
+    FREEZE,
+    UNFREEZE,
+    UNTIE
+} value_kind;
 
 typedef struct {
     const char *name;
@@ -108,6 +120,10 @@ static const flag flags[] = {
      "the most to keep resident, such as 6GiB (default: the machine's memory)"},
     {"--recompute", "cheap|norms|segments|stages|all", CHOICE, AT(memory.recomputation),
      OF(TRAIN) | OF(BENCH), false, "activations to compute again, not store (default: cheap)"},
+    {"--offload", "weights|optimizer|accumulators|activations", CHOICES, AT(memory.offload.kinds),
+     WORKERS, false, "keep these in a file between their uses; several with commas"},
+    {"--offload-folder", "FOLDER", TEXT, AT(memory.offload.folder), WORKERS, false,
+     "where that file is (default: $ABELE_OFFLOAD_DIR, or the temporary folder)"},
     {"--batch-slices", "N", COUNT, AT(memory.batch_slices), WORKERS, false,
      "work on a batch in this many pieces (default: 1)"},
     {"--output", "FILE", TEXT, AT(output), OF(RUN), true,
@@ -172,6 +188,20 @@ static bool parse_choice(const char *text, const char *choices, int *out) {
     return false;
 }
 
+// Adds the bit of each choice in a list with commas.
+static bool parse_choices(const char *text, const char *choices, unsigned *bits) {
+    do {
+        char word[32] = "";
+        size_t length = strcspn(text, ",");
+        int choice;
+        if (length < sizeof word) memcpy(word, text, length);
+        if (!parse_choice(word, choices, &choice)) return false;
+        *bits |= 1U << choice;
+        text += length;
+    } while (*text++);
+    return true;
+}
+
 static abele_status set_value(const flag *f, const char *text, arguments *args, abele_error *err) {
     void *member = (char *)args + f->offset;
     const char *needed = NULL;
@@ -179,6 +209,7 @@ static abele_status set_value(const flag *f, const char *text, arguments *args, 
     case SWITCH: *(bool *)member = true; break;
     case TEXT: *(const char **)member = text; break;
     case CHOICE: needed = parse_choice(text, f->value, member) ? NULL : f->value; break;
+    case CHOICES: needed = parse_choices(text, f->value, member) ? NULL : f->value; break;
     case COUNT: needed = parse_count(text, member) ? NULL : "a whole number from 1"; break;
     case SEED: needed = parse_whole(text, member) ? NULL : "a whole number from 0"; break;
     case RATE: needed = parse_rate(text, member) ? NULL : "a finite number from 0"; break;

@@ -69,7 +69,7 @@ weight_count count_trained(const abele_model *model) {
 
 size_t planned_bytes(const abele_plan *plan) {
     return plan->weight_bytes + plan->optimizer_bytes + plan->constant_bytes +
-           plan->activation_bytes + plan->scratch_bytes;
+           plan->activation_bytes + plan->scratch_bytes - plan->offloaded_bytes;
 }
 
 abele_status make_examples(const arguments *args, const abele_model *model, int64_t usual_batch,

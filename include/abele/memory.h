@@ -44,7 +44,7 @@ typedef struct {
     int64_t batch_slices; // a micro-batch is worked on in this many pieces; 0 is 1
     abele_offload offload;
     // A run of at least this many kernels that repeats an earlier one is compiled once, and called.
-    // 0 is 8, and with infinity nothing is shared.
+    // 0 leaves it to the compiler, and with infinity nothing is shared.
     double outline_threshold;
     // If not 0, updates that are kernels of their own wait for each other until they write this
     // many bytes, and then run together.

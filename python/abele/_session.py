@@ -25,8 +25,9 @@ from ._arrays import (
 from ._budget import budget_bytes
 from ._errors import InvalidError, choose
 from ._job import Job, join
+from ._memory import offloading
 from ._model import Model
-from ._optimizers import Adam, AutoScaling, Memory, Offloading, Optimizer, Options, Settings
+from ._optimizers import Adam, AutoScaling, Memory, Optimizer, Options, Settings
 from ._progress import Reporter
 from ._records import Metrics, Plan, Progress
 
@@ -34,7 +35,6 @@ _LOSSES = {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "mse": 3, "l1
 _TENSOR_LOSS = 5
 _RECOMPUTED = ("cheap", "norms", "segments", "stages", "all")
 _SHARD_FROM = 256  # ABELE_DEFAULT_SHARD_FROM
-_OFFLOADED = ("weights", "optimizer", "accumulators", "activations", "all")
 
 
 class Session:
@@ -57,7 +57,7 @@ class Session:
 
     `offload` says what lives in a file between its uses: any of "weights", "optimizer",
     "accumulators" and "activations", or "all". The file is in `offload_folder`. A repeated run of
-    at least `outline_threshold` kernels is compiled once.
+    at least `outline_threshold` kernels is compiled once; None leaves that to the compiler.
 
     Under an MPI launcher, a session with a loss trains with all ranks, unless `job` is a part of
     them or `Job()`. Each runs `replicas` replicas, which take turns at `step`; `fit` divides each
@@ -90,7 +90,7 @@ class Session:
         batch_slices: int = 1,
         offload: str | Iterable[str] = (),
         offload_folder: Path | None = None,
-        outline_threshold: float = 8,
+        outline_threshold: float | None = None,
         replicas: int = 1,
         job: Job | None = None,
         shard_optimizer: bool = False,
@@ -131,8 +131,8 @@ class Session:
                 budget_bytes(memory),
                 choose("recompute", recompute, _RECOMPUTED),
                 operator.index(batch_slices),
-                offload=_offloading(offload, offload_folder),
-                outline_threshold=max(outline_threshold, 1),
+                offload=offloading(offload, offload_folder),
+                outline_threshold=0 if outline_threshold is None else max(outline_threshold, 1),
             ),
         )
         self._handle = model._call(_core.session_create, options)
@@ -408,14 +408,6 @@ class Session:
                 raise InvalidError(f"{len(tensors)} arrays were given for the inputs {names}")
             tensors = [(name, *tensor[1:]) for name, tensor in zip(names, tensors, strict=True)]
         return [*tensors, to_tensor(target_name or "y", separate)]
-
-
-def _offloading(names: str | Iterable[str], folder: Path | None) -> Offloading:
-    kinds = 0
-    for name in [names] if isinstance(names, str) else names:
-        bit = 1 << choose("offload", name, _OFFLOADED)
-        kinds |= bit - 1 if name == "all" else bit
-    return Offloading(kinds, folder=None if folder is None else os.fsencode(folder))
 
 
 def _settings(optimizer: Optimizer) -> Settings:

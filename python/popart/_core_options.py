@@ -4,6 +4,7 @@ import time
 
 from abele._optimizers import AutoScaling, Options
 
+from . import _memory_options
 from ._enums import MeanReductionStrategy, ReductionType
 from ._errors import popart_exception
 from ._model_io import id_list
@@ -24,6 +25,8 @@ def for_inference(options: SessionOptions, layout: Layout) -> Options:
         strided_groups=options.groupNormStridedChannelGrouping,
         stochastic_rounding=options.enableStochasticRounding,
         check_floats=options.enableFloatingPointChecks,
+        disabled_passes=_memory_options.disabled_passes(options),
+        memory=_memory_options.memory(options),
     )
 
 

@@ -41,10 +41,14 @@ def read(source: ModelSource, missing_data: type[Exception] = popart_exception) 
         raise translate(error, missing_data if lacks_data else popart_exception) from None
 
 
-def load(source: ModelSource, constant: bool = False) -> abele.Model:
-    """A session's model. Its floating-point initializers are weights, unless `constant`."""
+def load(source: ModelSource, constant: bool = False, offloads: bool = False) -> abele.Model:
+    """A session's model. Its floating-point initializers are weights, unless `constant`.
+
+    Only weights can be offloaded, so with `offloads` those that are used as weights stay so.
+    """
     handle = read(source)
-    _core.model_mark_initializers(handle, not constant)
+    if not (constant and offloads):
+        _core.model_mark_initializers(handle, not constant)
     return abele.Model._around(handle)
 
 

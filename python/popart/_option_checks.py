@@ -40,9 +40,6 @@ def check_options(
         _check_pipeline(options, training, batches_per_step, nodes)
     if options.automaticLossScalingSettings.enabled:
         _check_loss_scaling(options.automaticLossScalingSettings, training)
-    # Neither of these passes through an assignment, which would have warned.
-    if options.tensorLocationSettingsOverride:
-        warn("SessionOptions.tensorLocationSettingsOverride saves nothing yet.")
     if os.environ.get("POPART_CACHE_DIR"):
         warn("POPART_CACHE_DIR saves nothing yet. Every session compiles.")
     return layout

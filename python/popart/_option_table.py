@@ -20,29 +20,28 @@ class Option(NamedTuple):
     kind: Literal["R", "M", "H"]
     default: Any
     effect: str
-    pending: bool  # it saves nothing yet, and setting it says so
 
 
-def _r(name: str, default: Any, effect: str, *, pending: bool = False) -> Option:
-    return Option(name, "R", default, effect, pending)
+def _r(name: str, default: Any, effect: str) -> Option:
+    return Option(name, "R", default, effect)
 
 
 def _m(name: str, default: Any, effect: str) -> Option:
-    return Option(name, "M", default, effect, True)
+    return Option(name, "M", default, effect)
 
 
 def _h(names: str, default: Any, effect: str = "No effect.") -> list[Option]:
-    return [Option(name, "H", default, effect, False) for name in names.split()]
+    return [Option(name, "H", default, effect) for name in names.split()]
 
 
 _NO_CACHE = "Every session compiles, and no file is read or written."
-_NO_RECOMPUTATION = "The compiler alone chooses what is computed again."
-_NO_SLICES = "The batch is processed whole."
-_NO_PLACEMENT = "All virtual graphs run in order, in one address space."
-_NO_PHASES = "Phases run in order, and all weights stay in memory."
-_NO_OFFLOADING = "Tensors stay in memory."
-_NO_OUTLINING = "Subgraphs are written out at each call, and share one memory plan."
-_OWN_SCHEDULE = "A weight is updated as soon as its gradient is final."
+_STAGES = "Virtual graphs share one address space. Where no stages are marked, they are the stages."
+_EARLY = "With either value, each gradient is used and freed as soon as it is final."
+_NO_COPIES = "With either value, a call works on its caller's tensors in place, and copies none."
+_JOINS = "With either value, slices are joined only where a node needs the whole batch."
+_SLICE_ORDER = "With any value, the compiler orders the slices."
+_FETCHING = "`Preload` reads such tensors from the disk ahead of use, and `OnDemand` at their use."
+_ONE_MEMORY = "All cores share one memory, so either value is the same."
 _LOCATION = Nested("TensorLocationSettings")
 
 _SESSION = [
@@ -76,7 +75,7 @@ _SESSION = [
         "With the next option, leaves `Accl___` tensors out of saved models.",
     ),
     _r("disableOptimizerStateTensorStreams", False, "Leaves optimizer state out of saved models."),
-    _r("enableEngineCaching", False, _NO_CACHE, pending=True),
+    _r("enableEngineCaching", False, _NO_CACHE),
     _r("cachePath", "session_cache", "The folder of that cache."),
     _r("enableVariablesCaching", True, "Whether that cache holds weights."),
     _r("compileEngine", True, "If false, `prepareDevice` makes nothing that can run."),
@@ -95,34 +94,61 @@ _SESSION = [
     ),
     _r("globalReplicationFactor", 1, "The replicas of all processes."),
     _r("globalReplicaOffset", 0, "The first replica of this process."),
-    _m("autoRecomputation", e.RecomputationType.NoRecompute, _NO_RECOMPUTATION),
-    _m("explicitRecomputation", False, _NO_RECOMPUTATION),
-    _m("batchSerializationSettings", Nested("BatchSerializationSettings"), _NO_SLICES),
-    _m("virtualGraphMode", e.VirtualGraphMode.Off, _NO_PLACEMENT),
-    _m("virtualGraphSplitRatios", [], _NO_PLACEMENT),
-    _m("enableVirtualGraphs", False, _NO_PLACEMENT),
-    _m("autoVirtualGraph", False, _NO_PLACEMENT),
-    _m("executionPhaseSettings", Nested("ExecutionPhaseSettings"), _NO_PHASES),
-    _m("activationTensorLocationSettings", _LOCATION, _NO_OFFLOADING),
-    _m("weightTensorLocationSettings", _LOCATION, _NO_OFFLOADING),
-    _m("optimizerStateTensorLocationSettings", _LOCATION, _NO_OFFLOADING),
-    _m("accumulatorTensorLocationSettings", _LOCATION, _NO_OFFLOADING),
-    _m("tensorLocationSettingsOverride", {}, _NO_OFFLOADING),
-    _m("aliasZeroCopy", False, _NO_OUTLINING),
-    _m("enableOutlining", True, _NO_OUTLINING),
-    _m("outlineThreshold", 1.0, _NO_OUTLINING),
-    _m("enableOutliningCopyCostPruning", True, _NO_OUTLINING),
-    _m("outlineSequenceBreakCost", 10000.0, _NO_OUTLINING),
-    _m("subgraphCopyingStrategy", e.SubgraphCopyingStrategy.OnEnterAndExit, _NO_OUTLINING),
-    _m("decomposeGradSum", False, "The parts of a gradient are summed as they arise."),
-    _m("delayVarUpdates", True, _OWN_SCHEDULE),
-    _m("scheduleNonWeightUpdateGradientConsumersEarly", False, _OWN_SCHEDULE),
-    _m("mergeVarUpdate", e.MergeVarUpdateType.Off, _OWN_SCHEDULE),
-    _m("mergeVarUpdateMemThreshold", 1000000, _OWN_SCHEDULE),
+    _m(
+        "autoRecomputation",
+        e.RecomputationType.NoRecompute,
+        "Which activations the backward pass computes again. Marks on nodes hold in every mode.",
+    ),
+    _m("explicitRecomputation", False, "With either value, recomputed nodes are in the program."),
+    _m(
+        "batchSerializationSettings",
+        Nested("BatchSerializationSettings"),
+        "Works on the batch in slices.",
+    ),
+    _m("virtualGraphMode", e.VirtualGraphMode.Off, _STAGES),
+    _m("virtualGraphSplitRatios", [], _STAGES),
+    _m("enableVirtualGraphs", False, _STAGES),
+    _m("autoVirtualGraph", False, _STAGES),
+    _m(
+        "executionPhaseSettings",
+        Nested("ExecutionPhaseSettings"),
+        "Keeps at most one phase's weights and optimizer state resident.",
+    ),
+    _m("activationTensorLocationSettings", _LOCATION, "Offloads what the backward pass waits for."),
+    _m("weightTensorLocationSettings", _LOCATION, "Offloads weights and statistics."),
+    _m("optimizerStateTensorLocationSettings", _LOCATION, "Offloads moments and velocities."),
+    _m("accumulatorTensorLocationSettings", _LOCATION, "Offloads the sums of gradients."),
+    _m(
+        "tensorLocationSettingsOverride",
+        {},
+        "The `TensorLocation` of single weights, optimizer tensors and activations, by id.",
+    ),
+    _m("aliasZeroCopy", False, _NO_COPIES),
+    _m("enableOutlining", True, "Compiles a repeated run of kernels once, and calls it."),
+    _m(
+        "outlineThreshold",
+        1.0,
+        "A call has at least 8 times this many kernels. At 1, free calls may be shorter.",
+    ),
+    _m("enableOutliningCopyCostPruning", True, "If false, that factor is 1 in place of 8."),
+    _m("outlineSequenceBreakCost", 10000.0, "With any value, a call never changes the schedule."),
+    _m("subgraphCopyingStrategy", e.SubgraphCopyingStrategy.OnEnterAndExit, _NO_COPIES),
+    _m(
+        "decomposeGradSum", False, "With either value, a gradient's parts are summed as they arise."
+    ),
+    _m("delayVarUpdates", True, _EARLY),
+    _m("scheduleNonWeightUpdateGradientConsumersEarly", False, _EARLY),
+    _m(
+        "mergeVarUpdate",
+        e.MergeVarUpdateType.Off,
+        "Runs updates together: all, or with `Auto...` in groups. One that finishes a matmul or a "
+        "convolution stays there.",
+    ),
+    _m("mergeVarUpdateMemThreshold", 1000000, "The bytes that such a group writes."),
     _m(
         "enableConstantFoldingOfMultipleConsumers",
         True,
-        "Constants are folded unless the result is large.",
+        "If false, work on a constant tensor that has other readers is not folded.",
     ),
     *_h("enableNonStableSoftmax enableStableNorm", False, "The stable form is always used."),
     *_h(
@@ -185,34 +211,42 @@ TABLE: dict[str, list[Option]] = {
         ),
     ],
     "BatchSerializationSettings": [
-        _m("factor", 0, _NO_SLICES),
-        _m("concatOnVirtualGraphChange", True, _NO_SLICES),
-        _m("concatOnExecutionPhaseChange", True, _NO_SLICES),
-        _m("concatOnPipelineStageChange", True, _NO_SLICES),
-        _m("transformContext", e.BatchSerializationTransformContext.Fwd, _NO_SLICES),
-        _m("method", e.BatchSerializationMethod.UnrollDynamic, _NO_SLICES),
-        _m("batchSchedule", e.BatchSerializationBatchSchedule.Isomorphic, _NO_SLICES),
+        _m("factor", 0, "The slices of a micro-batch."),
+        _m("concatOnVirtualGraphChange", True, _JOINS),
+        _m("concatOnExecutionPhaseChange", True, _JOINS),
+        _m("concatOnPipelineStageChange", True, _JOINS),
+        _m("transformContext", e.BatchSerializationTransformContext.Fwd, _SLICE_ORDER),
+        _m("method", e.BatchSerializationMethod.UnrollDynamic, _SLICE_ORDER),
+        _m("batchSchedule", e.BatchSerializationBatchSchedule.Isomorphic, _SLICE_ORDER),
     ],
     "ExecutionPhaseSettings": [
-        _m("phases", 0, _NO_PHASES),
-        _m("stages", 2, _NO_PHASES),
-        _m("weightIOSchedule", e.ExecutionPhaseIOSchedule.Preload, _NO_PHASES),
-        _m("activationIOSchedule", e.ExecutionPhaseIOSchedule.Preload, _NO_PHASES),
-        _m("optimizerStateIOSchedule", e.ExecutionPhaseIOSchedule.OnDemand, _NO_PHASES),
-        _m("accumulatorIOSchedule", e.ExecutionPhaseIOSchedule.Preload, _NO_PHASES),
-        _m("schedule", e.ExecutionPhaseSchedule.Interleaving, _NO_PHASES),
+        _m("phases", 0, "Above 1, weights and optimizer state are offloaded."),
+        _m("stages", 2, "With any value, phases run in order."),
+        _m("weightIOSchedule", e.ExecutionPhaseIOSchedule.Preload, _FETCHING),
+        _m("activationIOSchedule", e.ExecutionPhaseIOSchedule.Preload, _FETCHING),
+        _m("optimizerStateIOSchedule", e.ExecutionPhaseIOSchedule.OnDemand, _FETCHING),
+        _m("accumulatorIOSchedule", e.ExecutionPhaseIOSchedule.Preload, _FETCHING),
+        _m(
+            "schedule",
+            e.ExecutionPhaseSchedule.Interleaving,
+            "With any value, tensors come and go between kernels, a window at a time.",
+        ),
     ],
     "TensorLocationSettings": [
-        _m("location", Nested("TensorLocation"), _NO_OFFLOADING),
-        _m("minElementsForOffChip", 2, _NO_OFFLOADING),
-        _m("minElementsForReplicatedTensorSharding", 8192, _NO_OFFLOADING),
+        _m("location", Nested("TensorLocation"), "Where tensors of this kind are kept."),
+        _m("minElementsForOffChip", 2, "Smaller tensors stay in memory."),
+        _m("minElementsForReplicatedTensorSharding", 8192, "Smaller tensors are not sharded."),
     ],
     "TensorLocation": [
-        _m("storage", e.TensorStorage.OnChip, _NO_OFFLOADING),
-        _m("loadTileSet", e.TileSet.Compute, _NO_OFFLOADING),
-        _m("storageTileSet", e.TileSet.Compute, _NO_OFFLOADING),
-        _m("replicatedTensorSharding", e.ReplicatedTensorSharding.Off, _NO_OFFLOADING),
-        _m("shardingDomain", Nested("CommGroup"), _NO_OFFLOADING),
+        _m("storage", e.TensorStorage.OnChip, "`OffChip` keeps them in a file between their uses."),
+        _m("loadTileSet", e.TileSet.Compute, _ONE_MEMORY),
+        _m("storageTileSet", e.TileSet.Compute, _ONE_MEMORY),
+        _m(
+            "replicatedTensorSharding",
+            e.ReplicatedTensorSharding.Off,
+            "The replicas of a process always share one copy.",
+        ),
+        _m("shardingDomain", Nested("CommGroup"), "With any value, all replicas share."),
     ],
     "CommGroup": [
         _r("type", e.CommGroupType.All, "How replicas form groups."),

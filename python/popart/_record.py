@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ._logging import warn
 from ._option_table import TABLE, Nested, Option
 
 
@@ -66,10 +65,7 @@ class Record:
             super().__setattr__(name, value)
             return
         option = self._fields.get(name) or self.__getattr__(name)
-        value = self._converted(option, value)
-        if option.pending and value != _default(option):
-            warn(f"{type(self).__name__}.{name} saves nothing yet. {option.effect}")
-        self.__dict__[name] = value
+        self.__dict__[name] = self._converted(option, value)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)

@@ -95,17 +95,22 @@ def _bytes_by_use(plan: Plan) -> dict[str, int]:
         "constants": plan.constant_bytes,
         "activations": plan.activation_bytes,
         "scratch": plan.scratch_bytes,
+        "code": plan.program_bytes,
+        "offloaded": -plan.offloaded_bytes,
     }
 
 
 def graph_report(plan: Plan) -> str:
-    """The planned bytes, as one tile. Both totals hold the arena whole, with its gaps."""
+    """The resident bytes, as one tile. Both totals hold the arena whole, with its gaps."""
     uses = _bytes_by_use(plan)
     total = [sum(uses.values())]
     return json.dumps(
         {
             "target": {"type": "CPU", "numTiles": 1},
-            "graph": {"numKernels": plan.kernel_count},
+            "graph": {
+                "numKernels": plan.kernel_count,
+                "numSharedKernels": plan.shared_kernel_count,
+            },
             "memory": {"byTile": {"total": total, "totalIncludingGaps": total}, "byCategory": uses},
         }
     )

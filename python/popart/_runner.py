@@ -14,7 +14,7 @@ from abele import _core
 from abele._arrays import Array
 from abele._optimizers import Options
 
-from . import _core_options, _model_io
+from . import _core_options, _memory_options, _model_io
 from ._binding import Binding, numpy_type
 from ._data_flow import DataFlow
 from ._devices import DeviceInfo
@@ -48,8 +48,9 @@ class Runner:
         self.dataFlow: DataFlow = copy.deepcopy(given["dataFlow"])
         self._batches = self.dataFlow.batchesPerStep()
         self._constant = self._options.constantWeights and not self._training
+        offloads = _memory_options.offloads_weights(self._options)
         # The first is the one that is saved, and the second the one that runs.
-        self._given = self._model = _model_io.load(source, self._constant)
+        self._given = self._model = _model_io.load(source, self._constant, offloads)
         self._inputs = _model_io.input_infos(self._given, given["inputShapeInfo"])
         self._lock = threading.RLock()
         self._in_callback = self._prepared = self._uploaded = False
@@ -57,7 +58,7 @@ class Runner:
         self._is_timed = self._options.instrumentWithHardwareCycleCounter
         with translated():
             if losses:
-                self._model = _model_io.load(source, self._constant)
+                self._model = _model_io.load(source, self._constant, offloads)
                 add_losses(self._model, losses, self._shape_in_given)
             layout = check_options(
                 self._options,

@@ -241,10 +241,7 @@ class _TensorLocationOptions(OptionStore):
 
     def _place(self, tensors: str, location: TensorLocationSettings) -> Self:
         check_type("location", location, TensorLocationSettings)
-        values = location.toDict()
-        stays = values.get("onChip", 1) and not values.get("useReplicatedTensorSharding")
         return self._record(
             f"set{tensors}Location",
-            is_default=bool(stays),
-            **{f"location_{tensors.lower()}": values},
+            **{f"location_{tensors.lower()}": location.toDict()},
         )

@@ -45,18 +45,17 @@ class OptionStore:
     def toDict(self) -> dict[str, Any]:
         return copy.deepcopy(self._values)
 
-    def _record(self, setter: str, *, is_default: bool = False, **values: Any) -> Self:
+    def _record(self, setter: str, /, **values: Any) -> Self:
         """What every setter ends with. A value that exists keeps its type."""
         self.set(**{name: value for name, value in values.items() if self.exists(name)})
         self._values.update(values)
-        if not is_default:
-            announce(self._path + setter, SETTERS[self._path + setter])
+        announce(self._path + setter, SETTERS[self._path + setter])
         return self
 
     def _record_count(self, setter: str, name: str, count: int) -> Self:
         self._check_not_frozen()
         check_count(name, count)
-        return self._record(setter, is_default=False, **{name: count})
+        return self._record(setter, **{name: count})
 
     def _groups(self) -> dict[str, "OptionStore"]:
         return {name: v for name, v in vars(self).items() if isinstance(v, OptionStore)}

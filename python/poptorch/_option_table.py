@@ -14,7 +14,6 @@ class Option(NamedTuple):
     kind: Literal["R", "M", "H"]
     default: str
     effect: str
-    pending: bool = False  # it saves nothing yet, and setting it says so
 
 
 def _r(default: str, effect: str) -> Option:
@@ -22,14 +21,14 @@ def _r(default: str, effect: str) -> Option:
 
 
 def _m(default: str, effect: str) -> Option:
-    return Option("M", default, effect, True)
+    return Option("M", default, effect)
 
 
 def _h(default: str = "", effect: str = "No effect.") -> Option:
     return Option("H", default, effect)
 
 
-_IN_MEMORY = _m("on chip", "Tensors stay in memory.")
+_LOCATION = _m("on chip", "Off chip, they are kept in a file between their uses.")
 _DEPRECATED = _h("", "Warns that it is deprecated.")
 
 # By the path of the setter from an Options object.
@@ -48,7 +47,7 @@ SETTERS = {
         "False", "Abele's addition. Inputs of a new shape, type or structure are captured too."
     ),
     "enableExecutableCaching": Option(
-        "R", "off", "It writes the text of each program to a file, and always compiles.", True
+        "R", "off", "It writes the text of each program to a file, and always compiles."
     ),
     "enableSyntheticData": _r("False", "Runs on random normal inputs, and ignores those given."),
     "logCycleCount": _r("False", "Enables `cycleCount()`."),
@@ -56,8 +55,14 @@ SETTERS = {
     "relaxOptimizerAttributesChecks": _r(
         "False", "Logs unexpected optimizer attributes as debug lines, not as warnings."
     ),
-    "setExecutionStrategy": _m("Pipelined", "Blocks, stages and phases run in order."),
-    "setAvailableMemoryProportion": _m("0.6", "Kernels choose their own scratch memory."),
+    "setExecutionStrategy": _m(
+        "Pipelined",
+        "Blocks run in order, and bound recomputation. Phases offload weights and optimizer "
+        "state, and activations too unless they are `AlwaysLive`.",
+    ),
+    "setAvailableMemoryProportion": _m(
+        "0.6", "With any value, a kernel's scratch is sized for the cache."
+    ),
     "useIpuModel": _h("False"),
     "useIpuId": _h("unset"),
     "syncPattern": _h("Full"),
@@ -92,10 +97,10 @@ SETTERS = {
     ),
     "Distributed.setEnvVarNames": _r("Open MPI's", "Reads those two numbers from the environment."),
     "Distributed.disable": _r("", "Process 0 of 1."),
-    "TensorLocations.setActivationLocation": _IN_MEMORY,
-    "TensorLocations.setWeightLocation": _IN_MEMORY,
-    "TensorLocations.setOptimizerLocation": _IN_MEMORY,
-    "TensorLocations.setAccumulatorLocation": _IN_MEMORY,
+    "TensorLocations.setActivationLocation": _LOCATION,
+    "TensorLocations.setWeightLocation": _LOCATION,
+    "TensorLocations.setOptimizerLocation": _LOCATION,
+    "TensorLocations.setAccumulatorLocation": _LOCATION,
     "TensorLocations.numIOTiles": _h("unset"),
     "_Popart.setPatterns": _h(),
     "_Popart.setEngineOptions": _h(),
@@ -109,8 +114,10 @@ BACKEND_KEYS = {
         "The first compile writes the weights and buffers to this file, back to back, and keeps "
         "the host's copies out of memory whatever their size. No model needs it.",
     ),
-    "autoRecomputation": _m("0", "The compiler alone chooses what is computed again."),
-    "batchSerializationSettings.factor": _m("0", "A micro-batch is processed whole."),
+    "autoRecomputation": _m(
+        "0", "Recomputes activations: 1 between chosen checkpoints, 2 norms, 3 by stage, 4 all."
+    ),
+    "batchSerializationSettings.factor": _m("0", "Works on a micro-batch in this many slices."),
     "syntheticDataMode": _r("0", "Runs on zeros (1) or random normal inputs (2)."),
     "groupNormStridedChannelGrouping": _r("False", "GroupNorm groups channels by stride."),
     "enableEngineCaching": SETTERS["enableExecutableCaching"],
@@ -123,7 +130,5 @@ BACKEND_KEYS = {
 
 def announce(name: str, option: Option) -> None:
     """Tells the user what an option that was just set does not do."""
-    if option.pending:
-        logger.warning("%s is accepted, but saves nothing yet. %s", name, option.effect)
-    elif option.kind == "H":
+    if option.kind == "H":
         logger.debug("%s has no effect on a CPU", name)

@@ -27,6 +27,8 @@ abele_status ab_adopt_offload_options(abele_session *s, abele_error *err) {
     if ((o->kinds | o->on_demand) & ~(unsigned)ALL_KINDS)
         return ab_fail(err, ABELE_INVALID, "%u is no set of the kinds that can be offloaded",
                        o->kinds | o->on_demand);
+    if (o->folder && !*o->folder)
+        return ab_fail(err, ABELE_INVALID, "the name of the folder to offload to is empty");
     if (o->folder) {
         o->folder = ab_arena_string(&s->arena, o->folder);
         if (!o->folder) return ab_no_memory(err);
@@ -161,18 +163,22 @@ bool ab_starts_in_file(const abele_session *s, ab_sharing *sharing, const ab_hel
 
 const ab_offload_wish *ab_offload_wish_of(ab_graph *g, const abele_session *s) {
     ab_stored_state *states = AB_ALLOC(g, ab_stored_state, s->memory.state_count);
+    bool accumulates = ab_micro_batches(&s->options) > 1;
     for (size_t i = 0; i < s->held_count; i++) {
         const ab_held *held = s->held[i];
         if (!kind_of(held) || location_of(s, held->name, "") == AB_RESIDENT) continue;
         states[held->index] = (ab_stored_state){
-            .kind = kind_of(held), .in_file = is_in_file(s, held), .bytes = bytes_with_spare(held)};
+            .kind = kind_of(held),
+            .in_file = is_in_file(s, held),
+            .bytes = bytes_with_spare(held),
+            .updated_with = accumulates && held->owner->trained ? held->owner : NULL};
         if (held->kind == ABELE_ACCUMULATOR_STATE)
             states[held->index + 1] =
                 (ab_stored_state){.kind = kind_of(held), .shows_previous = true};
     }
     ab_offload_wish *wish = AB_ALLOC(g, ab_offload_wish, 1);
     *wish = (ab_offload_wish){&s->options.memory.offload, &s->locations, states,
-                              s->weight_bytes + s->optimizer_bytes};
+                              s->weight_bytes + s->optimizer_bytes, s->options.memory.budget};
     return wish;
 }
 

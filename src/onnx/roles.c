@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/element.h"
+#include "base/pages.h"
 #include "onnx/naming.h"
 
 typedef struct {
@@ -181,6 +182,7 @@ void ab_choose_roles(const abele_model *model) {
         const ab_symbol *symbol = model->stored_symbols[i];
         ab_onnx_stored *stored = &model->stored[i];
         verdict v = judge(symbol, lone);
+        ab_pages_release(symbol->tensor->data, ab_bytes(&symbol->tensor->type));
         stored->role = v.role;
         stored->trained = v.role != ABELE_CONSTANT && !symbol->marks.frozen;
         explain(symbol, v);

@@ -7,7 +7,8 @@
 #include "runtime/device.h"
 #include "runtime/swap.h"
 
-// A window holds this part of the files, up to MAX_WINDOW_BYTES, unless one kernel needs more.
+// A window holds this part of the files or of half the budget, up to MAX_WINDOW_BYTES, unless one
+// kernel needs more.
 enum { WINDOWS = 16 };
 #define MAX_WINDOW_BYTES ((size_t)64 << 20)
 
@@ -42,6 +43,7 @@ typedef struct {
 
 static size_t bytes_of(const ab_value *storage) { return ab_align(ab_bytes(&storage->type)); }
 static size_t least(size_t a, size_t b) { return a < b ? a : b; }
+static size_t most(size_t a, size_t b) { return a > b ? a : b; }
 
 // ---- Activations ----
 
@@ -174,13 +176,32 @@ static void add_use(cutter *w, const ab_node *n, int p) {
     window->uses[listing->use].sparse &= sparse;
 }
 
+static size_t window_limit(const chooser *c, size_t all_files) {
+    return least(least(all_files, c->wish->budget / 2) / WINDOWS, MAX_WINDOW_BYTES);
+}
+
+static size_t slack_of(size_t all_files) { return least(all_files / WINDOWS / 8, AB_SWAP_GRAIN); }
+
+// The update that follows micro-batches runs while their arena is resident.
+static size_t update_window(const chooser *c, const bool *in_file, size_t state_file) {
+    size_t largest = 0, own = 0;
+    const void *weight = NULL;
+    for (size_t i = 0; i < c->state_count; i++) {
+        const ab_stored_state *state = &c->wish->states[i];
+        if (!state->updated_with || !in_file[i]) continue;
+        if (state->updated_with != weight) own = 0;
+        weight = state->updated_with;
+        own += state->bytes + slack_of(state_file);
+        largest = most(largest, own);
+    }
+    return largest ? least(most(largest, window_limit(c, state_file)), state_file) : 0;
+}
+
 // A window also ends with its execution phase. State that is copied after the kernels is resident
 // one tensor at a time.
 static void cut_windows(const chooser *c, ab_offloading *o, size_t all_files) {
-    cutter w = {c, o, .limit = least(all_files / WINDOWS, MAX_WINDOW_BYTES),
-                .slack = least(all_files / WINDOWS / 8, AB_SWAP_GRAIN),
+    cutter w = {c, o, .limit = window_limit(c, all_files), .slack = slack_of(all_files),
                 .listings = AB_ALLOC(c->g, struct listing, c->state_count + c->g->value_count)};
-    if (c->target) w.limit = least(w.limit, c->target / WINDOWS);
     int64_t phase = -1;
     for (size_t i = 0; i < c->g->main.count; i++) {
         const ab_node *n = c->g->main.nodes[i];
@@ -196,8 +217,7 @@ static void cut_windows(const chooser *c, ab_offloading *o, size_t all_files) {
         }
         phase = own_phase;
         for (int p = 0; ab_has_work(n) && p < n->in_count + n->out_count; p++) add_use(&w, n, p);
-        if (w.bytes > bytes) bytes = w.bytes;
-        if (bytes > o->window_bytes) o->window_bytes = least(bytes, all_files);
+        o->window_bytes = most(o->window_bytes, least(most(bytes, w.bytes), all_files));
     }
 }
 
@@ -224,7 +244,8 @@ static ab_offloading plan_with(const chooser *c, size_t taken) {
         o.file_bytes = place_in_file(c, in_file, o.plan.places);
     }
     cut_windows(c, &o, state_file + o.file_bytes);
-    o.resident_state_bytes = c->wish->state_bytes - state_file + o.window_bytes;
+    o.resident_state_bytes = c->wish->state_bytes - state_file +
+                             most(o.window_bytes, update_window(c, o.state_in_file, state_file));
     return o;
 }
 

@@ -11,6 +11,9 @@ typedef struct {
     bool in_file;
     bool shows_previous; // it is another view of the state before it, and lies where that does
     size_t bytes;        // that leave memory if it moves
+    // NULL, or the weight with whose other states a separate program updates it. Those are
+    // adjacent.
+    const void *updated_with;
 } ab_stored_state;
 
 // What is offloaded already, and what is to be.
@@ -19,6 +22,7 @@ struct ab_offload_wish {
     const ab_names *locations;     // by the name of a tensor, to its ab_location
     const ab_stored_state *states; // by index
     size_t state_bytes;            // all of them, wherever they lie
+    size_t budget;                 // of the process
 };
 
 // A tensor in a file that the kernels of a window use.
@@ -41,9 +45,10 @@ typedef struct {
     bool *state_in_file; // by index; NULL if nothing is offloaded
     ab_page_window *windows;
     size_t window_count;
-    size_t file_bytes;           // for activations
-    size_t window_bytes;         // the most of the files that is resident at once
-    size_t resident_state_bytes; // the state in memory, and `window_bytes`
+    size_t file_bytes;   // for activations
+    size_t window_bytes; // the most of the files that is resident at once
+    size_t
+        resident_state_bytes; // the state in memory, and the largest window of this or its update
 } ab_offloading;
 
 // ab_make_plan, with offloading if `wish` is not NULL. If `target` is not 0, it also offloads as

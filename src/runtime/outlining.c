@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "ir/work.h"
 
 // A call may cost a barrier, which is lost among this many kernels.
-enum { DEFAULT_SHORTEST = 8, MAX_PORTS = 64 };
+enum { LONG_RUN = 8, SHORT_RUN = 2, MAX_PORTS = 64 };
 
 typedef struct {
     void **slot;
@@ -39,7 +40,8 @@ struct ab_outlining {
     ab_graph *g;
     ab_address *addresses;
     site *sites;
-    size_t count, next, shared, call_bytes;
+    size_t count, next, shared, bytes;
+    bool only_free;        // a kernel is shared only if a call before it costs no time
     const ab_value **peer; // by id, while two nodes are compared: the like value of the other
 };
 
@@ -142,11 +144,17 @@ static ab_address bound_address(const ab_outlining *o, const site *s, int p) {
     return address;
 }
 
+// A small kernel runs on one thread, like the call, with no barrier between. A large one hides it.
+static bool is_call_free(const ab_node *n) {
+    double work = ab_node_flops(n) / 16 + ab_node_bytes(n);
+    return work < 8e3 || work > 1e6;
+}
+
 static void share(ab_outlining *o, site *s, site *first) {
-    if (!can_share(o, s->node, first->node)) return;
+    if ((o->only_free && !is_call_free(s->node)) || !can_share(o, s->node, first->node)) return;
     int ports = port_count(s->node);
     if (!first->callee) {
-        o->call_bytes += (size_t)ports * sizeof(void *);
+        o->bytes += (size_t)ports * sizeof(void *);
         first->callee = AB_ALLOC(o->g, callee, 1);
         first->callee->slots = AB_ALLOC(o->g, void *, (size_t)ports);
     }
@@ -179,11 +187,12 @@ static size_t *find_run(size_t *table, size_t mask, const uint64_t *runs, uint64
 
 // As in Lempel-Ziv: a run that was seen before is followed for as long as it agrees.
 static void match_runs(ab_outlining *o, size_t shortest) {
+    if (2 * shortest > o->count) return;
     size_t capacity = 1, listed = 0;
     while (capacity <= 2 * o->count) capacity *= 2;
     size_t *table = AB_ALLOC(o->g, size_t, capacity);
     const uint64_t *runs = hash_runs(o, shortest);
-    o->peer = AB_ALLOC(o->g, const ab_value *, o->g->value_count);
+    if (!o->peer) o->peer = AB_ALLOC(o->g, const ab_value *, o->g->value_count);
     for (size_t i = shortest; i + shortest <= o->count;) {
         for (; listed + shortest <= i; listed++) {
             size_t *entry = find_run(table, capacity - 1, runs, runs[listed]);
@@ -232,12 +241,13 @@ ab_outlining *ab_find_repeats(ab_graph *g, ab_address *addresses, double thresho
         *s = (site){.node = n, .hash = hash_node(n), .first = s};
         s++;
     }
-    double shortest = threshold == 0 ? DEFAULT_SHORTEST : fmax(ceil(threshold), 1);
-    if (2 * shortest > (double)o->count) return o;
-    match_runs(o, (size_t)shortest);
+    if (threshold > (double)o->count) return o;
+    match_runs(o, threshold == 0 ? LONG_RUN : (size_t)fmax(ceil(threshold), 1));
+    o->only_free = true;
+    if (threshold == 0 && !o->shared) match_runs(o, SHORT_RUN);
     size_t before = g->arena.bytes;
     make_calls(o);
-    o->call_bytes += g->arena.bytes - before;
+    o->bytes += g->arena.bytes - before;
     return o;
 }
 
@@ -271,10 +281,13 @@ static ab_kernel plan_callee(ab_outlining *o, const ab_device *device, const sit
 
 ab_kernel ab_next_kernel(ab_outlining *o, const ab_device *device) {
     const site *s = &o->sites[o->next++];
+    size_t before = o->g->arena.bytes;
     if (s->callee) s->callee->kernel = plan_callee(o, device, s);
-    return s->first->callee ? s->first->callee->kernel
-                            : device->choose(device, o->g, s->node, o->addresses);
+    ab_kernel kernel = s->first->callee ? s->first->callee->kernel
+                                        : device->choose(device, o->g, s->node, o->addresses);
+    o->bytes += o->g->arena.bytes - before;
+    return kernel;
 }
 
 size_t ab_shared_kernels(const ab_outlining *o) { return o->shared; }
-size_t ab_call_bytes(const ab_outlining *o) { return o->call_bytes; }
+size_t ab_plan_bytes(const ab_outlining *o) { return o->bytes; }

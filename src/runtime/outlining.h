@@ -10,7 +10,8 @@
 typedef struct ab_outlining ab_outlining;
 
 // Finds the repeats in a planned graph. `threshold` is the fewest kernels in a row that are worth
-// a call: 0 is the default, and with infinity nothing is shared.
+// a call. 0 takes long runs or, if there are none, short ones whose calls are free, and with
+// infinity nothing is shared.
 ab_outlining *ab_find_repeats(ab_graph *g, ab_address *addresses, double threshold);
 
 // The next two are for each node that has work, in order. The first gives the entry that must go
@@ -21,7 +22,7 @@ ab_kernel ab_next_kernel(ab_outlining *o, const ab_device *device);
 // How many kernels use the plan of an earlier one.
 size_t ab_shared_kernels(const ab_outlining *o);
 
-// The memory of the calls and their slots.
-size_t ab_call_bytes(const ab_outlining *o);
+// The memory of the plans so far, and of the calls and their slots.
+size_t ab_plan_bytes(const ab_outlining *o);
 
 #endif

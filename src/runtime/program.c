@@ -105,7 +105,6 @@ static void choose_kernels(ab_graph *g, const ab_device *device, ab_program *pro
     double threshold = g->thrift ? g->thrift->outline_threshold : 0;
     ab_outlining *outlining =
         ab_find_repeats(g, addresses, passes & AB_PASS_OUTLINE ? threshold : INFINITY);
-    size_t before = g->arena.bytes;
     for (size_t i = 0; i < g->main.count; i++) {
         const ab_node *n = g->main.nodes[i];
         ab_kernel entry;
@@ -117,7 +116,7 @@ static void choose_kernels(ab_graph *g, const ab_device *device, ab_program *pro
     }
     g->origin = NULL;
     program->shared_kernel_count = ab_shared_kernels(outlining);
-    program->code_bytes = g->arena.bytes - before + ab_call_bytes(outlining);
+    program->code_bytes = ab_plan_bytes(outlining) + program->kernel_count * sizeof(ab_kernel);
 }
 
 ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, size_t output_count,

@@ -23,6 +23,7 @@ from ..enums import MeanReductionStrategy, ReductionType
 from ..options import Options
 from . import parking
 from .host import Host, refresh_others
+from .memory import memory_options
 from .settings import Plan
 
 RANDOM_STATE = "randomSeed___"
@@ -66,6 +67,7 @@ def _session_options(options: Options, plan: Plan | None, capture: Capture) -> S
         dialect=_CAPTURED_DIALECT,
         stochastic_rounding=bool(backend.get("enableStochasticRounding")),
         check_floats=bool(backend.get("enableFloatingPointChecks")),
+        memory=memory_options(options),
     )
     if plan is None or capture.loss is None:
         return common

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import abele
+from samples import command
 from towers import KINDS, batch, peak_and_plan, tower, trained
 
 MIB = 1 << 20
@@ -51,7 +52,10 @@ def test_same_bits(tmp_path_factory, shape, kinds, options):
 
 @pytest.mark.parametrize(
     ("rows", "width", "layers", "kinds"),
-    [(4, 512, 24, ["weights", "optimizer"]), (4096, 64, 40, ["activations"])],
+    [
+        (4, 512, 24, ["weights", "optimizer"]),
+        pytest.param(4096, 64, 40, ["activations"], marks=pytest.mark.full),
+    ],
 )
 def test_resident_memory_falls_as_planned(tmp_path, rows, width, layers, kinds):
     path = tower(tmp_path, layers, width)
@@ -60,6 +64,25 @@ def test_resident_memory_falls_as_planned(tmp_path, rows, width, layers, kinds):
     assert plain > 40 * MIB
     assert peak < plain / 2
     assert peak < planned + 12 * MIB
+
+
+# The weights take 24 MiB, and so does each moment.
+@pytest.mark.parametrize(
+    ("accumulation", "budget"),
+    [
+        (1, 28),
+        *(pytest.param(*case, marks=pytest.mark.full) for case in [(1, 76), (1, 45), (2, 36)]),
+    ],
+)
+def test_a_budget_offloads_as_a_last_resort(tmp_path, accumulation, budget):
+    path = tower(tmp_path, 24, 512, external=True)
+    peak, planned = peak_and_plan(path, 1, 512, memory=budget * MIB, accumulation=accumulation)
+    assert planned < peak <= budget * MIB
+    session, _ = trained(
+        path, [np.ones((1, 512), np.float32)] * 2, 2 // accumulation, accumulation=accumulation
+    )
+    saved = abele.Session(abele.load(f"{path}.out"))
+    assert all(np.array_equal(saved.read(f"w{i}"), session.read(f"w{i}")) for i in range(24))
 
 
 def test_other_shapes_and_modes_share_the_files(tmp_path):
@@ -104,6 +127,21 @@ def test_the_file_is_in_the_folder_without_a_name(tmp_path, monkeypatch, by_vari
     assert not list(folder.iterdir())
     del session
     assert not mapped_files(folder)
+
+
+def test_the_command(tmp_path):
+    path, (x, y) = tower(tmp_path, 8, 128), batch(64, 128)
+    np.savez(tmp_path / "data.npz", x=x, y=y)
+    words = "train", path, "--data", tmp_path / "data.npz", "--loss", "mse", "--output"
+    plain = command(*words, tmp_path / "plain.onnx")
+    flags = "--offload", "weights,activations", "--offload", "optimizer", "--offload-folder"
+    done = command(*words, tmp_path / "offloaded.onnx", *flags, tmp_path)
+    assert " MiB of memory" in plain.stdout and " KiB of memory" in done.stdout
+    assert (tmp_path / "plain.onnx").read_bytes() == (tmp_path / "offloaded.onnx").read_bytes()
+    failed = command(*words, tmp_path / "no.onnx", *flags, tmp_path / "none", status=1)
+    assert "cannot offload" in failed.stderr
+    for kinds in ("weights,", "moments", "w" * 99):
+        assert "--offload takes" in command(*words, "no.onnx", "--offload", kinds, status=2).stderr
 
 
 def test_errors(tmp_path):

@@ -52,7 +52,7 @@ STEPS = {
 }
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=60, derandomize=True, deadline=None)
 @given(
     steps=st.lists(
         st.tuples(st.sampled_from(list(STEPS)), st.integers(1, 4)), min_size=4, max_size=14

@@ -12,7 +12,7 @@ from samples import execute, make_model, port
 KINDS = ["weights", "optimizer", "accumulators", "activations"]
 
 
-def tower(folder, layers, width, dropout=False, tied=False):
+def tower(folder, layers, width, dropout=False, tied=False, external=False):
     """Residual layers with a norm. With `tied`, every second one has the weights of the first."""
     random = np.random.default_rng(layers)
     nodes, stored, x = [], {"rate": np.array(0.25, np.float32), "on": np.array(True)}, "x"
@@ -31,7 +31,11 @@ def tower(folder, layers, width, dropout=False, tied=False):
             ("Add", [x, f"d{i}"], x := f"x{i}"),
         ]
     path = folder / "tower.onnx"
-    onnx.save(make_model(nodes, [port("x", ["N", width])], [port(x, ["N", width])], stored), path)
+    onnx.save(
+        make_model(nodes, [port("x", ["N", width])], [port(x, ["N", width])], stored),
+        path,
+        save_as_external_data=external,
+    )
     return path
 
 
@@ -58,6 +62,8 @@ def status(key):
 path, rows, width, options = sys.argv[1], *map(json.loads, sys.argv[2:])
 x = np.ones((rows, width), np.float32)
 before = status("VmRSS")
+if "memory" in options:
+    options["memory"] += before
 session = abele.Session(abele.load(path), "mse", **options)
 for _ in range(2):
     session.step(x, x)
@@ -68,7 +74,10 @@ print(json.dumps([status("VmHWM") - before, session.compile(x, x)._asdict()]))
 
 
 def peak_and_plan(path, rows, width, **options):
-    """How far a process grows from loading to saving, and the bytes that its plan has resident."""
+    """How far a process grows from loading to saving, and the bytes that its plan has resident.
+
+    A `memory` option is a budget for that growth.
+    """
     done = execute(sys.executable, "-c", _MEASURE, path, rows, width, json.dumps(options))
     peak, plan = json.loads(done.stdout)
     uses = ("weight", "optimizer", "constant", "activation", "scratch", "program")

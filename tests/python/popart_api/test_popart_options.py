@@ -12,8 +12,6 @@ import popart
 from popart._option_checks import check_engine_options, check_options
 from popart._option_table import TABLE
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*saves nothing yet")
-
 ENUMS = {
     "DataType": """UINT8 INT8 FLOAT8_143 FLOAT8_152 UINT16 INT16 INT32 INT64 UINT32 UINT64 BOOL
         FLOAT FLOAT16 BFLOAT16 DOUBLE COMPLEX64 COMPLEX128 STRING UNDEFINED""",
@@ -150,7 +148,7 @@ def test_every_option_has_its_class_and_default():
     assert {name: (*pair, type(pair[1])) for name, pair in got.items()} == want
 
 
-def test_only_options_that_save_nothing_warn():
+def test_no_option_warns():
     for row in TABLE["SessionOptions"]:
         if not isinstance(row.default, bool):
             continue
@@ -160,14 +158,12 @@ def test_only_options_that_save_nothing_warn():
             setattr(options, row.name, row.default)
             setattr(options, row.name, not row.default)
         assert getattr(options, row.name) != row.default
-        assert len(caught) == (row.kind == "M" or row.name == "enableEngineCaching"), row.name
-        assert all(row.name in str(w.message) and w.filename == __file__ for w in caught)
+        assert not caught, row.name
 
 
 def test_nested_fields_are_edited_in_place_and_are_not_shared():
     options, settings = popart.SessionOptions(), popart.BatchSerializationSettings(4)
-    with pytest.warns(RuntimeWarning, match="phases saves nothing yet"):
-        options.executionPhaseSettings.phases = 5
+    options.executionPhaseSettings.phases = 5
     options.weightTensorLocationSettings.location.storage = popart.TensorStorage.OffChip
     options.engineOptions["debug.instrument"] = "true"
     options.batchSerializationSettings = settings

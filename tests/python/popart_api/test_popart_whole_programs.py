@@ -9,8 +9,6 @@ import popart
 from oracles import assert_close, normal
 from session_kit import on_device, ready, run
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*saves nothing yet")
-
 
 def train(builder, loss, feeds, optimizer, anchors=(), batches=1, **fields):
     """The anchors of one run, and then the weights."""

@@ -19,10 +19,7 @@ def call_of(path):
 def current_page():
     options = {call_of(path): option for path, option in SETTERS.items()}
     options |= {f'_Popart.set("{key}", value)': option for key, option in BACKEND_KEYS.items()}
-    rows = [
-        f"| `{call}` | {o.kind} | {o.default} | {'Saves nothing yet. ' * o.pending}{o.effect} |\n"
-        for call, o in options.items()
-    ]
+    rows = [f"| `{call}` | {o.kind} | {o.default} | {o.effect} |\n" for call, o in options.items()]
     head = "\n| Setter | Class | Default | Effect |\n|---|---|---|---|\n"
     return PAGE.read_text().partition(MARK)[0] + MARK + head + "".join(rows)
 

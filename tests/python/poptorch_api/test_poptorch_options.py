@@ -126,9 +126,7 @@ def test_options_say_what_they_do_not_do(capsys):
     options.TensorLocations.setOptimizerLocation(off_chip)
     options.Precision.halfFloatCasting(poptorch.HalfFloatCastingBehavior.HalfUpcastToFloat)
     log = capsys.readouterr().err
-    assert (
-        log.count("saves nothing yet") == 2 and "[poptorch::python] [warning] [Deprecated]" in log
-    )
+    assert log.count("[warning]") == 1 and "[poptorch::python] [warning] [Deprecated]" in log
     assert_close(infer(Regression(), options)(batch()[0]), Regression()(batch()[0]))
     options = options.clone()
     options._Popart.set("accumulateOuterFragmentSettings.schedule", 1).set("noSuchKey", True)
