@@ -1,4 +1,5 @@
 // Making and ending jobs, and their public collectives.
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,8 +7,11 @@
 #include <unistd.h>
 
 #include "base/arena.h"
+#include "base/clock.h"
 #include "mpi/hosts.h"
 #include "mpi/load.h"
+
+enum { PATIENCE_SECONDS = 3 };
 
 // MPI itself is one for the process.
 static struct {
@@ -45,25 +49,39 @@ static bool close_freed_jobs(void) {
     return waits;
 }
 
-static void wait_for_freed_jobs(void) {
-    while (close_freed_jobs()) nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+// Returns false if the time runs out.
+static bool wait_for_freed_jobs(double seconds) {
+    for (double start = ab_now(); close_freed_jobs();) {
+        if (ab_now() - start > seconds) return false;
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+    return true;
 }
 
 // A rank that exits without finishing MPI makes the launcher end the others. The pause lets them
-// say first what they know.
-static void end_process(void) {
+// say first what they know. A rank that has failed does not wait long for any that are busy.
+static void end_process(int exit_status, void *unused) {
+    (void)unused;
     if (getpid() != process.id) return;
     for (abele_job *job = process.jobs; job; job = job->next) {
         abele_job_leave(job, "its process has ended");
         job->is_freed = true;
     }
-    wait_for_freed_jobs();
+    bool all_have_left = wait_for_freed_jobs(exit_status ? PATIENCE_SECONDS : INFINITY);
     process.id = 0; // whatever is freed after this finds no job
     if (ab_mpi_is_abandoned())
         nanosleep(&(struct timespec){.tv_nsec = 300000000}, NULL);
-    else if (process.has_started_mpi && process.mpi->is_running())
+    else if (all_have_left && process.has_started_mpi && process.mpi->is_running())
         process.mpi->finish();
 }
+
+// Only glibc tells a handler the exit status.
+#ifdef __GLIBC__
+static int watch_exit(void) { return on_exit(end_process, NULL); }
+#else
+static void end_well(void) { end_process(0, NULL); }
+static int watch_exit(void) { return atexit(end_well); }
+#endif
 
 void abele_job_free(abele_job *job) {
     if (!job || job == process.launched || getpid() != process.id) return;
@@ -72,7 +90,7 @@ void abele_job_free(abele_job *job) {
     if (job->is_part)
         close_freed_jobs();
     else
-        wait_for_freed_jobs();
+        wait_for_freed_jobs(INFINITY);
 }
 
 // ---- Making ----
@@ -106,7 +124,7 @@ static abele_status open_job(const ab_launcher *launcher, const void *communicat
     bool started = false;
     int code = process.mpi->open(communicator, &group, &started);
     process.has_started_mpi |= started;
-    if (!process.id && atexit(end_process) != 0) return ab_no_memory(err);
+    if (!process.id && watch_exit() != 0) return ab_no_memory(err);
     process.id = getpid();
     if (code != 0) return ab_fail(err, ABELE_IO, "MPI does not start: its error is %d", code);
     return adopt(group, out, err);
@@ -116,11 +134,9 @@ abele_status abele_job_join(abele_job **out, abele_error *err) {
     if (!out) return ab_fail(err, ABELE_INVALID, "the result is NULL");
     *out = NULL;
     ab_launcher launcher = ab_find_launcher();
+    if (!process.launched) ab_undo_default_binding();
     if (launcher.size == 1) return ABELE_OK;
-    if (!process.launched) {
-        ab_undo_default_binding();
-        AB_TRY(open_job(&launcher, NULL, &process.launched, err));
-    }
+    if (!process.launched) AB_TRY(open_job(&launcher, NULL, &process.launched, err));
     if (launcher.size && process.launched->size != launcher.size)
         return ab_fail(err, ABELE_UNSUPPORTED,
                        "%s has started %d ranks, but %s sees %d; start them with that MPI's own "

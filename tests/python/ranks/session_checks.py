@@ -47,6 +47,21 @@ def check_sharded_optimizers():
         assert_alike(together, alone, model)
 
 
+def check_half_precision_keeps_the_ranks_alike():
+    """The scale doubles at each update until one overflows, which all ranks must skip."""
+    half = abele.load("half.onnx")
+    together, alone = pair(half, loss_scaling="auto", shard_optimizer=True)
+    for session in (together, alone):
+        session.write("lossScaleUpdateFactor", 2.0**22)
+        fit(session, epochs=4)
+    assert together.read("lossScaleUpdateFactor") == alone.read("lossScaleUpdateFactor") < 2**22
+    assert 0 < together.read("Step___w") == alone.read("Step___w") < 12
+    rounding = abele.Session(half, "cross-entropy", stochastic_rounding=True)
+    fit(rounding)
+    for session in (together, rounding):
+        assert (job.all_gather(session.read("w")) == session.read("w")).all()
+
+
 def check_sharded_state_is_read_and_written_whole():
     together, alone = pair(model, shard_optimizer=True)
     for session in (together, alone):

@@ -71,3 +71,11 @@ def test_the_last_checkpoint_of_a_killed_job_resumes(tmp_path, family):
     assert "resuming after step 4" in resumed.stdout
     train_alone("alone.onnx", *flags)
     assert_same_weights("resumed.onnx", "alone.onnx", "model.onnx")
+
+
+@pytest.mark.full
+def test_a_rank_that_fails_does_not_wait_for_busy_ones(tmp_path):
+    source = "import time; time.sleep(1000) if job.rank == 0 else 1 / 0"
+    result = run_script(2, source, tmp_path, check=False)
+    assert result.returncode != 0
+    assert "ZeroDivisionError" in result.stderr

@@ -1,5 +1,6 @@
 """Sessions on several ranks, from Python and from C."""
 
+import os
 import re
 import subprocess
 import sys
@@ -31,6 +32,16 @@ def branches(path):
     d.save(path, 1, [20], "loss")
 
 
+def half_precision(source, path):
+    model = onnx.load(source)
+    for tensor in model.graph.initializer:
+        narrow = onnx.numpy_helper.to_array(tensor).astype(np.float16)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(narrow, tensor.name))
+    for port in (*model.graph.input, *model.graph.output):
+        port.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    onnx.save(model, path)
+
+
 def collective(path):
     d = onnx_models.Draft()
     own = d("Mul", "x", d.weight(3, name="w"))
@@ -50,6 +61,7 @@ def test_sessions_on_four_ranks(tmp_path, family):
     onnx.save(model, tmp_path / "relu.onnx")
     branches(tmp_path / "branches.onnx")
     collective(tmp_path / "collective.onnx")
+    half_precision(tmp_path / "model.onnx", tmp_path / "half.onnx")
     script = HERE / "session_checks.py"
     passed = mpirun(4, sys.executable, script, cwd=tmp_path, family=family).stdout.split()
     assert passed == re.findall(r"^def (check_\w+)", script.read_text(), re.MULTILINE)
@@ -63,6 +75,13 @@ def test_ranks_share_the_cores_of_their_host(tmp_path):
     assert own == max(1, cores // 2), (own, cores)
     """
     run_script(2, source, tmp_path, ABELE_NUM_THREADS=None)
+
+
+def test_only_a_binding_that_was_asked_for_stays(tmp_path):
+    source = "import os; print(len(os.sched_getaffinity(0)))"
+    for policy, cores in ((None, len(os.sched_getaffinity(0))), ("hwthread", 1)):
+        result = run_script(1, source, tmp_path, OMPI_MCA_hwloc_base_binding_policy=policy)
+        assert int(result.stdout) == cores
 
 
 @pytest.mark.parametrize("family", ["openmpi", FULL_MPICH])
