@@ -97,7 +97,8 @@ static bool cut_into_buckets(const abele_session *s, ab_reduction *r, size_t lim
     size_t open = SIZE_MAX; // the bucket that takes small accumulators
     for (size_t i = 0; i < s->variable_count; i++) {
         ab_variable *v = s->variables[i];
-        size_t bytes = v->accumulator ? accumulator_bytes(v) : 0;
+        if (!v->accumulator) continue;
+        size_t bytes = accumulator_bytes(v);
         if (bytes && bytes < PACKED_BELOW && !v->shard.count) {
             if (open == SIZE_MAX || bucket_bytes(&r->buckets[open]) + bytes > limit ||
                 r->buckets[open].reducer.dtype != v->accumulator->stored_dtype) {

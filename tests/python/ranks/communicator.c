@@ -16,15 +16,16 @@ static void need(abele_status status) {
 }
 
 // Sees whether the ranks begin to talk before the first layer has its gradient.
-int MPI_Iallgather(const void *own, int own_count, MPI_Datatype own_type, void *all, int count,
-                   MPI_Datatype type, MPI_Comm group, MPI_Request *request) {
+int MPI_Iallgather(const void *sendbuf, int sendcount, MPI_Datatype sendtype, void *recvbuf,
+                   int recvcount, MPI_Datatype recvtype, MPI_Comm comm, MPI_Request *request) {
     if (watching) {
         float first[12 * 30], last[4];
         need(abele_session_get_state(session, "Accum___w", 0, first, sizeof first, &err));
         need(abele_session_get_state(session, "Accum___t3", 0, last, sizeof last, &err));
         overlapped |= first[0] == 0 && last[0] != 0;
     }
-    return PMPI_Iallgather(own, own_count, own_type, all, count, type, group, request);
+    return PMPI_Iallgather(sendbuf, sendcount, sendtype, recvbuf, recvcount, recvtype, comm,
+                           request);
 }
 
 int main(int argc, char **argv) {
