@@ -163,18 +163,28 @@ bool ab_starts_in_file(const abele_session *s, ab_sharing *sharing, const ab_hel
 
 const ab_offload_wish *ab_offload_wish_of(ab_graph *g, const abele_session *s) {
     ab_stored_state *states = AB_ALLOC(g, ab_stored_state, s->memory.state_count);
-    bool accumulates = ab_micro_batches(&s->options) > 1;
+    bool apart = ab_updates_apart(&s->options);
     for (size_t i = 0; i < s->held_count; i++) {
         const ab_held *held = s->held[i];
         if (!kind_of(held) || location_of(s, held->name, "") == AB_RESIDENT) continue;
-        states[held->index] = (ab_stored_state){
-            .kind = kind_of(held),
-            .in_file = is_in_file(s, held),
-            .bytes = bytes_with_spare(held),
-            .updated_with = accumulates && held->owner->trained ? held->owner : NULL};
+        states[held->index] =
+            (ab_stored_state){.kind = kind_of(held),
+                              .in_file = is_in_file(s, held),
+                              .bytes = bytes_with_spare(held),
+                              .updated_with = apart && held->owner->trained ? held->owner : NULL};
         if (held->kind == ABELE_ACCUMULATOR_STATE)
             states[held->index + 1] =
                 (ab_stored_state){.kind = kind_of(held), .shows_previous = true};
+    }
+    // A rank's own parts of a weight and of its accumulator lie within those.
+    for (size_t i = 0; i < s->variable_count; i++) {
+        const ab_variable *v = s->variables[i];
+        for (size_t k = 0; v->shard.count && k < 2; k++) {
+            const ab_held *whole = k == 0 ? v->held : v->accumulator;
+            if (whole && is_in_file(s, whole))
+                states[v->part_index + k] =
+                    (ab_stored_state){.kind = kind_of(whole), .in_file = true};
+        }
     }
     ab_offload_wish *wish = AB_ALLOC(g, ab_offload_wish, 1);
     *wish = (ab_offload_wish){&s->options.memory.offload, &s->locations, states,

@@ -283,18 +283,40 @@ static bool fits(const chooser *c, const ab_offloading *o) {
     return state + o->plan.arena_bytes <= c->target;
 }
 
-// Bisects for the fewest candidates, to within a sixteenth.
-static ab_offloading meet_target(chooser *c) {
+typedef struct {
+    chooser c;
+    size_t taken;
+    bool fits;
+} trial;
+
+static void run_trial(ab_graph *g, void *context) {
+    trial *t = context;
+    t->c.g = g;
+    ab_offloading o = plan_with(&t->c, t->taken);
+    t->fits = fits(&t->c, &o);
+}
+
+// It plans in an arena of its own, since the graph's lasts as long as the program.
+static bool would_fit(const chooser *c, size_t taken) {
+    ab_graph scratch = *c->g;
+    scratch.arena = (ab_arena){0};
+    trial t = {*c, taken, false};
+    abele_status status = ab_graph_try(&scratch, run_trial, &t, c->g->err);
+    ab_arena_free(&scratch.arena);
+    if (status != ABELE_OK) ab_reraise(c->g, status);
+    return t.fits;
+}
+
+// Bisects for the fewest candidates that meet the target, to within a sixteenth.
+static size_t count_needed(chooser *c) {
+    if (!c->target || would_fit(c, 0)) return 0;
     list_candidates(c);
     size_t too_few = 0, enough = c->candidate_count;
-    ab_offloading best = plan_with(c, enough);
-    while (fits(c, &best) && enough - too_few > 1 + enough / 16) {
+    while (enough - too_few > 1 + enough / 16) {
         size_t middle = too_few + (enough - too_few) / 2;
-        ab_offloading tried = plan_with(c, middle);
-        if (fits(c, &tried)) best = tried;
-        *(fits(c, &tried) ? &enough : &too_few) = middle;
+        *(would_fit(c, middle) ? &enough : &too_few) = middle;
     }
-    return best;
+    return enough;
 }
 
 static bool wishes_nothing(const chooser *c) {
@@ -319,6 +341,5 @@ ab_offloading ab_plan_offloading(ab_graph *g, size_t state_count, bool reuse,
                  .plain = ab_make_plan(g, state_count, reuse, NULL)};
     if (!wish || wishes_nothing(&c)) return (ab_offloading){.plan = c.plain};
     find_lives(&c);
-    ab_offloading wished = plan_with(&c, 0);
-    return !target || fits(&c, &wished) ? wished : meet_target(&c);
+    return plan_with(&c, count_needed(&c));
 }

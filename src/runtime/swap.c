@@ -31,6 +31,7 @@ static int reserve_and_map(int fd, size_t bytes, void **data) {
     int code = EINTR;
     while (code == EINTR) code = posix_fallocate(fd, 0, (off_t)bytes);
     if (code) return code;
+    errno = ENOMEM;
     *data = ab_pages_map(fd, bytes, AB_PAGES_SHARED);
     return *data ? 0 : errno;
 }

@@ -3,9 +3,11 @@
 #include "support/allocator.h"
 #include "test.h"
 
-static void test_a_step_allocates_nothing(ab_test *t) {
+static const abele_offload offloaded = {.kinds = 2 * ABELE_OFFLOAD_ACTIVATIONS - 1};
+
+static void check_steps(ab_test *t, abele_options options) {
     abele_error err = {0};
-    abele_session *session = ab_network_session((abele_options){.threads = 3}, &err);
+    abele_session *session = ab_network_session(options, &err);
     AB_REQUIRE(t, session, "%s", err.message);
     long counts[3];
     for (int round = 0; round < 3; round++) {
@@ -22,6 +24,11 @@ static void test_a_step_allocates_nothing(ab_test *t) {
     AB_CHECK(t, counts[0] > 0 && counts[1] == 0 && counts[2] == 0, "%ld, %ld and %ld allocations",
              counts[0], counts[1], counts[2]);
     abele_session_free(session);
+}
+
+static void test_a_step_allocates_nothing(ab_test *t) {
+    check_steps(t, (abele_options){.threads = 3});
+    check_steps(t, (abele_options){.threads = 3, .memory.offload = offloaded});
 }
 
 static void test_the_loop_allocates_nothing(ab_test *t) {
@@ -52,7 +59,11 @@ static void test_the_loop_allocates_nothing(ab_test *t) {
 static void test_running_out_of_memory_for_a_session(ab_test *t) {
     abele_weight_group group = {{(const char *[]){"matrix"}, 1},
                                 abele_optimizer_defaults(ABELE_LAMB)};
-    abele_options options = {.threads = 1, .groups = &group, .group_count = 1, .replicas = 2};
+    abele_options options = {.threads = 1,
+                             .groups = &group,
+                             .group_count = 1,
+                             .replicas = 2,
+                             .memory.offload = offloaded};
     abele_session *session = NULL;
     for (long failing = 0; !session && failing < 1000; failing++) {
         abele_error err = {0};
@@ -87,9 +98,10 @@ static void test_the_cache_of_programs_is_bounded(ab_test *t) {
 }
 
 // Returns the weights after one step, taken again if an allocation in it fails.
-static uint64_t step_with_failure(ab_test *t, long failing, bool *failed) {
+static uint64_t step_with_failure(ab_test *t, abele_offload offload, long failing, bool *failed) {
     abele_error err = {0};
-    abele_session *session = ab_network_session((abele_options){.threads = 2}, &err);
+    abele_session *session =
+        ab_network_session((abele_options){.threads = 2, .memory.offload = offload}, &err);
     allocations = 0;
     fail_at = failing;
     abele_status status = ab_network_step(session, 4, NULL, &err);
@@ -106,13 +118,17 @@ static uint64_t step_with_failure(ab_test *t, long failing, bool *failed) {
 
 static void test_running_out_of_memory(ab_test *t) {
     bool failed;
-    uint64_t wanted = step_with_failure(t, -1, &failed);
-    long failing = 0;
-    do {
-        AB_CHECK(t, step_with_failure(t, failing, &failed) == wanted,
-                 "allocation %ld changed the weights", failing);
-        failing += 1 + failing / 32;
-    } while (failed);
+    uint64_t wanted = step_with_failure(t, (abele_offload){0}, -1, &failed);
+    for (int offloads = 0; offloads < 2; offloads++) {
+        long failing = 0;
+        do {
+            AB_CHECK(t,
+                     step_with_failure(t, offloads ? offloaded : (abele_offload){0}, failing,
+                                       &failed) == wanted,
+                     "allocation %ld changed the weights", failing);
+            failing += 1 + failing / 32;
+        } while (failed);
+    }
 }
 
 AB_TEST_MAIN(test_a_step_allocates_nothing, test_the_loop_allocates_nothing,

@@ -4,12 +4,13 @@ import os
 import resource
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import abele
-from samples import command
+from samples import command, make_model, port, random_weights
 from towers import KINDS, batch, peak_and_plan, tower, trained
 
 MIB = 1 << 20
@@ -83,6 +84,23 @@ def test_a_budget_offloads_as_a_last_resort(tmp_path, accumulation, budget):
     )
     saved = abele.Session(abele.load(f"{path}.out"))
     assert all(np.array_equal(saved.read(f"w{i}"), session.read(f"w{i}")) for i in range(24))
+
+
+@pytest.mark.full
+def test_a_budget_moves_state_and_activations_when_it_compiles(tmp_path):
+    """The state fits when the session is made, and the input has no batch to slice."""
+    shape, path, nodes = [1, 1, 2048, 256], tmp_path / "long.onnx", []
+    for i in range(16):
+        nodes += [("MatMul", [f"x{i}", f"w{i}"], f"y{i}"), ("Softmax", [f"y{i}"], f"x{i + 1}")]
+    weights = random_weights(**{f"w{i}": (256, 256) for i in range(16)})
+    onnx.save(make_model(nodes, [port("x0", shape)], [port("x16", shape)], weights), path)
+    peak, planned = peak_and_plan(path, shape[:3], 256, memory=30 * MIB)
+    assert planned < peak <= 30 * MIB
+    data = [np.ones(shape, np.float32)] * 2
+    session, _ = trained(path, data, 2, recompute="segments")
+    assert planned < session.compile(*data).activation_bytes
+    saved = abele.Session(abele.load(f"{path}.out"))
+    assert all(np.array_equal(saved.read(name), session.read(name)) for name in weights)
 
 
 def test_other_shapes_and_modes_share_the_files(tmp_path):

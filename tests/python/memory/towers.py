@@ -60,7 +60,7 @@ def status(key):
         return next(int(line.split()[1]) << 10 for line in lines if line.startswith(key))
 
 path, rows, width, options = sys.argv[1], *map(json.loads, sys.argv[2:])
-x = np.ones((rows, width), np.float32)
+x = np.ones(np.append(rows, width), np.float32)
 before = status("VmRSS")
 if "memory" in options:
     options["memory"] += before
@@ -78,7 +78,9 @@ def peak_and_plan(path, rows, width, **options):
 
     A `memory` option is a budget for that growth.
     """
-    done = execute(sys.executable, "-c", _MEASURE, path, rows, width, json.dumps(options))
+    done = execute(
+        sys.executable, "-c", _MEASURE, path, json.dumps(rows), width, json.dumps(options)
+    )
     peak, plan = json.loads(done.stdout)
     uses = ("weight", "optimizer", "constant", "activation", "scratch", "program")
     return peak, sum(plan[f"{use}_bytes"] for use in uses) - plan["offloaded_bytes"]

@@ -42,6 +42,7 @@ def reports(output):
             ["--optimizer", "lamb", "--lr", 0.02, "--accumulation", 2, *SHARDED],
             "openmpi",
         ),
+        (gpt2, 2, 1, [*ADAM, *SHARDED, "--offload", "weights,optimizer,accumulators"], "openmpi"),
         pytest.param(resnet, 4, 1, SGD, "mpich", marks=FULL),
         pytest.param(resnet, 2, 2, ADAM + SHARDED, "mpich", marks=FULL),
         pytest.param(gpt2, 2, 1, SGD, "mpich", marks=FULL),
