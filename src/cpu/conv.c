@@ -1,16 +1,10 @@
 // Convolution in all three directions as matrix products over channels-last images. No image is
 // ever unfolded: the forward pass and the input's gradient point the register tile straight at the
-// pixels under each tap, and the filters' gradient packs one cache-sized panel at a time.
-#include <string.h>
-
-#include "cpu/gemm.h"
+// pixels under each tap. The filters' gradient, and a forward pass over few channels, pack one
+// cache-sized panel at a time.
 #include "cpu/geometry.h"
+#include "cpu/patches.h"
 #include "cpu/winograd.h"
-
-// With so few channels, the taps of a row of the kernel, which lie together, are taken as one.
-static int64_t joined_taps(const ab_geometry *s) {
-    return s->groups == 1 && s->channels < 16 && s->dilation[2] == 1 ? s->kernel[2] : 1;
-}
 
 // ---- Rows that are pixels ----
 
@@ -23,26 +17,15 @@ typedef struct {
 typedef struct {
     int64_t grid[3], stride[3], source[3], channels;
     const tap *taps;
-    int64_t width;           // pixels in a tap
     int64_t low[3], high[3]; // from the origin to the first and last pixel that any tap touches
     const float *zeros;
     int64_t c_stride[4]; // of the image and the coordinates, where the product scatters
 } pixel_rows;
 
-static const float *edge_row(const pixel_rows *r, const ab_panel *panel, const float *pixel,
-                             const int64_t *origin, const tap *t, float *spare) {
-    if (!ab_inside(origin[0] + t->at[0], r->source[0]) ||
-        !ab_inside(origin[1] + t->at[1], r->source[1]))
-        return r->zeros;
-    int64_t left = origin[2] + t->at[2];
-    if (left >= 0 && left + r->width <= r->source[2]) return pixel + t->offset;
-    if (r->width == 1) return r->zeros;
-    // Joined taps that cross the edge are copied, with zeros for the padding.
-    int64_t begin = -left * r->channels - panel->first_depth;
-    int64_t end = (r->source[2] - left) * r->channels - panel->first_depth;
-    for (int64_t d = 0; d < panel->depth; d++)
-        spare[d] = d >= begin && d < end ? pixel[t->offset + d] : 0;
-    return spare;
+static bool sees_image(const pixel_rows *r, const int64_t *origin, const tap *t) {
+    for (int i = 0; i < 3; i++)
+        if (!ab_inside(origin[i] + t->at[i], r->source[i])) return false;
+    return true;
 }
 
 static void pixel_source(const ab_gemm *p, ab_panel *panel) {
@@ -64,9 +47,7 @@ static void pixel_source(const ab_gemm *p, ab_panel *panel) {
                          panel->first_depth;
         const float **entry = ab_panel_row(panel, row);
         for (int64_t k = 0; k < blocks; k++, entry += AB_TILE_ROWS)
-            *entry = inside ? a + taps[k].offset
-                            : edge_row(r, panel, a, origin, &taps[k],
-                                       panel->buffer + (row * blocks + k) * panel->depth);
+            *entry = inside || sees_image(r, origin, &taps[k]) ? a + taps[k].offset : r->zeros;
     }
 }
 
@@ -77,7 +58,7 @@ static void use_pixel_rows(const ab_target *t, ab_gemm *p, pixel_rows *r, tap *t
         taps[k].offset = ab_pixel_index(0, taps[k].at, r->source) * r->channels;
         for (int i = 0; i < 3; i++) {
             r->low[i] = ab_min64(r->low[i], taps[k].at[i]);
-            r->high[i] = ab_max64(r->high[i], taps[k].at[i] + (i == 2 ? r->width - 1 : 0));
+            r->high[i] = ab_max64(r->high[i], taps[k].at[i]);
         }
     }
     r->taps = taps;
@@ -117,21 +98,27 @@ static ab_gemm *grouped_product(const ab_target *t, const ab_geometry *s, const 
 }
 
 static ab_kernel plan_forward(const ab_target *t, const ab_geometry *s, const ab_node *n) {
+    enum { FEW_CHANNELS = 16 }; // too few to repay a tile's step from tap to tap
     ab_gemm *p = grouped_product(t, s, n, s->channels, s->outputs);
-    int64_t width = joined_taps(s);
     p->m = s->images * s->y_pixels;
-    p->blocks = s->taps / width;
-    p->depth = s->channels / s->groups * width;
+    p->depth = s->channels / s->groups;
     if (is_pointwise(s)) return ab_plan_gemm(t, p, n);
+    if (p->depth < FEW_CHANNELS) {
+        p->depth *= s->taps;
+        p->source = ab_patches_as_rows;
+        p->context = s;
+        return ab_plan_gemm(t, p, n);
+    }
+    p->blocks = s->taps;
     pixel_rows *r = AB_ALLOC(t->g, pixel_rows, 1);
     tap *taps = AB_ALLOC(t->g, tap, (size_t)p->blocks);
-    *r = (pixel_rows){.channels = s->channels, .width = width};
+    *r = (pixel_rows){.channels = s->channels};
     for (int i = 0; i < 3; i++) {
         r->grid[i] = s->y_size[i];
         r->stride[i] = s->stride[i];
         r->source[i] = s->x_size[i];
         for (int64_t k = 0; k < p->blocks; k++)
-            taps[k].at[i] = ab_pixel_at(k * width, s->kernel).at[i] * s->dilation[i] - s->pad[i];
+            taps[k].at[i] = ab_pixel_at(k, s->kernel).at[i] * s->dilation[i] - s->pad[i];
     }
     use_pixel_rows(t, p, r, taps, s->images);
     return ab_plan_gemm(t, p, n);
@@ -180,7 +167,7 @@ static void restrict_to_phase(const ab_target *t, const ab_geometry *s, ab_gemm 
         }
         if (reaches) b_block[p->blocks++] = k * p->n * s->outputs;
     }
-    *r = (pixel_rows){.channels = s->outputs, .width = 1, .c_stride = {s->x_pixels * s->channels}};
+    *r = (pixel_rows){.channels = s->outputs, .c_stride = {s->x_pixels * s->channels}};
     for (int64_t i = 2, step = s->channels; i >= 0; step *= s->x_size[i--]) {
         r->grid[i] = ab_ceil_div(s->x_size[i] - phase[i], s->stride[i]);
         r->stride[i] = 1;
@@ -220,60 +207,6 @@ static ab_kernel plan_dx(const ab_target *t, const ab_geometry *s, const ab_node
 //
 // Its rows are (tap, channel) and the sum runs over output pixels.
 
-// `count` rows that lie together in the image: channels of one tap, or of joined taps.
-typedef struct {
-    int64_t first, count; // `first` counts from the tap's first channel
-    int64_t at[3];        // the tap's offset from a pixel's origin
-} row_run;
-
-// Packs a run for `pixels` output pixels of one row, from `pixel` on.
-static void pack_pixels(const ab_gemm *p, const float *x, const row_run *run, const ab_pixel *pixel,
-                        int64_t pixels, float *to) {
-    const ab_geometry *s = p->context;
-    int64_t at[3], step = s->stride[2] * s->channels, line = s->x_size[2] * s->channels;
-    for (int i = 0; i < 3; i++) at[i] = pixel->at[i] * s->stride[i] + run->at[i];
-    bool inside = ab_inside(at[0], s->x_size[0]) && ab_inside(at[1], s->x_size[1]);
-    int64_t start = at[2] * s->channels + run->first; // within the line of the image
-    at[2] = 0;
-    ab_range whole = {0, 0};
-    if (inside) {
-        x += ab_pixel_index(pixel->image, at, s->x_size) * s->channels;
-        whole = ab_inside_range(start, step, pixels, line - run->count + 1);
-    }
-    if (whole.begin < whole.end)
-        p->isa->copy(&(ab_rows){{to + whole.begin * AB_PANEL_ROWS}, AB_PANEL_ROWS, 1},
-                     &(ab_rows){{(void *)(x + start + whole.begin * step)}, step, 1},
-                     whole.end - whole.begin, run->count);
-    for (int64_t i = 0; i < pixels; i++) {
-        if (i == whole.begin) i = whole.end;
-        if (i == pixels) break;
-        float *row = memset(to + i * AB_PANEL_ROWS, 0, (size_t)run->count * sizeof(float));
-        int64_t from = start + i * step, end = inside ? ab_min64(run->count, line - from) : 0;
-        for (int64_t j = ab_max64(-from, 0); j < end; j++) row[j] = x[from + j];
-    }
-}
-
-static void patch_source(const ab_gemm *p, ab_panel *panel) {
-    const ab_geometry *s = p->context;
-    int64_t width = joined_taps(s), span = s->channels / s->groups * width;
-    ab_pixel first = ab_pixel_at(panel->first_depth, s->y_size);
-    row_run run;
-    for (int64_t row = 0; row < panel->rows; row += run.count) {
-        ab_pixel tap = ab_pixel_at((panel->first_row + row) / span * width, s->kernel),
-                 pixel = first;
-        run.first = (panel->first_row + row) % span;
-        run.count = ab_min64(span - run.first, panel->rows - row);
-        for (int i = 0; i < 3; i++) run.at[i] = tap.at[i] * s->dilation[i] - s->pad[i];
-        for (int64_t done = 0, pixels; done < panel->depth; done += pixels) {
-            pixels = ab_min64(s->y_size[2] - pixel.at[2], panel->depth - done);
-            pack_pixels(p, panel->a, &run, &pixel, pixels,
-                        panel->buffer + done * AB_PANEL_ROWS + row);
-            ab_advance(&pixel, s->y_size, pixels);
-        }
-    }
-    ab_use_packed_rows(panel);
-}
-
 static ab_kernel plan_dw(const ab_target *t, const ab_geometry *s, const ab_node *n) {
     ab_gemm *p = grouped_product(t, s, n, s->channels, s->outputs);
     p->m = s->taps * s->channels / s->groups;
@@ -281,7 +214,7 @@ static ab_kernel plan_dw(const ab_target *t, const ab_geometry *s, const ab_node
     p->a_row = 1;
     p->a_step = s->channels;
     p->context = s;
-    if (!is_pointwise(s)) p->source = patch_source;
+    if (!is_pointwise(s)) p->source = ab_patches_as_depth;
     return ab_plan_gemm(t, p, n);
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "ir/build.h"
+#include "passes/padding.h"
 #include "passes/passes.h"
 
 // The number that `x` is everywhere, or NaN.
@@ -76,4 +77,7 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
     return !y;
 }
 
-void ab_simplify(ab_graph *g) { ab_rewrite(g, visit, NULL); }
+void ab_simplify(ab_graph *g) {
+    ab_rewrite(g, visit, NULL);
+    ab_absorb_padding(g);
+}
