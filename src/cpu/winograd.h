@@ -90,6 +90,7 @@ typedef struct {
     int64_t block_rows, block_depth, block_cols;
     int64_t a_point, b_point, c_point;
     int64_t group_rows; // that are multiplied and finished together
+    bool keeps_b;       // all its strips, for all rows
     const ab_sweep *epilogue;
     size_t b_at, c_at, stage_at, spans_at,
         epilogue_at; // in the thread's scratch, which begins with a

@@ -1,6 +1,7 @@
 // Whether Winograd's convolution pays, and how it is cut for the threads and the caches.
 #include <math.h>
 
+#include "cpu/cpu.h"
 #include "cpu/winograd.h"
 #include "ir/direct.h"
 
@@ -77,7 +78,8 @@ static double cycles_of(const ab_winograd *p) {
     double products = fmax(rows, 4) * cols * (depth / 2 + 2 * passes);
     double a = 4 * rows * depth * (double)ab_ceil_div(part.cols, block.cols);
     double b =
-        (p->op == AB_OP_CONV ? 3 : 4) * depth * cols * (double)ab_ceil_div(part.rows, block.rows);
+        (p->op == AB_OP_CONV ? 3 : 4) * depth * cols *
+        (double)(p->op == AB_OP_CONV_DW && passes == 1 ? 1 : ab_ceil_div(part.rows, block.rows));
     double vectors = (products + a + b + 4 * rows * cols) * (double)p->points;
     // The update of the filters is shared out evenly only where it follows a barrier.
     if (p->op == AB_OP_CONV_DW) vectors += 9 * rows * cols * (p->depth_parts > 1 ? 20 : 10);
@@ -154,8 +156,13 @@ ab_kernel ab_plan_winograd(const ab_target *t, const ab_geometry *s, const ab_no
     p->block_rows = block.rows;
     p->block_depth = block.depth;
     p->block_cols = block.cols;
-    // Sums that one pass completes are finished while they are still in the cache.
-    p->group_rows = of_filters && block.depth == part.depth ? AB_TILE_ROWS : block.rows;
+    // Sums that one pass completes are finished while they are still in the cache. Their `b` serves
+    // all rows, and more of those at a time if it comes from further away.
+    p->keeps_b = of_filters && block.depth == part.depth;
+    int64_t b_bytes = p->points * block.depth * block.cols * (int64_t)sizeof(float);
+    p->group_rows = !p->keeps_b                                  ? block.rows
+                    : b_bytes <= ab_second_cache_bytes() * 5 / 8 ? AB_TILE_ROWS
+                                                                 : 16;
     p->epilogue = ab_plan_epilogue(t, n, ab_min64(block.cols, p->cols));
 
     int64_t width = t->isa->tile_cols, strips = block.cols / width;
@@ -163,8 +170,7 @@ ab_kernel ab_plan_winograd(const ab_target *t, const ab_geometry *s, const ab_no
     p->b_point = spaced(block.depth * width);
     p->c_point = spaced(p->group_rows * width);
     p->b_at = floats_after(0, p->points * p->a_point);
-    p->c_at =
-        floats_after(p->b_at, p->points * p->b_point * (p->group_rows < block.rows ? strips : 1));
+    p->c_at = floats_after(p->b_at, p->points * p->b_point * (p->keeps_b ? strips : 1));
     p->stage_at = floats_after(p->c_at, p->points * p->c_point * strips);
     p->spans_at = floats_after(
         p->stage_at, ab_max64(AB_WINOGRAD_STAGE, 16 * ab_round_up(block.cols, AB_LINE_FLOATS)) +

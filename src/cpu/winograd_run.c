@@ -153,7 +153,7 @@ static void finish_filters(const job *j, ab_range channels, ab_range cols) {
 static void run_pass(const job *j, ab_range rows, ab_range cols, ab_range depth,
                      const ab_winograd_box *part) {
     const ab_winograd *p = j->p;
-    bool of_filters = p->op == AB_OP_CONV_DW, keeps_b = p->group_rows < p->block_rows;
+    bool of_filters = p->op == AB_OP_CONV_DW;
     transform_tiles(p, AB_FROM_INPUT, of_filters ? depth : rows, of_filters ? rows : depth,
                     tiles_at(p, j->a, p->a_point));
     ab_point_products product = {.points = p->points,
@@ -173,15 +173,15 @@ static void run_pass(const job *j, ab_range rows, ab_range cols, ab_range depth,
         float *b = j->b;
         for (int64_t left = cols.begin; left < cols.end; left += p->isa->tile_cols) {
             ab_range strip = block_from(cols, left, p->isa->tile_cols);
-            if (top == rows.begin && of_filters)
+            if (of_filters && (!p->keeps_b || top == part->rows.begin))
                 transform_tiles(p, AB_FROM_OUTPUT, depth, strip, strips_at(p, b, p->b_point));
-            else if (top == rows.begin)
+            else if (!of_filters)
                 transform_filters(j, depth, strip, b);
             product.cols = ab_length(strip);
             product.b = b;
             p->isa->winograd->multiply(&product);
             product.c += p->points * p->c_point;
-            if (keeps_b) b += p->points * p->b_point;
+            if (p->keeps_b) b += p->points * p->b_point;
         }
         if (depth.end == part->depth.end)
             (of_filters ? finish_filters : finish_tiles)(j, group, cols);

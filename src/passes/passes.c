@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ir/direct.h"
 #include "passes/merge.h"
 #include "passes/thrift.h"
 
@@ -25,6 +26,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
         {"fold-shared", AB_PASS_FOLD_SHARED},
         {"recompute", AB_PASS_RECOMPUTE},
         {"overlap", AB_PASS_OVERLAP},
+        {"winograd", AB_PASS_WINOGRAD},
         {"all", AB_PASS_ALL},
     };
     *passes = AB_PASS_ALL;
@@ -37,7 +39,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
             return ab_fail(err, ABELE_INVALID,
                            "there is no pass '%.*s': the passes are recognize, fold, fold-shared, "
                            "simplify, cse, merge, pack, layout, recompute, fuse, epilogue, "
-                           "schedule, reuse, overlap and outline",
+                           "schedule, reuse, winograd, overlap and outline",
                            (int)length, name);
         *passes &= ~known[i].bits;
         name += length;
@@ -77,6 +79,7 @@ void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned, int str
     if (thrift) ab_slice_batch(g, thrift);
     if (thrift && thrift->slices_matmuls) ab_slice_matmuls(g);
     share_weights(g, passes, strip_cols);
+    if (!(passes & AB_PASS_WINOGRAD)) ab_keep_direct(g, 0);
     ab_lay_out(g, passes & AB_PASS_LAYOUT);
     ab_prune(g);
     if (thrift) ab_recompute(g, thrift, passes & AB_PASS_RECOMPUTE);

@@ -20,8 +20,9 @@ enum {
     AB_PASS_RECOMPUTE = 1 << 11, // what is cheap, unasked
     AB_PASS_MERGE = 1 << 12,
     AB_PASS_PACK = 1 << 13,
-    AB_PASS_OVERLAP = 1 << 14, // of kernels, by the runtime
-    AB_PASS_ALL = (1 << 15) - 1,
+    AB_PASS_OVERLAP = 1 << 14,  // of kernels, by the runtime
+    AB_PASS_WINOGRAD = 1 << 15, // by the device
+    AB_PASS_ALL = (1 << 16) - 1,
 };
 
 // The passes that remain when those in a list such as "cse,fuse" are left out. It may be NULL.
