@@ -42,7 +42,7 @@ test-full: test
 lint: configure .venv/test.installed .venv/lint.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy $(addprefix python/,abele popart poptorch popxl) examples $(wildcard bench)
+	$(BIN)/mypy $(addprefix python/,abele horovod popart popdist poptorch popxl) examples $(wildcard bench)
 	@echo clang-format, clang-tidy
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p $(RELEASE) --quiet

@@ -21,6 +21,14 @@ foreach(module ${ABELE_MPI_MODULES})
   file(CREATE_LINK ${module} ${CMAKE_CURRENT_BINARY_DIR}/abele/${name} SYMBOLIC)
 endforeach()
 
+# A wheel gets this command from pyproject.toml.
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/poprun
+  CONTENT "#!/bin/sh
+export PYTHONPATH=\"${CMAKE_CURRENT_BINARY_DIR}\${PYTHONPATH:+:$PYTHONPATH}\"
+exec \"${Python_EXECUTABLE}\" -m popdist.poprun \"$@\"
+"
+  FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+
 if(SKBUILD)
   install(FILES ${ABELE_MPI_MODULES} DESTINATION abele)
   install(TARGETS abele_python LIBRARY DESTINATION abele)

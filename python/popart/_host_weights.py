@@ -98,7 +98,7 @@ class HostWeights:
         """Those that are weights. One that has a value for each replica comes with its groups."""
         infos = initializers(self._model) | self._on_device()
         matched = []
-        for name in arrays.keys() & infos.keys():
+        for name in sorted(arrays.keys() & infos.keys()):
             array, info, grouping = arrays[name], infos[name], self._per_replica.get(name)
             if grouping and array.size * grouping.groups != info.nelms() * len(grouping.group_of):
                 grouping = None

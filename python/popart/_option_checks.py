@@ -35,7 +35,7 @@ def check_options(
         raise popart_exception(
             "accumulationAndReplicationReductionType is NoReduction, but must be Sum or Mean"
         )
-    _check_processes(options, layout.replicas)
+    _count(options, "globalReplicationFactor", "enableDistributedReplicatedGraphs")
     if options.enablePipelining:
         _check_pipeline(options, training, batches_per_step, nodes)
     if options.automaticLossScalingSettings.enabled:
@@ -61,16 +61,6 @@ def _count(options: SessionOptions, name: str, feature: str) -> int:
     if count < 1 and getattr(options, feature):
         raise popart_exception(f"{name} is {count}, but must be at least 1")
     return max(count, 1)
-
-
-def _check_processes(options: SessionOptions, replicas: int) -> None:
-    total = _count(options, "globalReplicationFactor", "enableDistributedReplicatedGraphs")
-    offset = options.globalReplicaOffset
-    if options.enableDistributedReplicatedGraphs and (total != replicas or offset != 0):
-        raise popart_exception(
-            f"globalReplicationFactor is {total} and globalReplicaOffset is {offset}, but replicas "
-            f"in other processes are not supported, and this one has {replicas}"
-        )
 
 
 def _check_pipeline(

@@ -60,7 +60,11 @@ _SESSION = [
         "When that division happens.",
     ),
     _r("constantWeights", True, "In inference, initializers are constants and cannot be written."),
-    _r("enablePipelining", False, "Checks the pipeline's depth. The stages run in order."),
+    _r(
+        "enablePipelining",
+        False,
+        "Checks the pipeline's depth. The stages run in order, or on ranks of their own.",
+    ),
     _r("enableStochasticRounding", False, "Rounds to FLOAT16 at random, without bias."),
     _r(
         "automaticLossScalingSettings",
@@ -90,7 +94,7 @@ _SESSION = [
     _r(
         "enableDistributedReplicatedGraphs",
         False,
-        "An error if there are replicas in other processes.",
+        "Trains with the replicas of the other ranks: see [scaling.md](scaling.md).",
     ),
     _r("globalReplicationFactor", 1, "The replicas of all processes."),
     _r("globalReplicaOffset", 0, "The first replica of this process."),
@@ -244,7 +248,7 @@ TABLE: dict[str, list[Option]] = {
         _m(
             "replicatedTensorSharding",
             e.ReplicatedTensorSharding.Off,
-            "The replicas of a process always share one copy.",
+            "For weights or optimizer state: each rank keeps a part of the optimizer's state.",
         ),
         _m("shardingDomain", Nested("CommGroup"), "With any value, all replicas share."),
     ],

@@ -32,6 +32,7 @@ from ._option_checks import Layout, check_engine_options, check_options
 from ._options import SessionOptions
 from ._patterns import Patterns
 from ._program import Program
+from ._ranks import find_ranks
 from ._step_io import IStepIO
 from ._tensor_info import TensorInfo
 
@@ -67,7 +68,8 @@ class Runner:
                 nodes=self._node_attributes(),
             )
             self.accumulationFactor, self.replicationFactor = layout
-            options = self._core_options(layout, losses)
+            self._ranks = find_ranks(self._options, layout.replicas, self._training)
+            options = self._core_options(layout, losses)._replace(**self._ranks._asdict())
             synthetic = int(self._options.syntheticDataMode)
             self._program = Program(self._model, options, self._inputs, self.dataFlow, synthetic)
         self._handle, self._ports = self._program.handle, self._program.ports

@@ -90,7 +90,7 @@ class _Session(StatefulRunner):
     def getReport(self) -> NoReturn:
         raise popart_exception("getReport needs Graphcore's pva package; use getGraphReport")
 
-    # One process and one address space leave these nothing to do.
+    # One address space leaves these nothing to do.
 
     def loadEngineAndConnectStreams(self) -> None:
         self._require_prepared("loadEngineAndConnectStreams")
@@ -98,9 +98,21 @@ class _Session(StatefulRunner):
     def updateEngineCache(self) -> None:
         pass
 
+    # Ranks
+
     def broadcastWeights(self, rootRank: int = 0) -> None:
-        if rootRank != 0:
-            raise popart_runtime_error(f"there is one process, and no rank {rootRank}")
+        """Gives all instances the weights of one, on the device and on the host."""
+        instances = self._ranks.job.size // self._ranks.stages
+        if not 0 <= rootRank < instances:
+            count = "there is one process" if instances == 1 else f"there are {instances} instances"
+            raise popart_runtime_error(f"{count}, and no rank {rootRank}")
+        if instances == 1:
+            return
+        with self._in_use():
+            if not self._uploaded:
+                self._host.to_device()
+            _core.session_broadcast(self._handle, rootRank)
+            self._host.from_device()
 
     # Executables
 

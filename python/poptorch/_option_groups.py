@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import torch
 
+from abele._launch import launch
+
 from ._impl import require
 from ._logging import logger
 from ._option_store import OptionStore, check_count, check_type
@@ -156,8 +158,12 @@ class _DistributedOptions(OptionStore):
     _path = "Distributed."
 
     def __init__(self) -> None:
-        super().__init__(num_distributed_processes=1, distributed_process_id=0)
-        self.setEnvVarNames("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK")
+        own = launch()
+        super().__init__(
+            num_distributed_processes=own.instances,
+            distributed_process_id=own.instance,
+            num_pipeline_stages=own.stages,
+        )
 
     @property
     def processId(self) -> int:
@@ -166,6 +172,22 @@ class _DistributedOptions(OptionStore):
     @property
     def numProcesses(self) -> int:
         return int(self.num_distributed_processes)
+
+    @property
+    def numStages(self) -> int:
+        return int(self.num_pipeline_stages)
+
+    def pipelineStages(self, stages: int) -> Self:
+        """Divides the launcher's ranks into pipelines. Each takes the place of one process."""
+        check_count("stages", stages)
+        own = launch()._replace(stages=stages if launch().size > 1 else 1)
+        require(own.size % own.stages == 0, f"{own.size} ranks cannot form pipelines of {stages}")
+        return self._record(
+            "pipelineStages",
+            distributed_process_id=own.instance,
+            num_distributed_processes=own.instances,
+            num_pipeline_stages=own.stages,
+        )
 
     def configureProcessId(self, process_id: int, num_processes: int) -> Self:
         check_type("process_id", process_id, int)
@@ -186,7 +208,7 @@ class _DistributedOptions(OptionStore):
         )
 
     def disable(self) -> Self:
-        return self.configureProcessId(0, 1)
+        return self.configureProcessId(0, 1).set(num_pipeline_stages=1)
 
 
 class TensorLocationSettings(OptionStore):

@@ -28,7 +28,11 @@ def _h(default: str = "", effect: str = "No effect.") -> Option:
     return Option("H", default, effect)
 
 
-_LOCATION = _m("on chip", "Off chip, they are kept in a file between their uses.")
+_LOCATION = _m(
+    "on chip",
+    "Off chip, they are kept in a file between their uses. Sharding the weights or the optimizer "
+    "leaves each rank a part of the optimizer's state.",
+)
 _DEPRECATED = _h("", "Warns that it is deprecated.")
 
 # By the path of the setter from an Options object.
@@ -93,10 +97,16 @@ SETTERS = {
     "Precision.runningStatisticsAlwaysFloat": _DEPRECATED,
     "Jit.traceModel": _h("False", "Warns that it is deprecated. True is an error."),
     "Distributed.configureProcessId": _r(
-        "0 of 1", "`DataLoader` takes its share. Compiling for several processes is an error."
+        "the launcher's", "`DataLoader` takes its share, and gradients reduce over the processes."
     ),
-    "Distributed.setEnvVarNames": _r("Open MPI's", "Reads those two numbers from the environment."),
-    "Distributed.disable": _r("", "Process 0 of 1."),
+    "Distributed.setEnvVarNames": _r(
+        "the launcher's", "Reads those two numbers from the environment."
+    ),
+    "Distributed.disable": _r("", "Process 0 of 1, which needs no other rank."),
+    "Distributed.pipelineStages": _m(
+        "`poprun --stages`",
+        "Abele's addition: so many ranks form a pipeline, and count as one process.",
+    ),
     "TensorLocations.setActivationLocation": _LOCATION,
     "TensorLocations.setWeightLocation": _LOCATION,
     "TensorLocations.setOptimizerLocation": _LOCATION,

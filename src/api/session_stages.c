@@ -132,8 +132,7 @@ void ab_enter_stage(ab_graph *g, ab_builder *b, ab_loss *loss) {
     if (!loss) return;
     bool is_last = stage->own == how.stages - 1;
     loss->sum = is_last ? ab_resolve(loss->sum) : ab_number(g, loss->sum, 0);
-    loss->count = is_last ? ab_resolve(loss->count)
-                          : ab_take_input(g, stage, &stage->gradients_in, &loss->count->type);
+    loss->count = is_last ? ab_resolve(loss->count) : ab_await(g, stage, &loss->count->type);
     staged->count = loss->count;
 }
 

@@ -217,6 +217,7 @@ static void make_calls(ab_outlining *o) {
     call *open = NULL;
     for (site *s = o->sites; s < o->sites + o->count; s++) {
         callee *shared = s->first->callee;
+        if (s->node->op == AB_OP_CUSTOM) open = NULL; // a stage's run may pause there
         if (!shared || !shared->varying) continue;
         if (!open || shared->bound_by == open) {
             open = s->begins = AB_ALLOC(o->g, call, 1);

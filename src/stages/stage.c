@@ -115,16 +115,32 @@ static void find_images(const keeper *k, const ab_node *n) {
         *is_image |= n->in[i]->type.rank == n->out->type.rank && k->is_image[n->in[i]->id];
 }
 
-ab_value *ab_take_input(ab_graph *g, ab_stage_share *stage, ab_parcel *parcel,
-                        const ab_type *type) {
+static ab_value *take_input(ab_graph *g, ab_stage_share *stage, ab_parcel *parcel,
+                            const ab_type *type) {
     ab_add_piece(g, parcel, stage->input_count, type);
     return ab_input(g, type, stage->input_count++);
+}
+
+static abele_status copy(const abele_call *call, abele_error *err) {
+    (void)err;
+    memcpy(call->outputs->data, call->inputs->data, ab_bytes(call->context));
+    return ABELE_OK;
+}
+
+// Passes may move work on an input ahead of the departure, but keep custom nodes in order.
+ab_value *ab_await(ab_graph *g, ab_stage_share *stage, const ab_type *type) {
+    ab_value *input = take_input(g, stage, &stage->gradients_in, type);
+    abele_operator *op = AB_ALLOC(g, abele_operator, 1);
+    *op = (abele_operator){.name = "return", .kernel = copy, .context = &input->type};
+    ab_custom *custom = AB_ALLOC(g, ab_custom, 1);
+    *custom = (ab_custom){.results = {1, &input->type}, .op = op};
+    return AB_EMIT(g, AB_OP_CUSTOM, &(ab_attr){.data = custom}, input);
 }
 
 static void receive(ab_graph *g, keeper *k, ab_value *x) {
     int order[AB_MAX_RANK];
     ab_type type = ab_type_permuted(&x->type, travel_order(k, x, order));
-    ab_value *input = ab_take_input(g, k->stage, &k->stage->received, &type);
+    ab_value *input = take_input(g, k->stage, &k->stage->received, &type);
     x->replacement = ab_untranspose(g, input, order);
     if (k->has_gradient && k->has_gradient[x->id])
         AB_PUSH(g, k->entering, k->stage->taken_in.count, input);
@@ -143,7 +159,7 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
     if (n->op == AB_OP_OUTPUT) ab_add_piece(g, &stage->results[maker], index, &n->in[0]->type);
     if (n->op == AB_OP_STATE && k->cut->is_assigned[index] &&
         k->cut->state_readers[index] & AB_STAGE(stage->own)) {
-        n->out->replacement = ab_take_input(g, stage, &stage->snapshots, &n->out->type);
+        n->out->replacement = take_input(g, stage, &stage->snapshots, &n->out->type);
         stage->snapshots.pieces[stage->snapshots.count - 1].state = index;
         return false;
     }
@@ -168,10 +184,11 @@ static void send_on(ab_graph *g, const keeper *k) {
     }
     stage->sent_bytes = parcel.bytes;
     emit_departure(g, k->departure, stage);
+    g->part = AB_BACKWARD;
     stage->passed_on = (ab_gradients){sent, AB_ALLOC(g, ab_value *, count), count};
     for (size_t i = 0; i < count; i++)
-        stage->passed_on.gradients[i] =
-            ab_take_input(g, stage, &stage->gradients_in, &sent[i]->type);
+        stage->passed_on.gradients[i] = ab_await(g, stage, &sent[i]->type);
+    g->part = AB_FORWARD;
 }
 
 void ab_keep_stage(ab_graph *g, const ab_cut *cut, const bool *has_gradient,

@@ -52,8 +52,8 @@ bool *ab_find_gradients(ab_graph *g, const ab_cut *cut, ab_value *loss, ab_value
 // get new ids. `has_gradient` is NULL without a backward pass.
 void ab_keep_stage(ab_graph *g, const ab_cut *cut, const bool *has_gradient, ab_stage_share *stage);
 
-// A new input, as the next piece of one of the parcels.
-ab_value *ab_take_input(ab_graph *g, ab_stage_share *stage, ab_parcel *parcel, const ab_type *type);
+// After the departure: the next tensor that comes back from the later stages.
+ab_value *ab_await(ab_graph *g, ab_stage_share *stage, const ab_type *type);
 
 // After the backward pass: makes outputs of the gradients of `taken_in`, and then of `more`.
 void ab_hand_back(ab_graph *g, ab_stage_share *stage, ab_value *more, size_t *output_count);

@@ -24,6 +24,7 @@ from ..options import Options
 from . import parking
 from .host import Host, refresh_others
 from .memory import memory_options
+from .ranks import Ranks, find_ranks
 from .settings import Plan
 
 RANDOM_STATE = "randomSeed___"
@@ -93,6 +94,7 @@ class Device:
     def __init__(self, options: Options, host: Host) -> None:
         self.handle: object = None
         self.plan: Plan | None = None  # None in inference
+        self.ranks = Ranks()
         self.states: dict[str, State] = {}
         self.buffer_types: dict[str, Type] = {}  # of the values that the buffers have now
         self._options = options
@@ -144,19 +146,33 @@ class Device:
             if plan and not (value.tracked and (plan.default or value.name in grouped)):
                 model.freeze(value.name)
 
-        model = capture.model(store)
+        if self.handle is None:
+            self.ranks = find_ranks(self._options, plan is not None)
+        # Ranks may capture different paths, but must list the same weights in one order.
+        common = capture.weights if self.handle is None and self.ranks.instances > 1 else {}
+        unlisted = list(common.values())
+
+        def store_after_common(model: abele.Model, value: Value) -> None:
+            while unlisted:
+                store(model, unlisted.pop(0))
+            if value.name not in common:
+                store(model, value)
+
+        model = capture.model(store_after_common)
         for i, output in enumerate(capture.outputs):  # by its own name, state is seen updated
             model.add_node("Identity", output.name, f"output:{i}")
         if self.handle is None:
             self._write_side_file(model, [name for name, *_ in borrowed if name], constants)
             settings = _session_options(self._options, plan, capture)
+            settings = settings._replace(**self.ranks._asdict())
             self.handle, index = _core.session_create(model._handle, settings), 0
         else:
             loss = capture.loss.name if capture.loss else None
             index = _core.session_add_model(self.handle, model._handle, loss)
         self._models[id(capture)] = _Model(index, capture, borrowed)
         _core.session_select_model(self.handle, index)
-        for name in constants.keys() - self.states.keys():  # writing makes a constant state
+        # Writing makes a constant state. All ranks must do that in one order.
+        for name in sorted(constants.keys() - self.states.keys()):
             _core.session_write(self.handle, to_tensor(name, constants[name]))
         self._list_states()
 

@@ -101,11 +101,17 @@ class Executor:
 
     def __del__(self) -> None:
         """What was learned outlives the executor."""
-        if vars(self).get("_is_attached") and not sys.is_finalizing():
-            with outside_capture():  # the collector may run at any time
+        if not vars(self).get("_is_attached") or sys.is_finalizing():
+            return
+        # The collector may run at any time, so nothing here may wait for another rank.
+        ranks = self._device.ranks
+        with outside_capture():
+            if ranks.stages == 1 and not ranks.shard_from:
                 self._link.fetch()
-                if self._host.is_stale:
-                    Executor.copyWeightsToHost(self)
+            if self._host.is_stale and ranks.stages == 1:
+                Executor.copyWeightsToHost(self)
+            elif self._host.is_stale:
+                logger.warning("a pipeline's trained weights are lost: call destroy() to keep them")
 
     @property
     def model(self) -> torch.nn.Module:

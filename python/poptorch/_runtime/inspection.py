@@ -22,11 +22,6 @@ from .settings import named_values
 def check_options(options: Options, host: Host) -> None:
     """The checks that wait for the model."""
     options._Popart._check_keys()
-    if options.Distributed.numProcesses > 1:
-        raise Error(
-            f"the options name {options.Distributed.numProcesses} processes, but several are not "
-            "supported yet. Call Options.Distributed.disable() to run each on its own."
-        )
     for name in getattr(options, "updatable_named_buffers", ()):
         if name not in host.slots or host.slots[name].is_parameter:
             buffers = [other for other, slot in host.slots.items() if not slot.is_parameter]

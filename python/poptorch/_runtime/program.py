@@ -138,7 +138,7 @@ class Capturer:
         )
         rebound |= {name for name in after if after[name] != before.get(name)}
         self._check_broadcasting(captured, rebound)
-        changed = {name: slots[name] for name in rebound if name in after or name in before}
+        changed = {name: slots[name] for name in sorted(rebound) if name in after or name in before}
         return Program(form, captured, output_form, passed, changed, before, after)
 
     @contextlib.contextmanager

@@ -19,7 +19,7 @@ class ReboundBuffers:
     def add(self, slots: dict[str, Slot]) -> None:
         self._host.slots.update(slots)
         self._host.rebound.update(slots)
-        for name in slots.keys() - self._seen.keys():
+        for name in sorted(slots.keys() - self._seen.keys()):
             self._seen[name] = _copy(slots[name].get())
 
     def changed(self) -> list[str]:

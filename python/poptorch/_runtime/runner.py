@@ -7,6 +7,7 @@ there with another capture.
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -177,7 +178,7 @@ class Runner:
         at, disagreements = 0, 0
         settled: list[bytes] = []
         if stopped:
-            at, settled = stopped[0], _found_by(self.programs[0])
+            at, settled = stopped[0], self._found(self.programs[0], given, dense, stopped[0])
             results.adopt(self.programs[0], stopped[1], at)
         while at < total:
             program = self._choose(form, given, dense, at, settled)
@@ -188,7 +189,7 @@ class Runner:
             results.note(program, at, reached)
             if reached == end:
                 self._device.buffer_types = dict(program.buffers_after)
-            found = [] if reached == end else _found_by(program)
+            found = [] if reached == end else self._found(program, given, dense, reached)
             disagreements = 0 if reached > at else disagreements + (len(found) <= len(settled))
             if disagreements > _MAX_DISAGREEMENTS:
                 source = program.capture.guards[len(found) - 1].source
@@ -196,6 +197,21 @@ class Runner:
                     f"the value that {source} reads changes from run to run on the same data"
                 )
             at, settled = reached, found
+
+    def _found(
+        self, program: Program, given: list[torch.Tensor], dense: list[torch.Tensor], at: int
+    ) -> list[bytes]:
+        """The values of the guards, at least up to the one that micro-batch `at` has failed."""
+        guards = program.capture.guards
+        if self._device.ranks.stages == 1:
+            index, found = failed_guard()
+            return [*(guard.data for guard in guards[:index]), found]
+        # Only one stage has seen the value, so all work it out by capturing again.
+        own = self._capture(program.form, given, dense, at, ()).capture.guards
+        same = len(
+            list(takewhile(bool, (a.data == b.data for a, b in zip(own, guards, strict=False))))
+        )
+        return [guard.data for guard in own[: same + 1]]
 
     def _match(self, bound: Bound) -> tuple[CallForm, list[torch.Tensor]]:
         """The form of the arguments, which is an earlier one if it can be, and their tensors."""
@@ -289,9 +305,3 @@ class Runner:
                 self.programs[0].capture.guards[len(settled) - 1].source,
             )
         return program
-
-
-def _found_by(program: Program) -> list[bytes]:
-    """The values of the guards up to the one that has just failed."""
-    index, found = failed_guard()
-    return [*(guard.data for guard in program.capture.guards[:index]), found]

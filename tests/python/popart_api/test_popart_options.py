@@ -265,7 +265,7 @@ PIPELINE = {"enablePipelining": True, "nodes": STAGES}
         ({"accumulationFactor": 2}, "is 2, but enableGradientAccumulation is False"),
         ({"replicatedGraphCount": 2}, "is 2, but enableReplicatedGraphs is False"),
         ({"replicatedGraphCount": 0, "enableReplicatedGraphs": True}, "at least 1"),
-        ({"globalReplicationFactor": 2, "enableDistributedReplicatedGraphs": True}, "processes"),
+        ({"globalReplicationFactor": 2}, "enableDistributedReplicatedGraphs is False"),
         ({"accumulationReductionType": popart.ReductionType.NoReduction}, "Sum or Mean"),
         (PIPELINE | {"batches": 4}, "batchesPerStep, must be at least 5, but is 4"),
         (PIPELINE | {"batches": 2, "training": False}, "at least 3, but is 2"),

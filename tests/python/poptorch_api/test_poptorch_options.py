@@ -112,7 +112,8 @@ def test_files_json_and_the_environment_accumulate(tmp_path, monkeypatch):
     assert (options.device_iterations, options.Training.gradient_accumulation) == (4, 3)
     assert (options.output_mode, options.log_dir) == (OutputMode.EveryN, "a.b")
     assert (options.Distributed.processId, options.Distributed.numProcesses) == (2, 4)
-    with pytest.raises(poptorch.Error, match="4 processes"):
+    monkeypatch.delenv("OMPI_COMM_WORLD_SIZE")
+    with pytest.raises(poptorch.Error, match="4 processes, but this is rank 0 of 1"):
         poptorch.trainingModel(Regression(), options)(*batch(12))
 
 

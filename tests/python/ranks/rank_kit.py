@@ -7,6 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from samples import COMMAND, execute
@@ -80,3 +81,21 @@ def run_script(ranks, source, folder, **options):
     script = Path(folder) / "ranks.py"
     script.write_text("import numpy as np, abele\njob = abele.join()\n" + textwrap.dedent(source))
     return mpirun(ranks, sys.executable, script, cwd=folder, **options)
+
+
+def assert_like_one_process(results, wanted, stages):
+    """`results` are those of each rank. Names in "state/" hold for the first instance as they are.
+
+    The others have a row for each round of the replicas, of which an instance has its own part.
+    """
+    assert wanted["moved"] > 1e-2
+    instances = len(results) // stages
+    for rank, own in enumerate(results):
+        assert set(own) == set(wanted)
+        for name in wanted.keys() - {"moved"}:
+            value = wanted[name]
+            if not name.startswith("state/"):
+                value = np.split(value, instances, axis=1)[rank // stages]
+            elif rank >= stages and ("running" in name or "evaluated" in name):
+                continue  # each replica has its own statistics
+            np.testing.assert_allclose(own[name], value, 1e-4, 2e-5, err_msg=f"{name} on {rank}")

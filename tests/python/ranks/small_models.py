@@ -12,8 +12,10 @@ VOCABULARY, LENGTH, CLASSES = 37, 6, 5
 class Residual(nn.Module):
     def __init__(self, width):
         super().__init__()
-        self.first = nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.BatchNorm2d(width))
-        self.second = nn.Sequential(nn.Conv2d(width, width, 3, padding=1), nn.BatchNorm2d(width))
+        self.first, self.second = (
+            nn.Sequential(nn.Conv2d(width, width, 3, padding=1, bias=False), nn.BatchNorm2d(width))
+            for _ in range(2)
+        )
 
     def forward(self, x):
         return F.relu(x + self.second(F.relu(self.first(x))))
@@ -79,6 +81,37 @@ class GPT2(nn.Module):
     def data(shape):
         ids = torch.randint(VOCABULARY, (*shape, LENGTH + 1))
         return ids[..., :-1], ids[..., 1:]
+
+
+class Step(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return (x > 0).float()
+
+    @staticmethod
+    def backward(ctx, dy):
+        return (dy * 2).tanh() / (1 + ctx.saved_tensors[0].abs()) ** 2
+
+
+class Branching(nn.Module):
+    """Python chooses a layer by the labels, late in a path that has gradients of its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(nn.Linear(8, 8) for _ in range(4))
+        self.norm, self.even, self.odd = nn.BatchNorm1d(8), nn.Linear(8, 3), nn.Linear(8, 3)
+
+    def forward(self, x, labels):
+        x = self.norm(x)
+        for block in self.blocks:
+            x = x + Step.apply(block(x))
+        scores = self.odd(x) if labels.sum() % 2 else self.even(x)
+        return scores, F.cross_entropy(scores, labels)
+
+    @staticmethod
+    def data(shape):
+        return torch.randn(*shape, 8), torch.randint(3, shape)
 
 
 def with_blocks(model, count):
