@@ -1,5 +1,6 @@
 // The ways in which convolutions, and the layers around them, are made fast.
 #include <math.h>
+#include <sys/mman.h>
 
 #include "ir/group_norm.h"
 #include "support/random_graph.h"
@@ -7,7 +8,7 @@
 
 static const int thread_counts[] = {1, 2, 3, 7, 64};
 
-// Runs `wanted`, and returns the distance of `got` from it. The caller frees both.
+// Runs both. The caller frees them.
 static double distance(ab_trial *got, ab_trial *wanted) {
     bool ran = ab_trial_start(got) == ABELE_OK && ab_trial_start(wanted) == ABELE_OK;
     return ran ? ab_trial_distance(got, wanted) : INFINITY;
@@ -111,6 +112,56 @@ static void test_convolutions_absorb_padding(ab_test *t) {
         ab_trial_free(&on);
         ab_trial_free(&off);
     }
+}
+
+// ---- Large images ----
+
+enum { FAR = 17000, FAR_CHANNELS = 16 };
+
+// Windows at the four corners of a channels-last image, which is the context. Without one, the
+// image is just those windows.
+static void at_corners(ab_graph *g, ab_trial *t) {
+    int64_t stride = t->context ? FAR : 2;
+    ab_type type = AB_SHAPE(t->dtype, 1, 4, 4, FAR_CHANNELS);
+    ab_value *x = ab_trial_input(t, type, -1, 1);
+    if (t->context) {
+        float *image = (float *)t->context;
+        type.dim[1] = type.dim[2] = FAR + 2;
+        for (int64_t k = 0; k < ab_elements(&x->type); k++) {
+            int64_t i = k / FAR_CHANNELS / 4, j = k / FAR_CHANNELS % 4;
+            int64_t pixel = (i / 2 * FAR + i % 2) * (FAR + 2) + j / 2 * FAR + j % 2;
+            image[pixel * FAR_CHANNELS + k % FAR_CHANNELS] = ((const float *)t->inputs[0])[k];
+        }
+        t->inputs[t->input_count] = image;
+        x = ab_input(g, &type, t->input_count++);
+    }
+    x = ab_move_axis(g, x, 3, 1);
+    ab_window window = plain_window(stride, 0);
+    for (; window.groups <= FAR_CHANNELS; window.groups *= 4) {
+        ab_value *w = ab_trial_input(
+            t, AB_SHAPE(t->dtype, FAR_CHANNELS, FAR_CHANNELS / window.groups, 2, 2), -1, 1);
+        ab_value *y = ab_conv(g, x, w, &window);
+        ab_trial_output(t, y);
+        ab_trial_gradients(t, y, &w, 1);
+    }
+    window.kernel[0] = window.kernel[1] = 2;
+    ab_trial_output(t, ab_pool(g, AB_OP_MAX_POOL, x, &window));
+}
+
+// Only the pages of the corners are ever touched.
+static void test_offsets_past_32_bits(ab_test *t) {
+    size_t bytes = (size_t)(FAR + 2) * (FAR + 2) * FAR_CHANNELS * sizeof(float);
+    void *image = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    AB_CHECK(t, image != MAP_FAILED, "%zu bytes of addresses are not to be had", bytes);
+    if (image == MAP_FAILED) return;
+    ab_trial far = {.build = at_corners, .context = image, .dtype = ABELE_FLOAT32};
+    ab_trial near = {.build = at_corners, .dtype = ABELE_FLOAT32};
+    double apart = distance(&far, &near);
+    AB_CHECK(t, apart < 1e-6, "%g %s", apart, far.err.message);
+    ab_trial_free(&far);
+    ab_trial_free(&near);
+    munmap(image, bytes);
 }
 
 // ---- Norms ----
@@ -226,5 +277,5 @@ static void test_relu_with_a_cap(ab_test *t) {
 }
 
 AB_TEST_MAIN(test_winograd_is_taken_unless_disabled, test_convolutions_absorb_padding,
-             test_group_norm_is_the_norm_of_the_groups, test_moments_from_one_sweep_are_accurate,
-             test_relu_with_a_cap)
+             test_offsets_past_32_bits, test_group_norm_is_the_norm_of_the_groups,
+             test_moments_from_one_sweep_are_accurate, test_relu_with_a_cap)

@@ -10,5 +10,6 @@ def count_layers(session):
     text = session.program_text()
     counts = collections.Counter(re.findall(rf"= ({KERNELS})\(", text))
     # A norm is written out after autodiff, and its last sweep centres x under the number 2.
-    counts["norm"] = len(re.findall(r"= sub\(.*\) #2\b", text))
+    # That of a group norm has the number 3.
+    counts["norm"] = len(re.findall(r"= sub\(.*\) #[23]\b", text))
     return dict(+counts)
