@@ -13,6 +13,9 @@ WITH_ABELE := PYTHONPATH="$(CURDIR)/$(RELEASE)/python" $(BIN)/python
 # Each worker imports PyTorch, so more than a few cost more than they save.
 PYTEST := $(WITH_ABELE) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 C_FILES = $(shell find include src cli python examples tests $(wildcard bench) -name '*.[ch]')
+# Without MPI, the files that include mpi.h cannot be analysed.
+MPI_INCLUDES = $(patsubst -I%,--extra-arg=-isystem%,$(filter -I%,$(shell mpicc -show 2>/dev/null)))
+TIDY_FILES = $(filter-out $(if $(MPI_INCLUDES),,$(shell grep -l '<mpi.h>' $(C_FILES))),$(filter %.c,$(C_FILES)))
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -45,7 +48,7 @@ lint: configure .venv/test.installed .venv/lint.installed
 	$(BIN)/mypy $(addprefix python/,abele horovod popart popdist poptorch popxl) examples $(wildcard bench)
 	@echo clang-format, clang-tidy
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
-	@echo $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p $(RELEASE) --quiet
+	@echo $(TIDY_FILES) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p $(RELEASE) --quiet $(MPI_INCLUDES)
 
 format: .venv/lint.installed
 	$(BIN)/ruff format

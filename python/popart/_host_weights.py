@@ -93,13 +93,19 @@ class HostWeights:
             self._own.clear()
 
     def _match(
-        self, arrays: dict[str, Array]
+        self, arrays: dict[str, Array], reads: bool = False
     ) -> list[tuple[str, Array, TensorInfo, Grouping | None]]:
         """Those that are weights. One that has a value for each replica comes with its groups."""
         infos = initializers(self._model) | self._on_device()
         matched = []
         for name in sorted(arrays.keys() & infos.keys()):
             array, info, grouping = arrays[name], infos[name], self._per_replica.get(name)
+            if (
+                reads
+                and grouping
+                and array.size * grouping.groups == info.nelms() * len(grouping.local)
+            ):
+                grouping = grouping._replace(group_of=grouping.local)
             if grouping and array.size * grouping.groups != info.nelms() * len(grouping.group_of):
                 grouping = None
             if array.dtype != numpy_type(name, info) or not (
@@ -114,7 +120,7 @@ class HostWeights:
 
     def read_into(self, arrays: dict[str, Array]) -> None:
         on_device = self._on_device()
-        for name, array, _, grouping in self._match(arrays):
+        for name, array, _, grouping in self._match(arrays, reads=True):
             if not array.flags.writeable:
                 raise popart_exception(f"the array for '{name}' is read-only")
             value = self._value(name, on_device)

@@ -42,7 +42,7 @@ class Program:
         flow: DataFlow,
         synthetic: int = 0,
     ) -> None:
-        self.groupings = groupings(model, options.replicas)
+        self.groupings = groupings(model, options)
         self._grouped = {id: own.group_of for id, own in self.groupings.items() if own.groups > 1}
         grouped = [(id, np.array(own, np.int64).tobytes()) for id, own in self._grouped.items()]
         self._model = model

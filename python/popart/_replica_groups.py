@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import abele
+from abele._optimizers import Options
 
 from ._enums import VariableRetrievalMode
 from ._errors import popart_exception
@@ -14,12 +15,15 @@ class Grouping(NamedTuple):
     """With more than one group, the initializer's first axis holds a value for each."""
 
     groups: int
-    group_of: list[int]  # for each replica
+    group_of: list[int]  # for each replica of all ranks
+    local: list[int]  # the same for those of this rank
     is_read_per_replica: bool
 
 
-def groupings(model: abele.Model, replicas: int) -> dict[str, Grouping]:
+def groupings(model: abele.Model, options: Options) -> dict[str, Grouping]:
     """For the initializers that have VariableSettings."""
+    replicas = options.replicas * options.job.size // options.stages
+    first = options.job.rank // options.stages * options.replicas
     found = {}
     given = variable_settings(model)
     infos = initializers(model) if given else {}
@@ -32,5 +36,6 @@ def groupings(model: abele.Model, replicas: int) -> dict[str, Grouping]:
             )
         group_of = {replica: index for index, group in enumerate(groups) for replica in group}
         per_replica = given[id].getRetrievalMode() == VariableRetrievalMode.AllReplicas
-        found[id] = Grouping(len(groups), [group_of[r] for r in range(replicas)], per_replica)
+        each = [group_of[r] for r in range(replicas)]
+        found[id] = Grouping(len(groups), each, each[first:][: options.replicas], per_replica)
     return found

@@ -87,7 +87,9 @@ class Executor:
         self._captured_module = shallow_copy(module)
         self._device = Device(self._options, self._host)
         self._link = OptimizerLink(self._device, self._host, self._options)
-        self._groupings = Groupings(self._options.replication_factor)
+        self._groupings = Groupings(
+            self._options.replication_factor * self._options.Distributed.numProcesses
+        )
         self._runner: Runner | None = None
         self._is_attached = False
         self._has_run = False

@@ -68,7 +68,8 @@ class Runner:
         self._rebound = ReboundBuffers(device, host)
         self._recaptures = 0
         self._short: _ShortWay | None = None
-        self._replica_input = [torch.arange(self.batching.total) % self.batching.replicas]
+        first = options.Distributed.processId * self.batching.replicas
+        self._replica_input = [first + torch.arange(self.batching.total) % self.batching.replicas]
 
     # ---- The short way: plain tensors, and nothing to do but run ----
 
