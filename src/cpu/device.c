@@ -50,7 +50,7 @@ static ab_planner *planner_of(const ab_node *n) {
     case AB_OP_ARGMAX:
     case AB_OP_ARGSORT:
     case AB_OP_CUMSUM: return ab_plan_axis;
-    case AB_OP_MATMUL: return ab_head(n)->attr->index ? ab_plan_strips : ab_plan_matmul;
+    case AB_OP_MATMUL: return ab_head(n)->attr->index ? ab_plan_strips : ab_plan_sparse;
     case AB_OP_CONV:
     case AB_OP_CONV_DX:
     case AB_OP_CONV_DW: return ab_plan_conv;

@@ -19,6 +19,9 @@ enum { CACHED_FLOATS = 256 * 1024 };
 
 enum { LEAST_DEPTH = 16 };
 
+// In a smaller product, moving the operands between cores costs what the threads would save.
+enum { LEAST_SHARED_CYCLES = 50000 };
+
 static bool is_b_in_place(const ab_gemm *p) { return !p->b_block && (p->b_step == 1 || p->n == 1); }
 
 // With few rows, packing `b` would cost as much as the product. It is streamed from where it lies.
@@ -37,8 +40,10 @@ static double job_cycles(const ab_gemm *p, int64_t m_parts, int64_t n_parts, int
                                 ab_round_up(p->n, p->isa->lanes));
     double k = ceil((double)(p->blocks * p->depth) / (double)k_parts);
     double a_floats = m * k / (double)ab_max64(p->blocks, 1); // a convolution's taps overlap
-    // Whole rows of `b` stream faster than pieces of them.
-    double b_floats = k * n * (n_parts > 1 && streams_from_afar(p, p->m) ? 1.5 : 1);
+    // Whole rows of `b` stream faster than pieces of them. They are also what a thread updates, so
+    // a small weight stays in its cache.
+    bool in_pieces = n_parts > 1 && (streams_from_afar(p, p->m) || (streams_b(p, p->m) && n < 256));
+    double b_floats = k * n * (in_pieces ? 1.5 : 1);
     double sums = k_parts > 1 ? 2000 + m * n : 0;
     return m * n * k / (2 * p->isa->lanes) + (a_floats + b_floats + m * n) / 2 + sums;
 }
@@ -47,7 +52,7 @@ static bool choose_parts(const ab_target *t, ab_gemm *p) {
     int64_t members = ab_elements(&p->batch);
     double best = job_cycles(p, 1, 1, 1) * (double)members;
     p->m_parts = p->n_parts = p->k_parts = 1;
-    if (!ab_worth_threads(t, best)) return false;
+    if (!ab_worth_threads(t, best) || best < LEAST_SHARED_CYCLES) return false;
     bool splits_sum = members == 1 && !p->scatters;
     for (int64_t k = 1; k <= (splits_sum ? t->threads : 1); k++)
         for (int64_t n = 1; k * n <= t->threads; n++) {

@@ -132,7 +132,7 @@ static void multiply_group(job *j, ab_range group, float *const *c, bool accumul
     // The inner loop reuses what is dearer to fetch: a strip of a streamed `b`, or else rows of
     // `a`.
     int64_t all = cols.end - cols.begin, together = p->streams_b ? width : all;
-    if (p->b_is_far && panel->rows <= AB_FEW_ROWS) {
+    if (p->streams_b && p->blocks == 1 && panel->rows <= AB_FEW_ROWS) {
         tile.rows = (int)panel->rows;
         tile.cols = (int)all;
         tile.a = panel->table;

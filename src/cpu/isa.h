@@ -150,6 +150,7 @@ typedef struct {
     float (*softmax)(ab_op op, const float *x, float *y, int64_t count, float *maximum);
 
     const struct ab_attention_loops *attention;
+    const struct ab_sparse_loops *sparse; // in cpu/sparse_loops.h
     const ab_peak_loops *peaks;
 } ab_isa;
 

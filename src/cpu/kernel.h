@@ -68,7 +68,7 @@ typedef ab_kernel ab_planner(const ab_target *t, const ab_node *n);
 static inline const ab_node *ab_head(const ab_node *n) { return n->body ? n->body->nodes[0] : n; }
 
 ab_planner ab_plan_sweep, ab_plan_join, ab_plan_check, ab_plan_axis, ab_plan_scatter;
-ab_planner ab_plan_strips, ab_plan_control, ab_plan_custom;
+ab_planner ab_plan_strips, ab_plan_sparse, ab_plan_control, ab_plan_custom;
 ab_planner ab_plan_matmul, ab_plan_conv, ab_plan_window, ab_plan_softmax, ab_plan_attention;
 
 abele_status ab_measure_peaks(ab_device *device, const ab_isa *isa, double *flops_per_second,

@@ -58,6 +58,19 @@ static bool bring_in_transposed_axis(ab_sweep *s) {
     return false;
 }
 
+// Where short rows of an operand lie far apart, and go on along an outer axis, few are taken at a
+// time, and that axis is walked next. Returns it, or the axis of the rows.
+static int find_continuing_axis(const ab_sweep *s) {
+    int last = ab_column_axis(s);
+    for (const ab_operand *o = s->operands; o < s->operands + s->operand_count; o++) {
+        if (o->kind != AB_READ || s->accumulators || o->stride[last] != 1 || s->dim[last] > 64)
+            continue;
+        for (int axis = 0; axis < last - 1; axis++)
+            if (o->stride[axis] == s->dim[last] && o->stride[last - 1] >= 256) return axis;
+    }
+    return last - 1;
+}
+
 static void choose_tile(ab_sweep *s, int64_t block_cols) {
     int last = ab_column_axis(s);
     int64_t widest =
@@ -76,6 +89,8 @@ static void choose_tile(ab_sweep *s, int64_t block_cols) {
                        ? widest
                        : ab_round_up(ab_ceil_div(ab_max64(s->dim[last], 1), across), AB_MAX_LANES);
     s->tile_rows = ab_max64(1, ab_min64(AB_SWEEP_TILE / s->tile_cols, s->dim[last - 1]));
+    if (!block_cols && find_continuing_axis(s) < last - 1)
+        s->tile_rows = ab_min64(s->tile_rows, 16);
     memcpy(s->grid, s->dim, sizeof s->grid);
     s->grid[last - 1] = ab_ceil_div(s->dim[last - 1], s->tile_rows);
     s->grid[last] = ab_ceil_div(s->dim[last], s->tile_cols);
@@ -94,6 +109,9 @@ static void share_tiles(const ab_target *t, ab_sweep *s, int64_t elements, int w
         kept *= is_reduced(s, i) ? 1 : s->grid[i];
         s->grid_order[i] = i;
     }
+    int continuing = find_continuing_axis(s);
+    s->grid_order[continuing] = s->rank - 2;
+    s->grid_order[s->rank - 2] = continuing;
     s->parallel = tiles > 1 && ab_worth_threads(t, (double)elements * work / 6);
     s->runs = s->tiles = tiles;
     s->run_tiles = s->parts = 1;

@@ -24,6 +24,7 @@ typedef struct {
 typedef struct {
     scan **of; // by the id of the first result
     size_t *readers;
+    bool *is_transposed; // by some reader
 } merger;
 
 static bool affords(scan *s, size_t bytes) {
@@ -205,8 +206,11 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
     for (int k = 0; k < carried; k++) {
         if (!e->dropped[k]) continue;
         ab_term term = added_term(m, e, k);
-        ab_value *x = ab_move_axis(g, all_rows(g, e, factor_of(term.core, 0)), 0, 1);
-        ab_value *sum = ab_matmul(g, x, all_rows(g, e, factor_of(term.core, 1)));
+        // It is made as the weight lies, so that the update can be its epilogue.
+        bool turns = m->is_transposed[n->out[k].id] && !term.wrapper_count;
+        ab_value *x = ab_move_axis(g, all_rows(g, e, factor_of(term.core, turns)), 0, 1);
+        ab_value *sum = ab_matmul(g, x, all_rows(g, e, factor_of(term.core, !turns)));
+        if (turns) sum = ab_move_axis(g, sum, 0, 1);
         n->out[k].replacement = ab_add(g, n->in[k], ab_wrap_like(g, &term, sum));
     }
     return false;
@@ -216,10 +220,12 @@ void ab_merge_scans(ab_graph *g) {
     merger m = {0};
     for (size_t i = 0; i < g->main.count; i++) {
         ab_node *n = g->main.nodes[i];
+        if (m.of && n->op == AB_OP_TRANSPOSE) m.is_transposed[n->in[0]->id] = true;
         if (n->op != AB_OP_SCAN || !n->out_count || ab_control_of(n)->length < 2) continue;
         if (!m.of)
             m = (merger){AB_ALLOC(g, scan *, g->value_count),
-                         ab_count_readers(g, &g->main, g->value_count)};
+                         ab_count_readers(g, &g->main, g->value_count),
+                         AB_ALLOC(g, bool, g->value_count)};
         add_scan(g, &m, n);
     }
     if (m.of) ab_rewrite(g, visit, &m);

@@ -76,7 +76,7 @@ static bool adds_equals(const ab_node *n) {
     return n->op == AB_OP_ADD && ab_same_shape(&n->in[0]->type, &n->in[1]->type);
 }
 
-// What a core stacks. A weight gradient also stacks its inputs, in the same order.
+// What a core stacks. A weight gradient also stacks its other operand, in the same order.
 static ab_value *stacked(const ab_node *core) { return core->in[core->in_count - 1]; }
 
 static bool are_alike(const ab_node *a, const ab_node *b) {
@@ -103,8 +103,27 @@ static int by_key(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
+// Of a weight gradient, side 1 is the operand that it reads transposed.
+static const ab_value *factor(const ab_node *core, int side) {
+    return side ? core->in[0]->node->in[0] : stacked(core);
+}
+
 // The order is that of a stack which exists, or else of time, which the backward pass reverses.
 // Equal stacks then merge as twins.
+static void put_in_order(const merger *m, sum *s, int sides) {
+    for (size_t i = 0; i < s->count; i++) s->pieces[i].key = SIZE_MAX - s->pieces[i].core->out->id;
+    for (int side = 0; side < sides; side++) {
+        size_t placed = 0;
+        while (placed < s->count && m->place[factor(s->pieces[placed].core, side)->id]) placed++;
+        for (size_t i = 0; placed == s->count && i < s->count; i++)
+            s->pieces[i].key = m->place[factor(s->pieces[i].core, side)->id];
+    }
+    qsort(s->pieces, s->count, sizeof *s->pieces, by_key);
+    for (size_t i = 0; i < s->count; i++)
+        for (int side = 0; side < sides; side++)
+            m->place[factor(s->pieces[i].core, side)->id] = i + 1;
+}
+
 static sum *find_sum(ab_graph *g, merger *m, const ab_node *root, bool of_weight) {
     sum s = {0};
     const ab_node **adds = NULL;
@@ -118,21 +137,14 @@ static sum *find_sum(ab_graph *g, merger *m, const ab_node *root, bool of_weight
         } else if ((of_weight ? ab_is_weight_gradient(g, term.core)
                               : is_bias_gradient(m, term.core)) &&
                    joins(&s, &term)) {
-            size_t place = m->place[stacked(term.core)->id];
             s.like = term;
-            AB_PUSH(g, s.pieces, s.count,
-                    ((piece){term.core, place ? place : SIZE_MAX - term.core->out->id}));
+            AB_PUSH(g, s.pieces, s.count, ((piece){term.core, 0}));
         } else {
             AB_PUSH(g, s.others, s.other_count, x);
         }
     }
     if (s.count < LEAST_TERMS) return NULL;
-    qsort(s.pieces, s.count, sizeof *s.pieces, by_key);
-    for (size_t i = 0; i < s.count; i++) {
-        const ab_node *core = s.pieces[i].core;
-        m->place[stacked(core)->id] = i + 1;
-        if (of_weight) m->place[core->in[0]->node->in[0]->id] = i + 1;
-    }
+    put_in_order(m, &s, 1 + of_weight);
     return ab_need(g, ab_arena_copy(&g->arena, &s, sizeof s));
 }
 
@@ -195,6 +207,8 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
         n->out->replacement = restacked(g, n);
     else if (n->op == AB_OP_ADD && m->sums[n->out->id])
         n->out->replacement = merged_sum(g, m->sums[n->out->id]);
+    else if (n->op == AB_OP_TRANSPOSE && n->in[0]->node->op == AB_OP_TRANSPOSE)
+        n->out->replacement = ab_transpose(g, n->in[0], n->attr->order); // the sum was between them
     else
         return true;
     return false;

@@ -1,4 +1,7 @@
 #include "cpu/isa/vec.h"
+#include "cpu/sparse_loops.h"
+
+extern const ab_sparse_loops AB_ISA(ab_sparse);
 
 #define QUOTE(name) #name
 #define QUOTE_EXPANDED(name) QUOTE(name)
@@ -10,6 +13,7 @@ const ab_isa AB_ISA(ab_isa) = {
     .sweep = AB_ISA(ab_sweep_loops),
     .gemm_tile = AB_ISA(ab_multiply_tile),
     .gemm_strip = AB_ISA(ab_multiply_strip),
+    .sparse = &AB_ISA(ab_sparse),
     .gemm_few_rows = AB_ISA(ab_multiply_few_rows),
     .copy = AB_ISA(ab_copy),
     .window = AB_ISA(ab_window_loops),

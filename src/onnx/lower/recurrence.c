@@ -3,8 +3,8 @@
 #include "onnx/lower/interpolate.h"
 #include "onnx/lower/window.h"
 
-// The backward pass of a scan computes each step again, but the program of steps that are written
-// out grows with their number.
+// A scan copies its results on each trip and computes its gates again going back, but the program
+// of steps that are written out grows with their number.
 #define MAX_WRITTEN_OUT 64
 
 // ---- Steps ----
@@ -82,8 +82,9 @@ static ab_value *gru_step(ab_graph *g, const ab_recurrence *l, ab_value *const *
     ab_value *h = in[HIDDEN], *products = plus(g, ab_matmul(g, h, in[WEIGHTS]), in[EXTRA]);
     ab_value *gate[2];
     for (int i = 0; i < 2; i++) {
-        ab_value *own = gates_of(g, l, in[PROJECTED], i, 1);
-        gate[i] = activate(g, l, GATE_FUNCTION, ab_add(g, own, gates_of(g, l, products, i, 1)));
+        int place = i == 0 ? l->gates.input : l->gates.output;
+        ab_value *own = gates_of(g, l, in[PROJECTED], place, 1);
+        gate[i] = activate(g, l, GATE_FUNCTION, ab_add(g, own, gates_of(g, l, products, place, 1)));
     }
     ab_value *kept = l->linear_before_reset ? ab_mul(g, gate[1], gates_of(g, l, products, 2, 1))
                                             : ab_matmul(g, ab_mul(g, gate[1], h), in[LATE_WEIGHTS]);
@@ -155,7 +156,9 @@ ab_recurred ab_recur(ab_graph *g, const ab_recurrence *l) {
         in[WEIGHTS] = gates_of(g, l, l->r, 0, 2);
         in[LATE_WEIGHTS] = gates_of(g, l, l->r, 2, 1);
     }
-    in[PROJECTED] = plus(g, ab_matmul(g, x, l->w), bias);
+    // As one matrix, the steps are one product however they lie.
+    ab_type gates = {x->type.dtype, 3, {x->type.dim[0], x->type.dim[1], l->w->type.dim[1]}};
+    in[PROJECTED] = ab_reshape(g, plus(g, ab_matmul(g, ab_flatten(g, x, 2), l->w), bias), &gates);
 
     int first = first_operand(l), carried = PROJECTED - first;
     ab_steps steps = {step,    l, in + first,  OPERAND_COUNT - first,

@@ -22,7 +22,8 @@ ab_value **ab_take_steps(ab_graph *g, const ab_steps *steps);
 
 typedef enum { AB_PLAIN_CELL, AB_GRU_CELL, AB_LSTM_CELL } ab_cell;
 
-// The place of each gate of an LSTM among the columns of its weights.
+// The place of each gate of an LSTM among the columns of its weights. A GRU's update and reset
+// gates have the first two.
 typedef struct {
     int input, output, forget, cell;
 } ab_lstm_gates;

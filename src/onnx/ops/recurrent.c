@@ -1,7 +1,7 @@
 // RNN, GRU and LSTM.
 #include <strings.h>
 
-#include "onnx/lower/recurrence.h"
+#include "onnx/lower/gate_order.h"
 #include "onnx/lower/window.h"
 #include "onnx/ops/activation.h"
 
@@ -98,7 +98,7 @@ static const activation *read_activations(ab_graph *g, ab_call *c, int direction
 
 // What all directions share.
 static ab_recurrence read_cell(ab_graph *g, ab_call *c) {
-    ab_recurrence l = {.cell = (ab_cell)c->variant, .gates = {0, 1, 2, 3}};
+    ab_recurrence l = {.cell = (ab_cell)c->variant};
     const ab_onnx_attr *clip = ab_find_attr(c, "clip", ABELE_ATTR_FLOAT);
     l.clip = clip ? clip->f : 0;
     AB_EXPECT(g, !clip || l.clip > 0, "'clip' is %g, but must be above 0", l.clip);
@@ -182,6 +182,8 @@ static ab_value *lower_recurrent(ab_graph *g, ab_call *c) {
         l.c = direction_of(g, all.c, i);
         l.reverse = way == REVERSE || i == 1;
         if (activations) l.context = &activations[(ptrdiff_t)i * function_counts[l.cell]];
+        l.gates = (ab_lstm_gates){0, 1, 2, 3};
+        ab_keep_gate_order(g, &l, c->in[W], c->in[R], i);
         ab_recurred own = ab_recur(g, &l);
         y[i] = ab_unsqueeze(g, own.y, 2);
         h[i] = last_state(g, &l, own.h, batch_first);
