@@ -127,10 +127,47 @@ static bool convert_to_float32(char *to, const char *from, abele_dtype dtype, in
     return true;
 }
 
+// And those that whole models go through. They take the usual numbers by their bits.
+static void narrow(char *to, abele_dtype dtype, const char *from, int64_t count) {
+    uint32_t lost = 23 - (uint32_t)fraction_bits(dtype);
+    uint32_t rebias = dtype == ABELE_FLOAT16 ? (127U - 15) << 23 : 0;
+    uint32_t least = rebias + (1U << 23), beyond = rebias + (0x7fffU >> (23 - lost) << 23);
+    for (int64_t i = 0; i < count; i++) {
+        element e;
+        memcpy(&e, from + 4 * i, sizeof e.f32);
+        uint32_t size = e.u32 & INT32_MAX, tie = (1U << (lost - 1)) - 1 + (size >> lost & 1);
+        uint16_t half = size >= least && size < beyond
+                            ? (uint16_t)((e.u32 >> 16 & 0x8000) | (size - rebias + tie) >> lost)
+                            : to_half(e.f32, fraction_bits(dtype));
+        memcpy(to + 2 * i, &half, sizeof half);
+    }
+}
+
+static void widen(char *to, const char *from, abele_dtype dtype, int64_t count) {
+    int bits = fraction_bits(dtype);
+    uint32_t rebias = dtype == ABELE_FLOAT16 ? (127U - 15) << 23 : 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint16_t half;
+        memcpy(&half, from + 2 * i, sizeof half);
+        uint32_t size = half & 0x7fffU, exponent = size >> bits;
+        element e = {.u32 = (half & 0x8000U) << 16 | ((size << (23 - bits)) + rebias)};
+        if (exponent == 0 || exponent == 0x7fffU >> bits) e.f32 = (float)from_half(half, bits);
+        memcpy(to + 4 * i, &e, sizeof e.f32);
+    }
+}
+
 abele_status ab_convert(void *to, abele_dtype to_dtype, const void *from, abele_dtype from_dtype,
                         int64_t count, abele_error *err) {
     if (to_dtype == from_dtype) {
         if (count) memcpy(to, from, (size_t)count * abele_dtype_size(to_dtype));
+        return ABELE_OK;
+    }
+    if (from_dtype == ABELE_FLOAT32 && ab_is_half(to_dtype)) {
+        narrow(to, to_dtype, from, count);
+        return ABELE_OK;
+    }
+    if (to_dtype == ABELE_FLOAT32 && ab_is_half(from_dtype)) {
+        widen(to, from, from_dtype, count);
         return ABELE_OK;
     }
     if (to_dtype == ABELE_FLOAT32 && convert_to_float32(to, from, from_dtype, count))

@@ -78,6 +78,11 @@ static void surrogate_shape(ab_graph *g, const ab_node *n, ab_type *out) {
     expect_type(g, TYPE(1), TYPE(0));
 }
 
+static void dither_shape(ab_graph *g, const ab_node *n, ab_type *out) {
+    any_shape(g, n, out);
+    expect_dtype(g, out, ABELE_FLOAT32);
+}
+
 static void compare_shape(ab_graph *g, const ab_node *n, ab_type *out) {
     any_shape(g, n, out);
     out->dtype = ABELE_BOOL;
@@ -384,6 +389,7 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
     [AB_OP_REM] = BINARY("rem", number_shape, 0),
     [AB_OP_POW] = BINARY("pow", number_shape, 0),
     [AB_OP_ATAN2] = BINARY("atan2", float_shape, 0),
+    [AB_OP_DITHER] = BINARY("dither", dither_shape, 0),
     [AB_OP_AND] = BINARY("and", bits_shape, AB_COMMUTES),
     [AB_OP_OR] = BINARY("or", bits_shape, AB_COMMUTES),
     [AB_OP_XOR] = BINARY("xor", bits_shape, AB_COMMUTES),

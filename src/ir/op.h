@@ -46,7 +46,10 @@ typedef enum {
     AB_OP_REM, // the sign is the dividend's, as in C
     AB_OP_POW,
     AB_OP_ATAN2, // (y, x)
-    AB_OP_AND,   // these five work on the bits of integers
+    // (x, draw in [0, 1); index: float16 or bfloat16): the neighbour of x in that type that lies
+    // below or above it, so that the mean over all draws is x. All three are float32.
+    AB_OP_DITHER,
+    AB_OP_AND, // these five work on the bits of integers
     AB_OP_OR,
     AB_OP_XOR,
     AB_OP_SHIFT_LEFT,  // a count outside [0, width) shifts all bits out

@@ -80,6 +80,7 @@ void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned, int str
     if (thrift && thrift->slices_matmuls) ab_slice_matmuls(g);
     share_weights(g, passes, strip_cols);
     if (!(passes & AB_PASS_WINOGRAD)) ab_keep_direct(g, 0);
+    if (passes & AB_PASS_RECOMPUTE) ab_widen_late(g);
     ab_lay_out(g, passes & AB_PASS_LAYOUT);
     ab_prune(g);
     if (thrift) ab_recompute(g, thrift, passes & AB_PASS_RECOMPUTE);

@@ -55,6 +55,9 @@ void ab_fold(ab_graph *g, bool shared);
 // Merges nodes that compute the same.
 void ab_merge_twins(ab_graph *g);
 
+// Moves the widening of half precision to where its result is read. It is a part of "recompute".
+void ab_widen_late(ab_graph *g);
+
 // Gives each value its strides, and copies operands that do not lie as their kernel needs. Unless
 // `free_order`, every view is copied and every result that may be row-major is.
 void ab_lay_out(ab_graph *g, bool free_order);

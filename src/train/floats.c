@@ -31,31 +31,19 @@ typedef struct {
     int64_t stream;
 } rounder;
 
-// The largest power of two that is at most |x|, by Rump's "unit in the first place". It needs no
-// bits, so it fuses. The sizes around the products keep them out of multiply-adds.
-static ab_value *first_place(ab_graph *g, ab_value *x) {
-    ab_value *size = ab_binary(g, AB_OP_MIN, size_of(g, x), ab_number(g, x, 0x1p100));
-    ab_value *q = size_of(g, ab_scale(g, size, 0x1p23 + 1));
-    return ab_sub(g, q, size_of(g, ab_scale(g, q, 1 - 0x1p-24)));
+ab_value *ab_round_by(ab_graph *g, ab_value *x, ab_value *draw, abele_dtype dtype) {
+    return ab_cast(g, AB_EMIT(g, AB_OP_DITHER, &(ab_attr){.index = dtype}, x, draw), dtype);
 }
 
-// x is float32. All but the comparison with the draw is exact.
 static ab_value *round_to(ab_graph *g, rounder *r, ab_value *x, abele_dtype dtype) {
-    bool brain = dtype == ABELE_BFLOAT16;
-    ab_value *spacing = ab_scale(g, first_place(g, x), brain ? 0x1p-7 : 0x1p-10);
-    spacing = ab_binary(g, AB_OP_MAX, spacing, ab_number(g, x, brain ? 0x1p-126 : 0x1p-24));
-    ab_value *steps = ab_div(g, x, spacing), *below = ab_unary(g, AB_OP_FLOOR, steps);
     ab_value *key = ab_state(g, &(ab_type){.dtype = ABELE_INT64}, r->key_state);
-    ab_value *draw = ab_random(g, key, r->stream++, &x->type);
-    ab_value *goes_up = ab_binary(g, AB_OP_LT, draw, ab_sub(g, steps, below));
-    steps = ab_where(g, goes_up, ab_shift(g, below, 1), below);
-    return ab_cast(g, ab_mul(g, steps, spacing), dtype);
+    return ab_round_by(g, x, ab_random(g, key, r->stream++, &x->type), dtype);
 }
 
 static bool rounds(const ab_node *n) {
     if (n->out_count != 1 || !ab_is_half(n->out->type.dtype) || !n->out->varies) return false;
     switch (n->op) {
-    case AB_OP_CAST: return ab_is_float(n->in[0]->type.dtype);
+    case AB_OP_CAST: return ab_is_float(n->in[0]->type.dtype) && n->in[0]->node->op != AB_OP_DITHER;
     case AB_OP_COPY:
     case AB_OP_DETACH:
     case AB_OP_SURROGATE:

@@ -128,6 +128,29 @@ static void uniform(const ab_instruction *ins, const ab_sweep_tile *tile) {
         }
 }
 
+// bfloat16 is the upper half of float32, and a carry from the lower half rounds away from zero.
+AB_INLINE ab_vec dithered_bfloat16(ab_vec x, ab_vec draw) {
+    ab_uvec noise = (ab_uvec) __builtin_convertvector(draw * 0x1p16F, ab_ivec);
+    return ab_vselect(x == x, (ab_vec)(((ab_uvec)x + noise) & 0xffff0000U), x);
+}
+
+// All but the comparison with the draw is exact.
+AB_INLINE ab_vec dithered_float16(ab_vec x, ab_vec draw) {
+    ab_vec first_place = (ab_vec)((ab_ivec)x & 0x7f800000);
+    first_place = ab_vmin(ab_vmax(first_place, ab_vsplat(0x1p-14F)), ab_vsplat(0x1p100F));
+    ab_vec spacing = first_place * 0x1p-10F;
+    ab_vec inverse = (ab_vec)(0x7f000000 - (ab_ivec)spacing);
+    ab_vec steps = x * inverse, below = round_down_of(steps, steps, steps);
+    return (below + truth(draw < steps - below)) * spacing;
+}
+
+POINTWISE(dither_bfloat16, dithered_bfloat16(a, b))
+POINTWISE(dither_float16, dithered_float16(a, b))
+
+static void dither(const ab_instruction *ins, const ab_sweep_tile *tile) {
+    (ins->index == ABELE_BFLOAT16 ? dither_bfloat16 : dither_float16)(ins, tile);
+}
+
 // ---- Reductions: a tile is reduced in float32, and then joins accumulators of float64 ----
 
 AB_INLINE ab_vec joined(bool sum, ab_vec a, ab_vec b) { return sum ? a + b : ab_vmax(a, b); }
@@ -282,6 +305,7 @@ ab_instruction_fn *const AB_ISA(ab_sweep_loops)[AB_DO_COUNT] = {
     [AB_OP_LE] = less_or_equal,
     [AB_OP_WHERE] = where,
     [AB_OP_RANDOM] = uniform,
+    [AB_OP_DITHER] = dither,
     [AB_OP_SUM] = sum,
     [AB_OP_LARGEST] = largest,
     [AB_DO_FMA] = multiply_add,

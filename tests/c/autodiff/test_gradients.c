@@ -362,7 +362,7 @@ static void test_every_primitive_is_covered(ab_test *t) {
         AB_OP_GUARD,      AB_OP_ASSUME,      AB_OP_AND,         AB_OP_OR,      AB_OP_XOR,
         AB_OP_SHIFT_LEFT, AB_OP_SHIFT_RIGHT, AB_OP_DETACH,      AB_OP_EQ,      AB_OP_LT,
         AB_OP_LE,         AB_OP_RANDOM,      AB_OP_CHECK_INDEX, AB_OP_BITCAST, AB_OP_ARGSORT,
-        AB_OP_ARGMAX,     AB_OP_FUSED};
+        AB_OP_ARGMAX,     AB_OP_DITHER,      AB_OP_FUSED};
     for (ab_op op = 0; op < AB_OP_COUNT; op++) {
         bool tested = false, exempt = false;
         for (size_t i = 0; i < AB_LEN(cases); i++) tested |= cases[i].op == op;
