@@ -83,4 +83,7 @@ def memory(options: SessionOptions) -> Memory:
 
 
 def disabled_passes(options: SessionOptions) -> str | None:
-    return None if options.enableConstantFoldingOfMultipleConsumers else "fold-shared"
+    names = [] if options.enableConstantFoldingOfMultipleConsumers else ["fold-shared"]
+    if options.decomposeGradSum:
+        names += ["fuse-sums", "merge"]
+    return ",".join(names) or None

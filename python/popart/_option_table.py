@@ -138,7 +138,9 @@ _SESSION = [
     _m("outlineSequenceBreakCost", 10000.0, "With any value, a call never changes the schedule."),
     _m("subgraphCopyingStrategy", e.SubgraphCopyingStrategy.OnEnterAndExit, _NO_COPIES),
     _m(
-        "decomposeGradSum", False, "With either value, a gradient's parts are summed as they arise."
+        "decomposeGradSum",
+        False,
+        "Adds each part of a gradient as it arises, so that few are kept.",
     ),
     _m("delayVarUpdates", True, _EARLY),
     _m("scheduleNonWeightUpdateGradientConsumersEarly", False, _EARLY),

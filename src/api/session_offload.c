@@ -187,8 +187,12 @@ const ab_offload_wish *ab_offload_wish_of(ab_graph *g, const abele_session *s) {
         }
     }
     ab_offload_wish *wish = AB_ALLOC(g, ab_offload_wish, 1);
-    *wish = (ab_offload_wish){&s->options.memory.offload, &s->locations, states,
-                              s->weight_bytes + s->optimizer_bytes, s->options.memory.budget};
+    *wish = (ab_offload_wish){&s->options.memory.offload,
+                              &s->locations,
+                              states,
+                              s->memory.state_count,
+                              s->weight_bytes + s->optimizer_bytes,
+                              s->options.memory.budget};
     return wish;
 }
 

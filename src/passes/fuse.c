@@ -16,6 +16,7 @@ typedef struct {
     size_t value_count; // when the pass began
     group **of;         // for each of those values
     bool *escapes;      // whether something outside its group reads it
+    bool sums;
 } fusion;
 
 static group *group_of(const fusion *f, const ab_value *v) {
@@ -41,6 +42,10 @@ static void start_group(ab_graph *g, fusion *f, const ab_node *n, bool head) {
     f->of[n->out->id] = own;
 }
 
+static bool adds_gradients(const ab_node *n) {
+    return n->op == AB_OP_ADD && n->part == AB_BACKWARD;
+}
+
 static void join_operands(fusion *f, const ab_node *n) {
     group *own = ab_has(n, AB_POINTWISE | AB_REDUCES) ? f->of[n->out->id] : NULL;
     for (int i = 0; i < n->in_count; i++) {
@@ -54,6 +59,7 @@ static void join_operands(fusion *f, const ab_node *n) {
         if (!other || other == own || other->closed) continue;
         other->closed = true;
         if (!can_merge(own, other)) continue;
+        if (!f->sums && adds_gradients(n) && adds_gradients(n->in[i]->node)) continue;
         other->parent = own;
         own->size += other->size;
         own->reduces |= other->reduces;
@@ -108,9 +114,9 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
     return false;
 }
 
-void ab_fuse(ab_graph *g, ab_is_tuned_fn *is_tuned) {
+void ab_fuse(ab_graph *g, ab_is_tuned_fn *is_tuned, bool sums) {
     fusion f = {g->value_count, AB_ALLOC(g, group *, g->value_count),
-                AB_ALLOC(g, bool, g->value_count)};
+                AB_ALLOC(g, bool, g->value_count), sums};
     for (size_t i = 0; i < g->main.count; i++) {
         const ab_node *n = g->main.nodes[i];
         bool head = ab_has(n, AB_TAKES_EPILOGUE) && is_tuned && is_tuned(n);

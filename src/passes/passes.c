@@ -18,6 +18,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
         {"pack", AB_PASS_PACK},
         {"layout", AB_PASS_LAYOUT},
         {"fuse", AB_PASS_FUSE},
+        {"fuse-sums", AB_PASS_FUSE_SUMS},
         {"epilogue", AB_PASS_EPILOGUE},
         {"schedule", AB_PASS_SCHEDULE},
         {"reuse", AB_PASS_REUSE},
@@ -36,11 +37,12 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
                (strlen(known[i].name) != length || strncmp(known[i].name, name, length) != 0))
             i++;
         if (i == AB_LEN(known))
-            return ab_fail(err, ABELE_INVALID,
-                           "there is no pass '%.*s': the passes are recognize, fold, fold-shared, "
-                           "simplify, cse, merge, pack, layout, recompute, fuse, epilogue, "
-                           "schedule, reuse, winograd, overlap and outline",
-                           (int)length, name);
+            return ab_fail(
+                err, ABELE_INVALID,
+                "there is no pass '%.*s': the passes are recognize, fold, fold-shared, "
+                "simplify, cse, merge, pack, layout, recompute, fuse, fuse-sums, epilogue, "
+                "schedule, reuse, winograd, overlap and outline",
+                (int)length, name);
         *passes &= ~known[i].bits;
         name += length;
     }
@@ -84,7 +86,8 @@ void ab_optimize(ab_graph *g, unsigned passes, ab_is_tuned_fn *is_tuned, int str
     ab_lay_out(g, passes & AB_PASS_LAYOUT);
     ab_prune(g);
     if (thrift) ab_recompute(g, thrift, passes & AB_PASS_RECOMPUTE);
-    if (passes & AB_PASS_FUSE) ab_fuse(g, passes & AB_PASS_EPILOGUE ? is_tuned : NULL);
+    if (passes & AB_PASS_FUSE)
+        ab_fuse(g, passes & AB_PASS_EPILOGUE ? is_tuned : NULL, passes & AB_PASS_FUSE_SUMS);
     if (passes & AB_PASS_SCHEDULE) ab_schedule_updates(g);
     if (g->thrift && g->thrift->merged_update_bytes)
         ab_merge_updates(g, g->thrift->merged_update_bytes);

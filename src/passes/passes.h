@@ -22,7 +22,8 @@ enum {
     AB_PASS_PACK = 1 << 13,
     AB_PASS_OVERLAP = 1 << 14,  // of kernels, by the runtime
     AB_PASS_WINOGRAD = 1 << 15, // by the device
-    AB_PASS_ALL = (1 << 16) - 1,
+    AB_PASS_FUSE_SUMS = 1 << 16,
+    AB_PASS_ALL = (1 << 17) - 1,
 };
 
 // The passes that remain when those in a list such as "cse,fuse" are left out. It may be NULL.
@@ -66,8 +67,9 @@ void ab_lay_out(ab_graph *g, bool free_order);
 #define AB_MAX_FUSED 32
 
 // Gathers pointwise work and reductions into fused nodes. With `is_tuned`, which may be NULL, they
-// also become the epilogues of layers.
-void ab_fuse(ab_graph *g, ab_is_tuned_fn *is_tuned);
+// also become the epilogues of layers. With `sums`, one sweep may add many parts of a gradient,
+// which are then all kept until the last is there.
+void ab_fuse(ab_graph *g, ab_is_tuned_fn *is_tuned, bool sums);
 
 // Moves each update of state to the first point where it can be written in place.
 void ab_schedule_updates(ab_graph *g);

@@ -4,16 +4,14 @@
 
 #include "ir/marks.h"
 #include "plan/heap.h"
+#include "plan/windows.h"
 #include "runtime/device.h"
-#include "runtime/swap.h"
-
-// A window holds this part of the files or of half the budget, up to MAX_WINDOW_BYTES, unless one
-// kernel needs more.
-enum { WINDOWS = 16 };
-#define MAX_WINDOW_BYTES ((size_t)64 << 20)
 
 // A budget leaves smaller tensors in memory, since they cannot free a page.
 enum { MIN_BYTES = 4096 };
+
+// The kind "activations" means those that rest for this many kernels, or this part of all.
+enum { LONG_REST = 16 };
 
 // An activation, with times counted in kernels.
 typedef struct {
@@ -92,7 +90,7 @@ static bool is_wished(const chooser *c, const life *own) {
     const abele_offload *o = c->wish->options;
     if (own->storage && own->location == AB_OFFLOADED) return true;
     return (o->kinds & ABELE_OFFLOAD_ACTIVATIONS) &&
-           rests(own, 2 + least(c->kernel_count / WINDOWS, WINDOWS)) &&
+           rests(own, 2 + least(c->kernel_count / LONG_REST, LONG_REST)) &&
            ab_elements(&own->storage->type) >=
                o->min_elements[ab_offload_index(ABELE_OFFLOAD_ACTIVATIONS)];
 }
@@ -121,106 +119,6 @@ static size_t place_in_file(const chooser *c, const bool *in_file, ab_place *pla
     return heap.size;
 }
 
-// ---- Windows ----
-
-typedef struct {
-    const chooser *c;
-    ab_offloading *o;
-    size_t limit, slack; // of a window; what a use brings in beyond its own bytes
-    size_t bytes;        // of the last window
-    struct listing {
-        size_t window, use; // the first counts from 1
-    } *listings;            // by the index of a state, and then by the id of an activation
-} cutter;
-
-// NULL for a value in memory.
-static struct listing *listing_of(const cutter *w, const ab_value *x) {
-    ab_place place = w->o->plan.places[x->storage->id];
-    if (place.space == AB_IN_FILE) return &w->listings[w->c->state_count + x->storage->id];
-    return place.space == AB_IN_STATE && w->o->state_in_file[place.at] ? &w->listings[place.at]
-                                                                       : NULL;
-}
-
-static const ab_value *port(const ab_node *n, int p) {
-    return p < n->in_count ? n->in[p] : &n->out[p - n->in_count];
-}
-
-// What a node adds to the last window. A tensor that it has twice counts twice.
-static size_t added_bytes(const cutter *w, const ab_node *n) {
-    size_t bytes = 0;
-    for (int p = 0; p < n->in_count + n->out_count; p++) {
-        const struct listing *listing = listing_of(w, port(n, p));
-        if (listing && (!listing->window || listing->window != w->o->window_count))
-            bytes += bytes_of(port(n, p)->storage) + w->slack;
-    }
-    return bytes;
-}
-
-static void add_use(cutter *w, const ab_node *n, int p) {
-    const ab_value *x = port(n, p)->storage;
-    struct listing *listing = listing_of(w, x);
-    if (!listing) return;
-    ab_page_window *window = &w->o->windows[w->o->window_count - 1];
-    bool written = p >= n->in_count, sparse = n->op == AB_OP_GATHER && p == 0;
-    if (listing->window != w->o->window_count) {
-        ab_place place = w->o->plan.places[x->id];
-        unsigned kind = place.space == AB_IN_FILE ? ABELE_OFFLOAD_ACTIVATIONS
-                                                  : w->c->wish->states[place.at].kind;
-        bool fetched = !written && !(w->c->wish->options->on_demand & kind);
-        *listing = (struct listing){w->o->window_count, window->use_count};
-        AB_PUSH(w->c->g, window->uses, window->use_count,
-                ((ab_use){place, ab_bytes(&x->type), written, fetched, sparse}));
-        w->bytes += bytes_of(x) + w->slack;
-    }
-    window->uses[listing->use].written |= written;
-    window->uses[listing->use].sparse &= sparse;
-}
-
-static size_t window_limit(const chooser *c, size_t all_files) {
-    return least(least(all_files, c->wish->budget / 2) / WINDOWS, MAX_WINDOW_BYTES);
-}
-
-static size_t slack_of(size_t all_files) { return least(all_files / WINDOWS / 8, AB_SWAP_GRAIN); }
-
-// The update that follows micro-batches runs while their arena is resident.
-static size_t update_window(const chooser *c, const bool *in_file, size_t state_file) {
-    size_t largest = 0, own = 0;
-    const void *weight = NULL;
-    for (size_t i = 0; i < c->state_count; i++) {
-        const ab_stored_state *state = &c->wish->states[i];
-        if (!state->updated_with || !in_file[i]) continue;
-        if (state->updated_with != weight) own = 0;
-        weight = state->updated_with;
-        own += state->bytes + slack_of(state_file);
-        largest = most(largest, own);
-    }
-    return largest ? least(most(largest, window_limit(c, state_file)), state_file) : 0;
-}
-
-// A window also ends with its execution phase. State that is copied after the kernels is resident
-// one tensor at a time.
-static void cut_windows(const chooser *c, ab_offloading *o, size_t all_files) {
-    cutter w = {c, o, .limit = window_limit(c, all_files), .slack = slack_of(all_files),
-                .listings = AB_ALLOC(c->g, struct listing, c->state_count + c->g->value_count)};
-    int64_t phase = -1;
-    for (size_t i = 0; i < c->g->main.count; i++) {
-        const ab_node *n = c->g->main.nodes[i];
-        size_t bytes = 0;
-        if (n->op == AB_OP_ASSIGN && o->plan.places[n->in[0]->storage->id].space != AB_IN_STATE)
-            bytes = (bytes_of(n->in[0]) + w.slack) *
-                    (o->state_in_file[n->attr->index] + (size_t)(listing_of(&w, n->in[0]) != NULL));
-        size_t added = ab_has_work(n) ? added_bytes(&w, n) : 0;
-        int64_t own_phase = added ? ab_marks_of(c->g, n)->phase : phase;
-        if (added && (!o->window_count || w.bytes + added > w.limit || own_phase != phase)) {
-            AB_PUSH(c->g, o->windows, o->window_count, ((ab_page_window){.from = i}));
-            w.bytes = 0;
-        }
-        phase = own_phase;
-        for (int p = 0; ab_has_work(n) && p < n->in_count + n->out_count; p++) add_use(&w, n, p);
-        o->window_bytes = most(o->window_bytes, least(most(bytes, w.bytes), all_files));
-    }
-}
-
 // ---- The choice ----
 
 // Offloads what is wished, and the first `taken` candidates.
@@ -243,9 +141,10 @@ static ab_offloading plan_with(const chooser *c, size_t taken) {
         o.plan = ab_make_plan(g, c->state_count, c->reuse, in_file);
         o.file_bytes = place_in_file(c, in_file, o.plan.places);
     }
-    cut_windows(c, &o, state_file + o.file_bytes);
-    o.resident_state_bytes = c->wish->state_bytes - state_file +
-                             most(o.window_bytes, update_window(c, o.state_in_file, state_file));
+    ab_cut_windows(g, c->wish, &o, state_file + o.file_bytes);
+    o.resident_state_bytes =
+        c->wish->state_bytes - state_file +
+        most(o.window_bytes, ab_update_window(c->wish, o.state_in_file, state_file));
     return o;
 }
 

@@ -1,4 +1,4 @@
-// Choosing what lives in a file, and cutting a program into the windows in which that is resident.
+// Choosing what lives in a file.
 #ifndef AB_PLAN_OFFLOAD_H
 #define AB_PLAN_OFFLOAD_H
 
@@ -21,8 +21,9 @@ struct ab_offload_wish {
     const abele_offload *options;
     const ab_names *locations;     // by the name of a tensor, to its ab_location
     const ab_stored_state *states; // by index
-    size_t state_bytes;            // all of them, wherever they lie
-    size_t budget;                 // of the process
+    size_t state_count;
+    size_t state_bytes; // all of them, wherever they lie
+    size_t budget;      // of the process
 };
 
 // A tensor in a file that the kernels of a window use.

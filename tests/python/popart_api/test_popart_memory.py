@@ -41,6 +41,10 @@ def total(session):
     return sum(report(session)["memory"]["byTile"]["total"])
 
 
+def activations(session):
+    return report(session)["memory"]["byCategory"]["activations"]
+
+
 def offloaded(session):
     return -report(session)["memory"]["byCategory"]["offloaded"]
 
@@ -98,6 +102,7 @@ def test_an_outlined_pipeline_with_recomputation_lowers_the_total(train, rows, w
     for id in want:
         assert_close(got[id], want[id], 1e-6, id)
     assert total(session) < min(total(written_out), total(plain))
+    assert count < 3 or activations(session) < activations(plain)
 
 
 @pytest.mark.parametrize("kind", ["activation", "weight", "optimizerState", "accumulator"])
@@ -192,6 +197,19 @@ def test_a_constant_with_several_readers_need_not_be_folded():
     assert_close(run(kept, {x: table})[y], run(folded, {x: table})[y], 1e-6)
     constants = [report(s)["memory"]["byCategory"]["constants"] for s in (kept, folded)]
     assert constants == [table.nbytes, 3 * table.nbytes]
+
+
+def test_a_decomposed_sum_keeps_few_parts_of_a_gradient(train):
+    builder = popart.Builder()
+    ops, y = builder.aiOnnx, builder.addInputTensor(popart.TensorInfo("FLOAT", [2, 64]), "x")
+    table = builder.addInitializedInputTensor(normal(64, 64), "table")
+    for i in range(8):
+        y = ops.softmax([ops.mul([y, ops.gather([table, ops.constant(np.array([i, 9]))])])])
+    model = builder, builder.aiGraphcore.l1loss([ops.log([y])], 1.0), [2, 64]
+    plain, want = train(model)
+    session, got = train(model, decomposeGradSum=True)
+    assert_close(got["table"], want["table"], 1e-6)
+    assert activations(session) < 3 * 64 * 64 * 4 < activations(plain)
 
 
 MEASURE = """
