@@ -31,7 +31,7 @@ Step = Callable[..., object]
 
 def abele_step(work: workloads.Workload, options: poptorch.Options) -> Step:
     optimizer = getattr(poptorch.optim, work.optimizer)(work.model.parameters(), **work.settings)
-    options.broadcastBuffers(False)
+    options.broadcastBuffers(False).showCompilationProgressBar(False)
     return poptorch.trainingModel(work.model, options, optimizer=optimizer)
 
 
@@ -54,7 +54,7 @@ def torch_step(work: workloads.Workload, together: bool) -> Step:
     optimizer = kind(model.parameters(), fused=True, **work.settings)
     if together:
         model = DistributedDataParallel(
-            model, broadcast_buffers=False, gradient_as_bucket_view=True
+            model, forward_sync_buffers=False, gradient_as_bucket_view=True
         )
 
     def step(*batch: torch.Tensor) -> None:

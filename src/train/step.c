@@ -182,14 +182,28 @@ void ab_build_updates(ab_graph *g, ab_step *step) {
 
 // ---- The step ----
 
-// Returns the gradients of the weights, and then of the watched values.
-static ab_value **differentiate(ab_graph *g, const ab_loss *loss, ab_step *step) {
+// Starting the backward pass from the weight of the micro-batch saves a pass over each gradient.
+// But it would show in those that are watched or that other stages get, and float16 would overflow.
+static bool can_weigh_the_seed(const ab_graph *g, const ab_step *step) {
+    bool can = !step->watched_count && step->options->stages <= 1;
+    for (size_t i = 0; can && i < g->main.count; i++) {
+        const ab_node *n = g->main.nodes[i];
+        can = !ab_has(n, AB_CONTROLS);
+        for (int k = 0; k < n->out_count; k++) can &= n->out[k].type.dtype != ABELE_FLOAT16;
+    }
+    return can;
+}
+
+// Returns the gradients of the weights, and then of the watched values. All are multiplied by
+// `weight`, which may be NULL.
+static ab_value **differentiate(ab_graph *g, const ab_loss *loss, ab_step *step, ab_value *weight) {
     ab_value *sum = loss->sum;
     if (step->options->dialect == ABELE_STANDARD)
         ab_guard(g, ab_is_bounded(g, sum), sum, ABELE_NOT_FINITE, "the loss is");
     // The mean of no terms is NaN, but its gradients are zero.
     ab_value *mean = ab_div(g, sum, ab_binary(g, AB_OP_MAX, loss->count, ab_number(g, sum, 1)));
     ab_value *seed = ab_broadcast(g, ab_cast(g, step->scale, mean->type.dtype), &mean->type);
+    if (weight) seed = ab_mul(g, seed, ab_cast(g, weight, seed->type.dtype));
 
     size_t count = step->weight_count + step->watched_count;
     size_t all = count + step->taken_in.count;
@@ -229,14 +243,15 @@ void ab_build_step(ab_graph *g, const ab_loss *loss, ab_step *step) {
     // Made ahead of the backward pass, it can be part of the kernels that make the gradients.
     ab_value *terms = ab_weighs_terms(o) ? ab_cast(g, step->terms, ABELE_FLOAT32) : NULL;
 
-    ab_value **gradients = differentiate(g, loss, step);
+    bool in_seed = terms && can_weigh_the_seed(g, step);
+    ab_value **gradients = differentiate(g, loss, step, in_seed ? terms : NULL);
     ab_value *share = scales_itself(o) ? ab_large_share(g, step) : NULL;
     if (o->check_floats && !share) check_gradients(g, step);
     if (!ab_updates_apart(o)) {
         ab_apply_updates(g, step, gradients, false, share);
         return;
     }
-    accumulate(g, step, now, terms);
+    accumulate(g, step, now, in_seed ? NULL : terms);
     if (share) add_to(g, large_shares(g), share, find_turn(g, step, 1, false));
     if (terms)
         add_to(g, all_terms(g), ab_cast(g, terms, ABELE_FLOAT64), find_turn(g, step, 1, false));

@@ -138,6 +138,18 @@ def check_a_failed_step_can_be_repeated():
     assert_alike(together, alone, model)
 
 
+def check_a_watched_gradient_is_the_ranks_own():
+    together, alone = pair(model)
+    lone = abele.Session(model, "cross-entropy", job=abele.Job())
+    batch = [(data["x"][r : 2 * r + 1], np.arange(r + 1)) for r in range(4)]
+    for session in (together, lone):
+        session.watch_gradient("w")
+    take_turns(together, alone, [batch])
+    lone.step(*batch[job.rank])
+    np.testing.assert_allclose(together.gradient("w"), lone.gradient("w"), atol=1e-6)
+    assert_alike(together, alone, model)
+
+
 def check_one_rank_stops_all():
     together = abele.Session(model, "cross-entropy")
     steps = []
