@@ -143,6 +143,18 @@ void ab_random_conv_3x3(ab_graph *g, ab_trial *t) {
     convolve(g, t, x, w, &window);
 }
 
+void ab_random_depthwise_3x3(ab_graph *g, ab_trial *t) {
+    ab_window window = {.dilation = {1, 1}, .groups = one_in(t, 4) ? size_upto(t, 70) : 16 * roll(t, 1, 3)};
+    ab_type x = {t->dtype, 4, {roll(t, 1, 2), window.groups}};
+    for (int i = 0; i < 2; i++) {
+        window.stride[i] = one_in(t, 4) ? 2 : 1;
+        window.pad_before[i] = roll(t, 0, 2);
+        window.pad_after[i] = roll(t, 0, 2);
+        x.dim[i + 2] = roll(t, 3, i ? 70 : 8);
+    }
+    convolve(g, t, x, AB_SHAPE(t->dtype, window.groups, 1, 3, 3), &window);
+}
+
 void ab_random_pool(ab_graph *g, ab_trial *t) {
     ab_type type = {t->dtype, 2, {roll(t, 1, 3)}};
     type.dim[1] = size_upto(t, 70);

@@ -14,6 +14,9 @@ void ab_random_attention(ab_graph *g, ab_trial *t);
 // A convolution of 3x3 and stride 1, large enough for Winograd's kernel.
 void ab_random_conv_3x3(ab_graph *g, ab_trial *t);
 
+// A depthwise convolution of 3x3, on long rows and mostly on whole vectors.
+void ab_random_depthwise_3x3(ab_graph *g, ab_trial *t);
+
 // A sort, and a scatter in any mode that a gather reads, with their gradients.
 void ab_random_indexing(ab_graph *g, ab_trial *t);
 
