@@ -170,6 +170,7 @@ def fit(
     shuffle: bool,
     callback: Callable[..., bool],
     checkpoint: tuple[bytes | None, int, bool],
+    accumulates_within: bool,
     /,
 ) -> None: ...
 def score(session: object, data: _Data, target: str | None, batch_size: int, /) -> _Metrics: ...

@@ -316,6 +316,7 @@ class Session:
         checkpoint: Path | None = None,
         checkpoint_steps: int = 0,
         resume: bool = False,
+        accumulate_within: bool = False,
     ) -> list[Progress]:
         """Train on a data set, and return the progress at the end of each epoch.
 
@@ -323,6 +324,9 @@ class Session:
         in `data` ("y" by default). `validation` is a pair (inputs, target array), or data that
         holds its target. Batches have 32 samples unless the model fixes another number. `seed`
         is that of the shuffling; by default it is the session's, plus one for each earlier call.
+
+        Each batch is one of the session's accumulated micro-batches. With `accumulate_within` it is
+        cut into all of them and makes one update, which lets the stages of a pipeline overlap.
 
         `callback` is called after each step and each epoch; it may use the session, and stops
         training by returning False. After Ctrl-C or an error the session keeps the steps done.
@@ -354,6 +358,7 @@ class Session:
                 shuffle,
                 reporter,
                 (_path(checkpoint), checkpoint_steps, resume),
+                accumulate_within,
             )
         return reporter.history
 

@@ -44,14 +44,15 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_fit_options options = {.callback = call_back};
     long long epochs, batch_size, checkpoint_steps;
     unsigned long long seed;
-    int shuffle, resume;
+    int shuffle, resume, within;
     Py_ssize_t path_size;
     PyObject *function, *result = NULL;
-    if (PyArg_ParseTuple(args, "O&O&O&zLLKpO(z#Lp)", to_session, &session, to_data, &data, to_data,
+    if (PyArg_ParseTuple(args, "O&O&O&zLLKpO(z#Lp)p", to_session, &session, to_data, &data, to_data,
                          &validation, &options.target, &epochs, &batch_size, &seed, &shuffle,
-                         &function, &options.checkpoint, &path_size, &checkpoint_steps, &resume)) {
+                         &function, &options.checkpoint, &path_size, &checkpoint_steps, &resume, &within)) {
         options.checkpoint_steps = checkpoint_steps;
         options.resume = resume;
+        options.accumulates_within = within;
         options.epochs = epochs;
         options.batch_size = batch_size;
         options.seed = seed;

@@ -109,7 +109,8 @@ class _Session(StatefulRunner):
         if instances == 1:
             return
         with self._in_use():
-            if not self._uploaded:
+            if not self._host.is_apart:  # the device has had the first instance's from the start
+                self._host.is_apart = True
                 self._host.to_device()
             _core.session_broadcast(self._handle, rootRank)
             self._host.from_device()

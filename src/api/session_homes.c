@@ -14,6 +14,7 @@
 #include "base/element.h"
 #include "base/pages.h"
 #include "base/random.h"
+#include "train/scaling.h"
 
 // How much of a tied weight's gradient is received and added at once.
 #define CHUNK_BYTES ((size_t)1 << 20)
@@ -174,6 +175,16 @@ static abele_status sum_at_home(abele_session *s, const ab_variable *v, abele_er
     return ABELE_OK;
 }
 
+// The share of large gradients becomes that of all stages.
+static abele_status join_shares(abele_session *s, abele_error *err) {
+    float *share = s->memory.states[AB_STATE_LARGE_SHARES];
+    double sums[AB_TALLIES] = {*share * s->pipeline->tracked, s->pipeline->tracked};
+    AB_TRY(ab_add_up(s->chain, "counting large gradients", sums, ABELE_OK, err));
+    if (sums[1] == 0 && s->pipeline->has_stepped) return ab_fail(err, ABELE_INVALID, AB_NOTHING_TO_TRACK);
+    *share = sums[1] > 0 ? (float)(sums[0] / sums[1]) : 0;
+    return ABELE_OK;
+}
+
 abele_status ab_bring_gradients_home(abele_session *s, abele_error *err) {
     if (!s->chain) return ABELE_OK;
     ab_block *chunk = &s->pipeline->chunk;
@@ -191,6 +202,7 @@ abele_status ab_bring_gradients_home(abele_session *s, abele_error *err) {
         AB_TRY(sum_at_home(s, v, err));
         v->has_stale_copies = true;
     }
+    if (s->options.auto_scaling.tracking) AB_TRY(join_shares(s, err));
     return ab_roll_call(s->options.job, "comparing the cuts of their pipelines", places, ABELE_OK,
                         err);
 }

@@ -298,6 +298,8 @@ static abele_status run_all(run *r, int64_t count, abele_error *err) {
     AB_TRY(ab_refresh_copies(r->s, p->program, err));
     p->failed = r->own_failure = p->count;
     p->is_spoilt = false;
+    p->has_stepped |= p->program->mode == ABELE_STEP;
+    if (p->program->mode == ABELE_STEP) p->tracked = r->staged->tracked;
     AB_TRY(follow_schedule(r, err));
     AB_TRY(share_failure(r, err));
     roll_back(r);

@@ -47,7 +47,8 @@ static void add_to_plan(const abele_session *s, const ab_compiled *c, abele_plan
     plan->kernel_count += p->kernel_count - p->entry_count;
     plan->shared_kernel_count += p->shared_kernel_count;
     plan->program_bytes += p->code_bytes;
-    plan->draws |= reads(c, AB_OP_STATE, AB_STATE_RANDOM_KEY);
+    plan->draws |= reads(c, AB_OP_STATE, AB_STATE_RANDOM_KEY) ||
+ (c->staged && c->staged->cut.state_readers[AB_STATE_RANDOM_KEY]);
 }
 
 // A step and its update take turns, and so do their windows.

@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "ir/build.h"
+#include "train/scaling.h"
 
 // ---- The cut ----
 
@@ -37,8 +38,7 @@ static void check_supported(ab_graph *g, const ab_builder *b) {
     const ab_watch_list *updates = &s->member->watched_updates;
     const char *what = b->c->mode == ABELE_BACKWARD ? "a backward pass outside a step"
                        : ab_count_exchanges(g)      ? "operators that exchange between replicas"
-                       : s->options.auto_scaling.tracking ? "automatic loss scaling"
-                                                          : NULL;
+                                                    : NULL;
     if (what) ab_raise(g, ABELE_UNSUPPORTED, "a pipeline across ranks does not support %s", what);
     if (updates->count)
         ab_raise(g, ABELE_UNSUPPORTED, "a pipeline across ranks cannot show '%s' of its update",
@@ -60,26 +60,33 @@ static int stage_with_gradient(ab_graph *g, const ab_builder *b, const ab_value 
     return ab_first_stage(readers);
 }
 
+// Those that are watched, and then those that automatic loss scaling tracks, as in a step.
+static const char *gradient_name(const abele_session *s, size_t i) {
+    const ab_watch_list *watched = &s->member->watched_gradients;
+    return i < watched->count ? watched->names[i]
+                              : s->options.auto_scaling.tensors.names[i - watched->count];
+}
+
 static const bool *find_gradients(ab_graph *g, ab_builder *b, ab_value *loss) {
     const abele_session *s = b->s;
     ab_staged *staged = b->c->staged;
-    const ab_watch_list *watched = &s->member->watched_gradients;
-    ab_value **wanted = AB_ALLOC(g, ab_value *, s->variable_count + watched->count);
+    size_t count = s->member->watched_gradients.count + s->options.auto_scaling.tensors.count;
+    ab_value **wanted = AB_ALLOC(g, ab_value *, s->variable_count + count);
     staged->watched = wanted + s->variable_count;
     for (size_t i = 0; i < s->variable_count; i++)
         if (ab_step_trains(b, s->variables[i])) wanted[i] = ab_resolve(b->states[i]);
-    for (size_t i = 0; i < watched->count; i++)
-        staged->watched[i] = ab_differentiated(g, b, watched->names[i]);
+    for (size_t i = 0; i < count; i++)
+        staged->watched[i] = ab_differentiated(g, b, gradient_name(s, i));
     const bool *found =
-        ab_find_gradients(g, &staged->cut, loss, wanted, s->variable_count + watched->count);
+        ab_find_gradients(g, &staged->cut, loss, wanted, s->variable_count + count);
     staged->is_reached = AB_ALLOC(g, bool, s->variable_count);
     for (size_t i = 0; i < s->variable_count; i++)
         staged->is_reached[i] = wanted[i] && found[wanted[i]->id];
-    staged->watched_at = AB_ALLOC(g, int, watched->count);
-    for (size_t i = 0; i < watched->count; i++) {
+    staged->watched_at = AB_ALLOC(g, int, count);
+    for (size_t i = 0; i < count; i++) {
         const ab_value *x = staged->watched[i];
         staged->watched_at[i] =
-            x && found[x->id] ? stage_with_gradient(g, b, x, watched->names[i]) : -1;
+            x && found[x->id] ? stage_with_gradient(g, b, x, gradient_name(s, i)) : -1;
     }
     return found;
 }
@@ -146,6 +153,7 @@ void ab_begin_stage_step(ab_builder *b) {
 
 void ab_end_stage_step(ab_graph *g, ab_builder *b) {
     ab_staged *staged = b->c->staged;
+    if (b->s->options.auto_scaling.tracking) staged->tracked = ab_tracked_elements(g, &b->step);
     staged->stage.taken_in = b->step.taken_in;
     ab_hand_back(g, &staged->stage, staged->count, &b->output_count);
     for (size_t i = 0; i < b->step.watched_count; i++)

@@ -92,6 +92,7 @@ void ab_apply_updates(ab_graph *g, ab_step *step, ab_value *const *gradients, bo
     ab_value *sound = large_share
                           ? on_all_ranks(g, ab_all_finite(g, gradients, step->weight_count), ranks)
                           : NULL;
+    if (sound) sound = on_all_ranks(g, sound, step->stages);
     ab_update *waiting = AB_ALLOC(g, ab_update, step->weight_count);
     ab_value **squares = AB_ALLOC(g, ab_value *, o->clipping_count);
     for (size_t i = 0; i < step->weight_count; i++) {

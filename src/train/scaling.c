@@ -27,6 +27,7 @@ static ab_value **find_gradients(ab_graph *g, const ab_step *step, size_t *count
     bool products = step->options->auto_scaling.tracking == ABELE_TRACK_PRODUCTS;
     bool *scaled = AB_ALLOC(g, bool, g->value_count);
     scaled[step->scale->id] = true;
+    for (size_t i = 0; i < step->passed_on.count; i++) scaled[step->passed_on.gradients[i]->id] = true;
     ab_value **found = NULL;
     for (size_t i = 0; i < step->updates_from; i++) {
         ab_node *n = g->main.nodes[i];
@@ -42,24 +43,39 @@ static ab_value **find_gradients(ab_graph *g, const ab_step *step, size_t *count
     return found;
 }
 
+static ab_value *const *find_tracked(ab_graph *g, const ab_step *step, size_t *count) {
+    if (step->options->auto_scaling.tracking != ABELE_TRACK_NAMED)
+        return find_gradients(g, step, count);
+    *count = step->tracked_count;
+    return step->watched + (step->watched_count - *count);
+}
+
+static bool is_half(const ab_value *x) { return x && x->type.dtype == ABELE_FLOAT16; }
+
+double ab_tracked_elements(ab_graph *g, const ab_step *step) {
+    size_t count = 0;
+    ab_value *const *tracked = find_tracked(g, step, &count);
+    double elements = 0;
+    for (size_t i = 0; i < count; i++)
+        if (is_half(tracked[i])) elements += (double)ab_elements(&tracked[i]->type);
+    return elements;
+}
+
 ab_value *ab_large_share(ab_graph *g, const ab_step *step) {
     const abele_auto_scaling *settings = &step->options->auto_scaling;
-    size_t count = step->tracked_count;
-    ab_value *const *tracked = settings->tracking == ABELE_TRACK_NAMED
-                                   ? step->watched + (step->watched_count - count)
-                                   : find_gradients(g, step, &count);
+    double elements = ab_tracked_elements(g, step);
+    AB_EXPECT(g, elements > 0 || step->stages, AB_NOTHING_TO_TRACK);
+    size_t count = 0;
+    ab_value *const *tracked = find_tracked(g, step, &count);
     ab_value *edge = ab_scalar(g, ABELE_FLOAT32, LARGEST_FLOAT16 * settings->edge);
     ab_value *large = ab_number(g, edge, 0), *one = ab_number(g, edge, 1);
-    double elements = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!tracked[i] || tracked[i]->type.dtype != ABELE_FLOAT16) continue;
+        if (!is_half(tracked[i])) continue;
         ab_value *size = ab_unary(g, AB_OP_ABS, ab_widen(g, tracked[i]));
         ab_value *is_small = ab_binary(g, AB_OP_LT, size, edge);
         large = ab_add(g, large, ab_sum_all(g, ab_where(g, is_small, ab_number(g, one, 0), one)));
-        elements += (double)ab_elements(&size->type);
     }
-    AB_EXPECT(g, elements > 0, "automatic loss scaling has no float16 gradient to track");
-    return ab_scale(g, large, 1 / elements);
+    return ab_scale(g, large, elements > 0 ? 1 / elements : 0);
 }
 
 ab_value *ab_all_finite(ab_graph *g, ab_value *const *tensors, size_t count) {

@@ -1,5 +1,6 @@
 """Starting ranks under a real mpirun."""
 
+import functools
 import os
 import shutil
 import subprocess
@@ -81,6 +82,22 @@ def run_script(ranks, source, folder, **options):
     script = Path(folder) / "ranks.py"
     script.write_text("import numpy as np, abele\njob = abele.join()\n" + textwrap.dedent(source))
     return mpirun(ranks, sys.executable, script, cwd=folder, **options)
+
+
+def launcher_of(module):
+    """A fixture: a function that runs the module once on so many ranks, and returns its folder."""
+
+    @pytest.fixture(scope="module")
+    def launched(tmp_path_factory):
+        @functools.cache
+        def folder_of(ranks):
+            folder = tmp_path_factory.mktemp(module.__name__)
+            mpirun(ranks, sys.executable, module.__file__, cwd=folder)
+            return folder
+
+        return folder_of
+
+    return launched
 
 
 def assert_like_one_process(results, wanted, stages):

@@ -1,7 +1,5 @@
 """poptorch on several ranks, against one process with as many replicas."""
 
-import sys
-
 import numpy as np
 import pytest
 
@@ -9,20 +7,9 @@ import popdist.poptorch
 import poptorch
 import poptorch_cases
 from poptorch_cases import cases, run_alone
-from rank_kit import assert_like_one_process, mpirun
+from rank_kit import assert_like_one_process, launcher_of
 
-
-@pytest.fixture(scope="module")
-def launched(tmp_path_factory):
-    folders = {}
-
-    def folder_of(ranks):
-        if ranks not in folders:
-            folders[ranks] = tmp_path_factory.mktemp("poptorch")
-            mpirun(ranks, sys.executable, poptorch_cases.__file__, cwd=folders[ranks])
-        return folders[ranks]
-
-    return folder_of
+launched = launcher_of(poptorch_cases)
 
 
 @pytest.mark.parametrize(
