@@ -84,3 +84,20 @@ def test_random_graphs(seed):
     for variant, options in VARIANTS.items():
         got = outcome(model, graph.loss, graph.feeds, None, **options)
         assert_same_outcome(got, want, 2e-4, variant)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "mobilenet-v3",
+        *(pytest.param(name, marks=pytest.mark.full) for name in ("smooth-resnet18", "bert")),
+    ],
+)
+def test_outlining_and_offloading_change_no_bit(name):
+    want = network_outcome(name, 0, threads=2, outline_threshold=np.inf)
+    for options in {}, {"outline_threshold": 1}, {"outline_threshold": 1, "offload": "all"}:
+        for got_kind, want_kind in zip(
+            network_outcome(name, 0, threads=2, **options), want, strict=True
+        ):
+            for key, x in want_kind.items():
+                np.testing.assert_array_equal(got_kind[key], x, f"{key} with {options}")

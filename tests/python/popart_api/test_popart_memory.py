@@ -117,6 +117,24 @@ def test_tensor_locations(train, kind):
     assert total(train(model, **program, **{name: large_only})[0]) == total(plain)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"autoRecomputation": popart.RecomputationType.Standard},
+        {"autoRecomputation": popart.RecomputationType.Pipeline},
+        {"batchSerializationSettings": popart.BatchSerializationSettings(4)},
+    ],
+    ids=str,
+)
+def test_recomputation_and_slices_save_activations(train, fields):
+    model = blocks(256, 16, 10)
+    plain, want = train(model)
+    session, got = train(model, **fields)
+    for id in want:
+        assert_close(got[id], want[id], 1e-5, id)
+    assert activations(session) < 0.7 * activations(plain)
+
+
 def test_overrides_name_single_tensors(train):
     model, each = blocks(), 32 * 32 * 4
     _, want = train(model)
@@ -236,7 +254,7 @@ print(status("VmHWM") - before, *json.loads(session.getGraphReport())["memory"][
 """
 
 
-@pytest.mark.parametrize("phases", [0, 12])
+@pytest.mark.parametrize("phases", [pytest.param(0, marks=pytest.mark.full), 12])
 def test_the_total_is_what_a_run_keeps_resident(tmp_path, phases):
     builder, loss, _ = blocks(64, 512, 12, "executionPhase")
     builder.saveModelProto(str(tmp_path / "model.onnx"))
