@@ -4,18 +4,22 @@ Each takes three AdamW steps in a process of its own, one after the other. It ne
 """
 
 import argparse
+import json
+import subprocess
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parent.parent / "tests" / "python" / "large"))
-from unet_job import in_own_process
+JOB = Path(__file__).parent.parent / "tests" / "python" / "large" / "unet_job.py"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--narrow", action="store_true", help="a small UNet, to try the script")
     flags = ["--narrow"] if parser.parse_args().narrow else []
-    eager, own = (in_own_process(engine, *flags) for engine in ("eager", "poptorch"))
+    eager, own = (
+        json.loads(subprocess.check_output([sys.executable, JOB, engine, *flags]))
+        for engine in ("eager", "poptorch")
+    )
     for name, found in (("eager", eager), ("poptorch", own)):
         losses = " ".join(f"{loss:.6f}" for loss in found["losses"])
         step, peak = min(found["step_seconds"]), found["peak_bytes"] / 1e9

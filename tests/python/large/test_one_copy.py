@@ -52,7 +52,9 @@ def test_a_built_model_keeps_little_in_memory_and_saves_without_more(tmp_path, e
     check(abele.Session(abele.load(tmp_path / "m.onnx")).run(X)[f"y{LAYERS}"], expected)
 
 
-@pytest.mark.parametrize("form", ["inline", "one file", "a file each"])
+@pytest.mark.parametrize(
+    "form", ["inline", "one file", pytest.param("a file each", marks=pytest.mark.full)]
+)
 def test_from_a_file_through_a_session_to_a_file(tmp_path, monkeypatch, expected, form):
     if form == "one file":
         monkeypatch.setenv("ABELE_EXTERNAL_DATA_ABOVE", "100000")

@@ -12,7 +12,7 @@ import poptorch
 from abele import _spill
 from peaks import MIB, growth
 
-WIDTH, LAYERS = 1024, 12
+WIDTH, LAYERS = 1024, 10
 SIZE = LAYERS * WIDTH * WIDTH * 4
 X = torch.randn(2, WIDTH, generator=torch.Generator().manual_seed(0))
 

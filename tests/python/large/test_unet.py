@@ -74,6 +74,7 @@ def test_its_onnx_file_loads_elsewhere_and_trains_within_a_budget(
         *("--epochs", 2, "--memory", "64MiB" if narrow else "6GiB", "--output", "trained.onnx"),
     )
     assert peak <= budget
-    losses = [float(loss) for loss in re.findall(r"^epoch.* loss (\S+)", printed, re.MULTILINE)]
+    by_epoch = dict(re.findall(r"^epoch (\d).* loss (\S+)", printed, re.MULTILINE))
+    losses = [float(loss) for loss in by_epoch.values()]
     assert losses == pytest.approx(eager["losses"][:2], abs=1e-3)  # as many digits as it prints
     assert (tmp_path / "trained.onnx").stat().st_size < 2**20
