@@ -46,7 +46,11 @@ include(cmake/Mpi.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/(cpu/isa|mpi/module)/")
-add_library(abele_objects OBJECT ${sources})
+file(GLOB_RECURSE hashed src/*.[ch] include/*.h)
+add_custom_command(OUTPUT generated/source_hash.inc DEPENDS ${hashed}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=generated/source_hash.inc
+          -P ${PROJECT_SOURCE_DIR}/cmake/SourceHash.cmake)
+add_library(abele_objects OBJECT ${sources} generated/source_hash.inc)
 target_include_directories(abele_objects PRIVATE include src ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(abele_objects PRIVATE ZLIB::ZLIB)
 set(ABELE_OBJECTS $<TARGET_OBJECTS:abele_objects>)

@@ -17,7 +17,8 @@ typedef struct {
     command_id command;
     bool help, version, json, training, profile, resume;
     const char *model, *data, *validate, *output, *target, *loss, *from;
-    const char *weights, *checkpoint;
+    const char *weights, *checkpoint, *cache;
+    int precision;        // by its place among the choices
     int optimizer;        // an abele_optimizer_kind; Adam by default
     int pool;             // an abele_pool
     double learning_rate; // NaN by default

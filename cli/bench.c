@@ -100,13 +100,12 @@ static abele_status profile(abele_session *session, const example_inputs *inputs
 
 abele_status bench_command(const arguments *args, const abele_model *model, abele_error *err) {
     bool step = args->training;
-    abele_options options = training_options(args);
+    abele_options options = step ? training_options(args) : inference_options(args);
     // The mean of the outputs has no minimum. A step of size zero costs the same and stays finite.
     options.optimizer.learning_rate = 0;
     abele_session *session = NULL;
     example_inputs inputs = {0};
-    abele_status status = abele_session_create(
-        model, step ? &options : &(abele_options){.memory = args->memory}, &session, err);
+    abele_status status = abele_session_create(model, &options, &session, err);
     if (status == ABELE_OK)
         status = make_examples(args, model, step ? ABELE_DEFAULT_BATCH_SIZE : 1, &inputs, err);
     size_t made = 0;

@@ -15,6 +15,9 @@ int caught_signal(void);
 // failure.
 abele_status open_model(const arguments *args, abele_model **out, abele_error *err);
 
+// The options of a session that only runs the model.
+abele_options inference_options(const arguments *args);
+
 // The options of a session that trains as the flags say. With no --loss, the loss is the mean of
 // the outputs.
 abele_options training_options(const arguments *args);

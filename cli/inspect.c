@@ -40,8 +40,8 @@ static abele_session *try_plan(const abele_model *model, const abele_options *op
     abele_session *session = NULL;
     abele_status status = abele_session_create(model, options, &session, &a->problem);
     if (status == ABELE_OK)
-        status = abele_session_compile(session, options ? ABELE_STEP : ABELE_RUN, inputs->tensors,
-                                       inputs->count, NULL, &a->plan, &a->problem);
+        status = abele_session_compile(session, options->loss ? ABELE_STEP : ABELE_RUN,
+                                       inputs->tensors, inputs->count, NULL, &a->plan, &a->problem);
     a->planned = status == ABELE_OK;
     a->works = a->planned || status == ABELE_NEEDS_DATA;
     if (!a->planned) a->plan = (abele_plan){0};
@@ -53,10 +53,11 @@ static abele_session *try_plan(const abele_model *model, const abele_options *op
 static abele_status plan_and_print(const arguments *args, survey *s, abele_error *err) {
     example_inputs inputs = {0};
     abele_session *training = NULL;
+    abele_options running = inference_options(args);
     abele_error *problem = &s->inference.problem;
     if (abele_model_check_operators(s->model, problem) == ABELE_OK &&
         make_examples(args, s->model, 1, &inputs, problem) == ABELE_OK)
-        abele_session_free(try_plan(s->model, NULL, &inputs, &s->inference));
+        abele_session_free(try_plan(s->model, &running, &inputs, &s->inference));
     if (s->inference.works) {
         abele_options options = training_options(args);
         training = try_plan(s->model, &options, &inputs, &s->training);

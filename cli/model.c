@@ -30,6 +30,13 @@ abele_status open_model(const arguments *args, abele_model **out, abele_error *e
     return status;
 }
 
+abele_options inference_options(const arguments *args) {
+    static const abele_dtype precisions[] = {ABELE_NO_TYPE, ABELE_FLOAT16, ABELE_BFLOAT16};
+    return (abele_options){.memory = args->memory,
+                           .precision = precisions[args->precision],
+                           .cache_folder = args->cache};
+}
+
 abele_options training_options(const arguments *args) {
     static const char *const losses[] = {
         [ABELE_LOSS_CROSS_ENTROPY] = "cross-entropy",
@@ -37,15 +44,13 @@ abele_options training_options(const arguments *args) {
         [ABELE_LOSS_MSE] = "mse",
         [ABELE_LOSS_L1] = "l1",
     };
-    abele_options options = {
-        .loss = ABELE_LOSS_TENSOR,
-        .optimizer = abele_optimizer_defaults((abele_optimizer_kind)args->optimizer),
-        .seed = args->seed,
-    };
+    abele_options options = inference_options(args);
+    options.loss = ABELE_LOSS_TENSOR;
+    options.optimizer = abele_optimizer_defaults((abele_optimizer_kind)args->optimizer);
+    options.seed = args->seed;
     for (size_t i = 0; args->loss && i < LEN(losses); i++)
         if (losses[i] && strcmp(args->loss, losses[i]) == 0) options.loss = (abele_loss)i;
     if (options.loss == ABELE_LOSS_TENSOR) options.loss_tensor = args->loss;
-    options.memory = args->memory;
     if (!isnan(args->learning_rate)) options.optimizer.learning_rate = args->learning_rate;
     return options;
 }

@@ -37,6 +37,7 @@ static void announce(const training *t, const abele_plan *plan) {
         complain("warning: no gradient reaches the weight ", plan->unreached[i]);
     printf("training %zu tensors, %" PRId64 " values, in %s of memory\n", t->trained.tensors,
            t->trained.values, bytes_text(planned_bytes(plan)).text);
+    if (plan->from_cache) printf("the step was loaded from the cache\n");
     fflush(stdout);
 }
 

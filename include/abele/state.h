@@ -90,6 +90,20 @@ ABELE_API abele_status abele_session_save_weights(abele_session *session, const 
 ABELE_API abele_status abele_session_load_weights(abele_session *session, const char *path,
                                                   bool partial, abele_error *err);
 
+// ---- Executables: compiled programs, without state ----
+
+// Writes the programs that the session keeps. It leaves out one that calls a custom operator, or
+// depends on the values of its inputs.
+ABELE_API abele_status abele_session_save_executable(abele_session *session, const char *path,
+                                                     abele_error *err);
+
+// From now on the session takes a program from this file where the model, the options, the shapes,
+// the instruction set and the threads are the same, and compiles any other; see abele_plan's
+// `from_cache`. It fails for a file that is damaged, or of another build. An executable is code:
+// load only those that you trust.
+ABELE_API abele_status abele_session_load_executable(abele_session *session, const char *path,
+                                                     abele_error *err);
+
 #ifdef __cplusplus
 }
 #endif

@@ -126,6 +126,8 @@ class Options(NamedTuple):
     job: Job = Job()
     shard_from: int = 0
     stages: int = 1
+    precision: int = 0
+    cache_folder: bytes | None = None
 
 
 class Optimizer:

@@ -67,7 +67,8 @@ class Plan(NamedTuple):
     `offloaded_bytes` are those of the others that a file keeps out of memory at the peak.
     `program_bytes` are the kernels' plans, and `shared_kernel_count` kernels use an earlier one's.
     `live_bytes` are the most of the activations that are in use at once. `recompute` and
-    `batch_slices` are what the options and the budget have come to.
+    `batch_slices` are what the options and the budget have come to. With `from_cache`, the program
+    was loaded and not compiled.
     """
 
     weight_bytes: int
@@ -83,6 +84,7 @@ class Plan(NamedTuple):
     live_bytes: int
     recompute: str
     batch_slices: int
+    from_cache: bool
 
 
 class Progress(NamedTuple):

@@ -33,6 +33,7 @@ from ._records import Metrics, Plan, Progress
 
 _LOSSES = {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "mse": 3, "l1": 4}
 _TENSOR_LOSS = 5
+_PRECISIONS = {"float32": 1, "float16": 10, "bfloat16": 16}
 _RECOMPUTED = ("cheap", "norms", "segments", "stages", "all")
 _SHARD_FROM = 256  # ABELE_DEFAULT_SHARD_FROM
 
@@ -63,6 +64,9 @@ class Session:
     them or `Job()`. Each runs `replicas` replicas, which take turns at `step`; `fit` divides each
     batch among all of them. `shard_optimizer` divides the optimizer's state and work among the
     ranks, and `stages` makes pipelines of so many ranks.
+
+    A `precision` of "float16" or "bfloat16" stores a float32 model's weights, activations and
+    optimizer state in 16 bits. Compiled programs are kept for other sessions in the folder `cache`.
 
     Inputs are a dict by name, a list or tuple by position, or one array. Their element types are
     converted. A sequence is a list of arrays, and an empty optional is None. The model may change
@@ -95,6 +99,8 @@ class Session:
         job: Job | None = None,
         shard_optimizer: bool = False,
         stages: int = 1,
+        precision: str = "float32",
+        cache: Path | None = None,
     ) -> None:
         if not isinstance(model, Model):
             raise TypeError(f"a session needs a Model, as abele.load gives, not {model!r:.80}")
@@ -126,6 +132,8 @@ class Session:
             job=job,
             shard_from=_SHARD_FROM if shard_optimizer else 0,
             stages=stages,
+            precision=[*_PRECISIONS.values()][choose("precision", precision, [*_PRECISIONS])],
+            cache_folder=_path(cache),
             stochastic_rounding=stochastic_rounding,
             memory=Memory(
                 budget_bytes(memory),
@@ -215,6 +223,16 @@ class Session:
         """Take weights and statistics from a safetensors file. With `partial`, it may lack some."""
         with self._lock:
             _core.session_load_file(self._handle, os.fsencode(path), False, partial)
+
+    def save_executable(self, path: Path) -> None:
+        """Write the programs that have been compiled. The file holds no weights."""
+        with self._lock:
+            _core.session_executable(self._handle, os.fsencode(path), False)
+
+    def load_executable(self, path: Path) -> None:
+        """Take programs from this file where they suit, instead of compiling them."""
+        with self._lock:
+            _core.session_executable(self._handle, os.fsencode(path), True)
 
     # One batch
 

@@ -144,10 +144,10 @@ PyObject *from_metrics(const abele_metrics *metrics) {
 PyObject *from_plan(const abele_plan *plan) {
     static const char *const modes[] = {"cheap", "norms", "segments", "stages", "all"};
     if (!plan) return Py_NewRef(Py_None);
-    return Py_BuildValue("nnnnnnNnnnnsL", plan->weight_bytes, plan->optimizer_bytes,
+    return Py_BuildValue("nnnnnnNnnnnsLN", plan->weight_bytes, plan->optimizer_bytes,
                          plan->constant_bytes, plan->activation_bytes, plan->scratch_bytes,
                          plan->kernel_count, from_strings(plan->unreached, plan->unreached_count),
                          plan->offloaded_bytes, plan->program_bytes, plan->shared_kernel_count,
                          plan->live_bytes, modes[plan->recomputation],
-                         (long long)plan->batch_slices);
+                         (long long)plan->batch_slices, PyBool_FromLong(plan->from_cache));
 }

@@ -145,19 +145,22 @@ static int to_memory(PyObject *object, void *memory) {
 
 static int to_options(PyObject *object, void *options) {
     abele_options *o = options;
-    int loss, reduction, dialect, flags[4];
+    int loss, reduction, dialect, precision, flags[4];
+    Py_ssize_t folder_size;
     unsigned long long seed;
     long long accumulation, replicas, shard_from;
     PyObject *grouped;
-    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipipppOO&O&Li", &loss, &o->loss_tensor,
+    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipipppOO&O&Liiz#", &loss, &o->loss_tensor,
                           to_optimizer, &o->optimizer, &seed, &o->threads, &o->max_programs,
                           &o->disabled_passes, to_groups, o, to_clippings, o, to_auto_scaling,
                           &o->auto_scaling, &accumulation, &replicas, &reduction, &flags[0],
                           &dialect, &flags[1], &flags[2], &flags[3], &grouped, to_memory,
-                          &o->memory, to_job, &o->job, &shard_from, &o->stages))
+                          &o->memory, to_job, &o->job, &shard_from, &o->stages, &precision,
+                          &o->cache_folder, &folder_size))
         return 0;
     o->loss = (abele_loss)loss;
     o->seed = seed;
+    o->precision = (abele_dtype)precision;
     o->accumulation = accumulation;
     o->replicas = replicas;
     o->shard_from = shard_from;

@@ -232,6 +232,7 @@ PyMethodDef session_functions[] = {
     {"session_get_state", session_get_state, METH_VARARGS, NULL},
     {"session_save_state", session_save_state, METH_VARARGS, NULL},
     {"session_save_file", session_save_file, METH_VARARGS, NULL},
+    {"session_executable", session_executable, METH_VARARGS, NULL},
     {"session_load_file", session_load_file, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

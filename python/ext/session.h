@@ -19,6 +19,7 @@ PyObject *session_states(PyObject *module, PyObject *capsule);
 PyObject *session_get_state(PyObject *module, PyObject *args);
 PyObject *session_save_state(PyObject *module, PyObject *args);
 PyObject *session_save_file(PyObject *module, PyObject *args);
+PyObject *session_executable(PyObject *module, PyObject *args);
 PyObject *session_load_file(PyObject *module, PyObject *args);
 
 #endif

@@ -76,3 +76,16 @@ PyObject *session_load_file(PyObject *Py_UNUSED(module), PyObject *args) {
                                : abele_session_load_weights(session, path, partial, &err));
     return none_or_error(status, &err);
 }
+
+// (session, path, whether to load it and not to save it)
+PyObject *session_executable(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    const char *path;
+    int loads;
+    if (!PyArg_ParseTuple(args, "O&yp", to_session, &session, &path, &loads)) return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = loads ? abele_session_load_executable(session, path, &err)
+                               : abele_session_save_executable(session, path, &err));
+    return none_or_error(status, &err);
+}

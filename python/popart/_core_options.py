@@ -1,5 +1,6 @@
 """A session's options and optimizer, as the core takes them."""
 
+import os
 import time
 
 from abele._optimizers import AutoScaling, Options
@@ -17,6 +18,12 @@ _TENSOR_LOSS = 5
 _MEAN, _RUNNING_MEAN, _SUM = range(3)
 
 
+def _cache_folder(options: SessionOptions) -> bytes | None:
+    own = (options.cachePath or ".") if options.enableEngineCaching else None
+    folder = os.environ.get("POPART_CACHE_DIR") or own
+    return os.fsencode(folder) if folder else None
+
+
 def for_inference(options: SessionOptions, layout: Layout) -> Options:
     return Options(
         seed=time.time_ns(),
@@ -27,6 +34,7 @@ def for_inference(options: SessionOptions, layout: Layout) -> Options:
         check_floats=options.enableFloatingPointChecks,
         disabled_passes=_memory_options.disabled_passes(options),
         memory=_memory_options.memory(options),
+        cache_folder=_cache_folder(options),
     )
 
 

@@ -1,12 +1,10 @@
 """Whether a session's options suit its model and its data flow."""
 
-import os
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ._enums import ReductionType
 from ._errors import popart_exception, poplar_exception
-from ._logging import warn
 from ._options import AutomaticLossScalingSettings, SessionOptions
 
 
@@ -40,8 +38,6 @@ def check_options(
         _check_pipeline(options, training, batches_per_step, nodes)
     if options.automaticLossScalingSettings.enabled:
         _check_loss_scaling(options.automaticLossScalingSettings, training)
-    if os.environ.get("POPART_CACHE_DIR"):
-        warn("POPART_CACHE_DIR saves nothing yet. Every session compiles.")
     return layout
 
 

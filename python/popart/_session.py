@@ -1,10 +1,14 @@
 """InferenceSession and TrainingSession."""
 
 import copy
+import os
+import pathlib
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import abele
 from abele import _core
+from abele._arrays import Path
 from abele._optimizers import Options
 
 from . import _core_options, _model_io, _reports
@@ -24,6 +28,7 @@ from ._tensor_info import InputShapeInfo
 
 __all__ = ["InferenceSession", "TrainingSession"]
 
+_EXECUTABLE, _VARIABLES = "executable.popef", ".variables"
 _OLD_NAMES = {"dataFeed": "dataFlow", "passes": "patterns", "userOption": "userOptions"}
 _KINDS: dict[str, type] = {
     "dataFlow": DataFlow,
@@ -50,6 +55,12 @@ def _arguments(owner: object, legacy: dict[str, Any], **given: Any) -> dict[str,
         elif not isinstance(value, _KINDS[key]):
             raise TypeError(f"{name}() needs a {_KINDS[key].__name__} as {key}, not {value!r:.80}")
     return given
+
+
+def _file_at(path: Path, name_in_folder: str) -> str:
+    text = os.fsdecode(path)
+    is_folder = os.path.isdir(text) or text.endswith(os.sep)
+    return os.path.join(text, name_in_folder) if is_folder else text
 
 
 def _loss_objects(losses: Any) -> list[Loss]:
@@ -117,13 +128,45 @@ class _Session(StatefulRunner):
 
     # Executables
 
-    def _no_executables(self, *arguments: object, **keywords: object) -> NoReturn:
-        raise popart_exception(
-            "compiled programs cannot be exported or loaded; save the model with modelToHost, "
-            "and make a session of that file"
-        )
+    def compileAndExport(self, filename: Path) -> None:
+        """Writes the compiled program alone. It needs no `prepareDevice`."""
+        self.saveExecutable(filename, saveVariables=False)
 
-    compileAndExport = saveExecutable = saveVariables = loadExecutable = _no_executables
+    def saveExecutable(
+        self, path: Path, savePopartMetadata: bool = True, saveVariables: bool = True
+    ) -> None:
+        """The variables go to a second file, whose name ends in ".variables"."""
+        file = _file_at(path, _EXECUTABLE)
+        with self._in_use():
+            os.makedirs(os.path.dirname(file) or ".", exist_ok=True)
+            self._program.compile()
+            _core.session_executable(self._handle, os.fsencode(file), False)
+        if saveVariables:
+            self.saveVariables(file + _VARIABLES)
+        else:
+            pathlib.Path(file + _VARIABLES).unlink(missing_ok=True)
+
+    def saveVariables(self, path: Path) -> None:
+        """Writes the device's weights, optimizer state and random state, as a checkpoint."""
+        file = _file_at(path, _EXECUTABLE + _VARIABLES)
+        with self._in_use():
+            _core.session_save_file(self._handle, os.fsencode(file), True)
+
+    def loadExecutable(self, filename: Path) -> None:
+        """Takes the file's program and any variables beside it. If it cannot serve, it warns."""
+        file = _file_at(filename, _EXECUTABLE)
+        with self._in_use():
+            try:
+                _core.session_executable(self._handle, os.fsencode(file), True)
+                problem = f"'{file}' holds no program for this model and these options"
+            except (abele.InvalidError, abele.UnsupportedError) as error:
+                problem = str(error)
+            if os.path.exists(file + _VARIABLES):
+                _core.session_load_file(self._handle, os.fsencode(file + _VARIABLES), True, False)
+                self._host.from_device()
+            self._program.compile()
+        if not self._program.plan.from_cache:
+            warn(f"{problem}, so the session has compiled its own.")
 
 
 class InferenceSession(_Session):

@@ -51,7 +51,7 @@ SETTERS = {
         "False", "Abele's addition. Inputs of a new shape, type or structure are captured too."
     ),
     "enableExecutableCaching": Option(
-        "R", "off", "It writes the text of each program to a file, and always compiles."
+        "R", "off", "Keeps each compiled program in a file there. The module is still captured."
     ),
     "enableSyntheticData": _r("False", "Runs on random normal inputs, and ignores those given."),
     "logCycleCount": _r("False", "Enables `cycleCount()`."),

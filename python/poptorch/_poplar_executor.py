@@ -10,7 +10,7 @@ import torch
 from . import _saved_file
 from ._hooks import _OverwriteContextManager
 from ._impl import require
-from ._runtime import counters, inspection
+from ._runtime import counters, executables, inspection
 from ._runtime.executor import Executor, exclusive
 from .enums import ConnectionType
 from .options import Options
@@ -41,8 +41,20 @@ class PoplarExecutor(Executor):
             self._groupings.by_name,
             self._captured_module if export_model else None,
             self._link.optimizer if export_model else None,
+            self._executable(),
         )
         _saved_file.write(filename, saved)
+
+    def _executable(self) -> bytes:
+        if self._is_attached:
+            return executables.export(self._device.handle)
+        runner = self._compiled("save")
+        runner.forget_short_way()
+        self._upload(lambda: runner.select(runner.programs[0]))
+        try:
+            return executables.export(self._device.handle)
+        finally:
+            self._release()
 
     def compileAndExport(
         self, filename: _Path, /, *args: Any, export_model: bool = True, **kwargs: Any
@@ -51,7 +63,7 @@ class PoplarExecutor(Executor):
         self.save(filename, export_model)
 
     def loadExecutable(self, filename: _Path) -> None:
-        """Compiles this executor's module for the arguments that the file was compiled for."""
+        """Captures this executor's module for the file's arguments, and takes its program."""
         try:
             self._restore(_saved_file.read(filename))
         except _saved_file.VersionMismatch as mismatch:
@@ -59,6 +71,7 @@ class PoplarExecutor(Executor):
 
     def _restore(self, saved: _saved_file.Saved) -> None:
         self._groupings.by_name.update(saved.groupings)
+        self._device.executable = saved.executable
         self.compile(*saved.example[0], **saved.example[1])
         if saved.rng_state is not None:
             self.rng_state = saved.rng_state

@@ -1,15 +1,16 @@
 """The file of `PoplarExecutor.save`.
 
-Compiling is quick, and a program is for one machine's instruction set. So the file holds what the
-program is made from, and loading captures and compiles again. It is a pickle: load only files that
-you trust.
+It holds the compiled programs, and what they are made from: loading captures the module again, and
+compiles where no program suits this machine. It is a line with the version, a pickle and a
+checksum. Load only files that you trust.
 """
 
 import os
 import pickle
 import tempfile
+import zlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -21,6 +22,7 @@ from .poptorch_core import Error
 VERSION = "3.4.0+abele"
 
 _MAGIC = b"poptorch executor "
+_CHECKSUM_BYTES = 4
 
 
 @dataclass
@@ -32,10 +34,20 @@ class Saved:
     groupings: dict[str, list[int]]
     module: torch.nn.Module | None
     optimizer: torch.optim.Optimizer | None
+    executable: bytes
 
 
 class VersionMismatch(Exception):
     """The file is from another version, or is none of ours."""
+
+
+def _checksum(file: BinaryIO, size: int) -> bytes:
+    """Of the first `size` bytes, after which it leaves the file."""
+    file.seek(0)
+    value = 0
+    while piece := file.read(min(size - file.tell(), 1 << 24)):
+        value = zlib.crc32(piece, value)
+    return value.to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def write(filename: str | os.PathLike[str], saved: Saved) -> None:
@@ -51,9 +63,10 @@ def write(filename: str | os.PathLike[str], saved: Saved) -> None:
         require(False, f"cannot save to {path}: {folder} is not a directory")
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         draft = os.path.join(scratch, "draft")
-        with open(draft, "wb") as file:
+        with open(draft, "w+b") as file:
             file.write(_MAGIC + VERSION.encode() + b"\n")
             pickle.dump(saved, file, protocol=5)
+            file.write(_checksum(file, file.tell()))
         os.replace(draft, path)
 
 
@@ -67,7 +80,7 @@ def read(filename: str | os.PathLike[str]) -> Saved:
             raise VersionMismatch(
                 f"PopTorch version mismatch: the file is from {version}, and this is {VERSION}"
             )
-        try:
-            return pickle.load(file)  # type: ignore[no-any-return]
-        except (pickle.UnpicklingError, EOFError) as error:
-            raise Error(f"Invalid file {filename}: it is damaged ({error})") from error
+        if _checksum(file, os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES) != file.read():
+            raise Error(f"Invalid file {filename}: it is damaged, as its checksum does not match")
+        file.seek(len(head))
+        return pickle.load(file)  # type: ignore[no-any-return]

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "api/session_executable.h"
 #include "api/session_offload.h"
 #include "api/session_stages.h"
 #include "base/machine.h"
@@ -16,6 +17,10 @@ static abele_status check_options(const abele_options *o, abele_error *err) {
         return ab_fail(err, ABELE_INVALID, "%d is no kind of loss", (int)o->loss);
     if ((unsigned)o->dialect > ABELE_CAPTURED)
         return ab_fail(err, ABELE_INVALID, "%d is no dialect", (int)o->dialect);
+    if (o->precision != ABELE_NO_TYPE && o->precision != ABELE_FLOAT32 && !ab_is_half(o->precision))
+        return ab_fail(err, ABELE_INVALID,
+                       "the precision must be float32, float16 or bfloat16, not %s",
+                       abele_dtype_name(o->precision));
     if (o->max_programs < 0)
         return ab_fail(err, ABELE_INVALID, "max_programs must not be negative, but is %d",
                        o->max_programs);
@@ -44,12 +49,14 @@ static abele_status set_up(abele_session *s, const abele_model *model, abele_err
     if (o->max_programs == 0) o->max_programs = DEFAULT_MAX_PROGRAMS;
     s->has_own_budget = o->memory.budget != 0;
     if (!s->has_own_budget) o->memory.budget = ab_usable_memory();
+    if (o->precision == ABELE_FLOAT32) o->precision = ABELE_NO_TYPE;
     o->accumulation = ab_max64(o->accumulation, 1);
     o->replicas = ab_max64(o->replicas, 1);
     AB_TRY(ab_join_ranks(s, err));
     AB_TRY(ab_open_pipeline(s, err));
     AB_TRY(ab_adopt_training_options(s, err));
     AB_TRY(ab_adopt_offload_options(s, err));
+    AB_TRY(ab_adopt_cache_folder(s, err));
     AB_TRY(ab_passes_without(o->disabled_passes, &s->passes, err));
     // PopART's programs say themselves what is recomputed.
     if (o->dialect == ABELE_POPART) s->passes &= ~(unsigned)AB_PASS_RECOMPUTE;
@@ -98,6 +105,7 @@ void abele_session_free(abele_session *s) {
     ab_close_files(s);
     if (s->device) s->device->close(s->device);
     for (size_t i = 0; i < s->member_count; i++) ab_free_member(s->members[i]);
+    ab_file_close(&s->executable);
     ab_arena_free(&s->reads);
     ab_arena_free(&s->arena);
     free(s);

@@ -4,6 +4,7 @@
 
 #include "abele/state.h"
 #include "api/inputs.h"
+#include "base/file.h"
 #include "ir/exchange.h"
 #include "passes/thrift.h"
 #include "runtime/program.h"
@@ -26,6 +27,7 @@ typedef struct {
     ab_watch_list watched, watched_gradients;
     ab_watch_list watched_updates; // names that only the step can resolve
     size_t *feed_ends;             // for ab_match_inputs
+    uint64_t fingerprint;          // of the model, once a key has needed it
 } ab_member;
 
 typedef struct ab_variable ab_variable;
@@ -114,6 +116,7 @@ typedef struct ab_compiled {
     bool *reaches_loss;          // by their ids, in a step
     abele_dtype loss_dtype;
     bool classifies;
+    bool from_cache;
     ab_variable **reached; // the weights that it updates, or accumulates gradients for
     const char **unreached;
     size_t reached_count, unreached_count;
@@ -171,6 +174,7 @@ struct abele_session {
     ab_pipeline *pipeline; // with `chain`
     void *spreading;       // transfers, for the parts of sharded weights
 
+    ab_file executable; // that was loaded, or a closed one
     ab_compiled *programs;
     ab_compiled *updates; // from accumulators: one for each set of weights that was reached
     const ab_compiled *last_run, *last_update; // whose results are in the arenas, or NULL

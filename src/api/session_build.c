@@ -2,12 +2,14 @@
 #include "api/session_build.h"
 
 #include "api/session_offload.h"
+#include "api/session_precision.h"
 #include "api/session_ranks.h"
 #include "api/session_stages.h"
 #include "ir/build.h"
 #include "passes/thrift.h"
 #include "runtime/probe.h"
 #include "train/floats.h"
+#include "train/precision.h"
 
 ab_value *ab_state_of(ab_graph *g, const ab_held *held) {
     ab_type type = ab_stored_type(held);
@@ -29,12 +31,13 @@ static void bind_variables(ab_graph *g, ab_builder *b) {
     for (size_t i = 0; i < s->variable_count; i++) {
         const ab_variable *v = s->variables[i];
         const ab_held *held = v->held;
-        b->states[i] = ab_state_of(g, held);
+        ab_type type = ab_model_type(held);
+        b->states[i] = ab_cast(g, ab_state_of(g, held), type.dtype);
         const ab_onnx_tensor *stored = ab_stored_tensor(s->model, held->name);
         if (!stored) continue;
-        AB_EXPECT(g, ab_same_type(&stored->type, &held->type),
+        AB_EXPECT(g, ab_same_type(&stored->type, &type),
                   "'%s' is %s in this model, but %s in the session", held->name,
-                  ab_type_text(&stored->type).text, ab_type_text(&held->type).text);
+                  ab_type_text(&stored->type).text, ab_type_text(&type).text);
         ab_bind(g, &b->forward.lowering.tensors, held->name,
                 ab_untranspose(g, b->states[i], v->order));
     }
@@ -142,6 +145,9 @@ static void update_stored(ab_graph *g, const ab_builder *b) {
             ab_raise(g, ABELE_UNSUPPORTED, "a node cannot update '%s', which is grouped",
                      held->name);
         updated = ab_resolve(updated);
+        if (ab_is_narrowed(held))
+            ab_raise(g, ABELE_UNSUPPORTED, "a node cannot update '%s', which is kept in %s",
+                     held->name, abele_dtype_name(held->type.dtype));
         AB_EXPECT(g, ab_same_type(&updated->type, &held->type),
                   "the new value of '%s' is %s, not %s", held->name,
                   ab_type_text(&updated->type).text, ab_type_text(&held->type).text);
@@ -182,7 +188,7 @@ ab_value *ab_float_tensor(ab_graph *g, ab_builder *b, const char *name) {
 
 // ---- The program ----
 
-static void note_feeds(ab_graph *g, const abele_session *s, ab_compiled *c, ab_feeds feeds) {
+void ab_note_feeds(ab_graph *g, const abele_session *s, ab_compiled *c, ab_feeds feeds) {
     const ab_onnx_graph *graph = ab_model_graph(s->model);
     c->feeds = (ab_feeds){AB_ALLOC(g, ab_feed, feeds.count), feeds.count};
     c->needed = AB_ALLOC(g, ab_type, feeds.count);
@@ -195,14 +201,19 @@ static void note_feeds(ab_graph *g, const abele_session *s, ab_compiled *c, ab_f
     }
 }
 
-void ab_finish_program(ab_graph *g, ab_builder *b, ab_memory *memory) {
-    if (b->s->options.stochastic_rounding) ab_round_stochastically(g, AB_STATE_RANDOM_KEY);
-    const abele_memory_options *options = &b->s->options.memory;
-    ab_thrift *thrift = &b->c->thrift;
-    thrift->offload = ab_offload_wish_of(g, b->s);
+void ab_set_thrift(ab_graph *g, const abele_session *s, ab_compiled *c) {
+    const abele_memory_options *options = &s->options.memory;
+    ab_thrift *thrift = &c->thrift;
+    thrift->offload = ab_offload_wish_of(g, s);
     thrift->outline_threshold = options->outline_threshold;
     thrift->merged_update_bytes = options->merged_update_bytes;
     g->thrift = thrift;
+}
+
+void ab_finish_program(ab_graph *g, ab_builder *b, ab_memory *memory) {
+    if (b->s->options.precision) ab_narrow_activations(g, b->s->options.precision);
+    if (b->s->options.stochastic_rounding) ab_round_stochastically(g, AB_STATE_RANDOM_KEY);
+    ab_set_thrift(g, b->s, b->c);
     b->c->program = ab_compile(g, b->s->device, memory, b->output_count, b->s->passes);
 }
 
@@ -220,7 +231,7 @@ static void build(ab_graph *g, void *context) {
     const abele_session *s = b->s;
     const ab_onnx_graph *graph = ab_model_graph(s->model);
     ab_lowering *lowering = &b->forward.lowering;
-    note_feeds(g, s, b->c, j->feeds);
+    ab_note_feeds(g, s, b->c, j->feeds);
     build_forward(g, b);
     j->lacks_state = updated_constant(b, &(size_t){0}) != NULL;
     if (j->lacks_state) return;

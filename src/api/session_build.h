@@ -38,6 +38,12 @@ void ab_build_training(ab_graph *g, ab_builder *b);
 // Drops the guards of those nodes of the model that no result or update needs.
 void ab_drop_idle_guards(ab_graph *g, const ab_lowering *lowering);
 
+// Gives a program copies of its feeds, and room for the types in which it needs them.
+void ab_note_feeds(ab_graph *g, const abele_session *s, ab_compiled *c, ab_feeds feeds);
+
+// Completes c->thrift from the options, and makes it the graph's.
+void ab_set_thrift(ab_graph *g, const abele_session *s, ab_compiled *c);
+
 // The last of building: it rounds stochastically if the options ask for that, and compiles.
 void ab_finish_program(ab_graph *g, ab_builder *b, ab_memory *memory);
 

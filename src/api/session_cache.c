@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "api/session_budget.h"
+#include "api/session_executable.h"
 #include "api/session_offload.h"
 #include "api/session_ranks.h"
 #include "api/session_stages.h"
@@ -86,9 +87,10 @@ static void count_miss(abele_session *s, const ab_compiled *missed) {
 
 static abele_status compile(abele_session *s, abele_mode mode, const ab_compiled *missed,
                             ab_compiled **out, abele_error *err) {
-    ab_compiled *c;
     if (missed) count_miss(s, missed);
-    AB_TRY(ab_build_within_budget(s, mode, missed, &c, err));
+    ab_compiled *c = missed ? NULL : ab_load_program(s, mode, false);
+    if (!c) AB_TRY(ab_build_within_budget(s, mode, missed, &c, err));
+    ab_store_program(s, c, false);
     abele_status status = ab_adopt_cut(s, c, err);
     if (status == ABELE_OK) status = ab_offload_for(s, c, err);
     if (status == ABELE_OK) status = ab_overlap_reduction(s, c, err);
@@ -131,9 +133,11 @@ abele_status ab_find_update(abele_session *s, abele_error *err) {
     if (c) {
         *link = c->next;
     } else {
-        c = calloc(1, sizeof *c);
+        c = ab_load_program(s, ABELE_STEP, true);
+        if (!c) c = calloc(1, sizeof *c);
         if (!c) return ab_no_memory(err);
-        abele_status status = ab_build_update(s, c, err);
+        abele_status status = c->from_cache ? ABELE_OK : ab_build_update(s, c, err);
+        if (status == ABELE_OK) ab_store_program(s, c, true);
         if (status == ABELE_OK) status = ab_offload_for(s, c, err);
         if (status != ABELE_OK) {
             ab_free_program(c);

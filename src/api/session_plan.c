@@ -48,7 +48,7 @@ static void add_to_plan(const abele_session *s, const ab_compiled *c, abele_plan
     plan->shared_kernel_count += p->shared_kernel_count;
     plan->program_bytes += p->code_bytes;
     plan->draws |= reads(c, AB_OP_STATE, AB_STATE_RANDOM_KEY) ||
- (c->staged && c->staged->cut.state_readers[AB_STATE_RANDOM_KEY]);
+                   (c->staged && c->staged->cut.state_readers[AB_STATE_RANDOM_KEY]);
 }
 
 // A step and its update take turns, and so do their windows.
@@ -77,6 +77,8 @@ abele_status abele_session_compile(abele_session *s, abele_mode mode, const abel
                          .optimizer_bytes = mode == ABELE_STEP ? s->optimizer_bytes : 0,
                          .unreached_count = c->unreached_count,
                          .unreached = c->unreached,
+                         .from_cache =
+                             c->from_cache && (!update_of(s, c) || update_of(s, c)->from_cache),
                          .offloaded_bytes = offloaded_bytes(s, c)};
     plan->recomputation = c->thrift.recomputation;
     plan->batch_slices = ab_max64(c->thrift.batch_slices, 1);

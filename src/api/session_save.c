@@ -1,6 +1,7 @@
 // Saving a session's model: for use, or with all that training needs to go on.
 #include <string.h>
 
+#include "api/session_precision.h"
 #include "api/session_ranks.h"
 #include "api/session_stages.h"
 #include "onnx/checkpoint.h"
@@ -24,8 +25,9 @@ static void fetch_stored(void *context, size_t index, void *to) {
     size_t count;
     const ab_onnx_stored *stored = &ab_model_stored(from->model, &count)[index];
     const ab_held *held = ab_names_get(&from->s->held_names, stored->name);
-    if (held && ab_same_type(&held->type, &stored->tensor->type))
-        ab_get_held(held, 0, to);
+    ab_type type = held ? ab_model_type(held) : (ab_type){0};
+    if (held && ab_same_type(&type, &stored->tensor->type))
+        ab_get_for_model(held, to);
     else
         memcpy(to, stored->tensor->data, ab_bytes(&stored->tensor->type));
 }
@@ -59,7 +61,7 @@ static bool is_variable(const void *session, const char *name) {
 }
 
 static void fetch_listed(void *context, size_t index, void *to) {
-    ab_get_held(((ab_held **)context)[index], 0, to);
+    ab_get_for_model(((ab_held **)context)[index], to);
 }
 
 static bool is_needed_to_resume(const ab_held *held) {
@@ -87,8 +89,8 @@ static abele_status save_state(abele_session *s, const abele_model *model, const
         if (names) AB_TRY(ab_find_held(s, names->names[i], &held, err));
         if (!names && !is_needed_to_resume(held)) continue;
         chosen[count] = held;
-        saved[count++] =
-            (ab_saved){held->name, held->type, held->owner ? held->owner->held->name : NULL};
+        saved[count++] = (ab_saved){held->name, ab_model_type(held),
+                                    held->owner ? held->owner->held->name : NULL};
     }
     if (!model) model = s->model;
     abele_model *copy;

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "api/session_precision.h"
 #include "api/session_stages.h"
 #include "onnx/model.h"
 
@@ -117,6 +118,7 @@ abele_status ab_find_saved(const ab_member *member, ab_held *held, abele_error *
 
 abele_status ab_set_to_start(abele_session *s, ab_held *held, abele_error *err) {
     const ab_onnx_tensor *initial = &held->initial;
+    if (ab_is_narrowed(held)) return ab_start_narrowed(s, held, err);
     if (initial->data && initial->type.dtype == held->type.dtype) {
         ab_set_held(s, held, ABELE_EVERY_REPLICA, initial->data);
     } else if (initial->data || held->base != 0 || held->slope != 0) {
@@ -159,6 +161,8 @@ static abele_status name_training_scalars(abele_session *s, abele_error *err) {
         for (abele_setting k = 0; k < ABELE_SETTING_COUNT; k++)
             ab_add_place(s, ab_setting_place(&group->settings, k));
     }
+    if (s->options.precision) // it keys the rounding of updates
+        AB_TRY(name_scalar(s, optimizer_scalar("Step___", ABELE_INT64, AB_STATE_STEPS, 0), err));
     double scale = s->options.optimizer.loss_scaling;
     if (scaled_moments)
         AB_TRY(name_scalar(

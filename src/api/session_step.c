@@ -174,7 +174,8 @@ static ab_trained *add_weight(ab_graph *g, ab_builder *b, const ab_variable *v, 
                       .clipping = v->clipping,
                       .steps = v->counts_alone ? v->steps->index : AB_STATE_STEPS,
                       .replica_groups = v->group_of ? v->held->type.dim[0] : 1,
-                      .value = value};
+                      .value = value->node->op == AB_OP_CAST ? value->node->in[0] : value,
+                      .read = value};
     for (int k = 0; k < ABELE_MAX_MOMENTS; k++)
         if (v->moments[k]) w->moments[k] = ab_state_of(g, v->moments[k]);
     if (v->accumulator) w->accumulator = ab_state_of(g, v->accumulator);

@@ -1,7 +1,9 @@
 // Making state of a model's weights and statistics, with the optimizer's state for each.
 #include "api/session_offload.h"
+#include "api/session_precision.h"
 #include "api/session_ranks.h"
 #include "api/session_state.h"
+#include "train/precision.h"
 
 enum { VALUE, FIRST_MOMENT, STEPS = FIRST_MOMENT + ABELE_MAX_MOMENTS, ACCUMULATOR, PARTS };
 
@@ -35,9 +37,12 @@ static void draft_optimizer_state(const abele_session *s, draft *d) {
     const abele_optimizer *o = &v->group->settings;
     abele_dtype dtype = d->parts[VALUE].type.dtype;
     v->shard = ab_choose_shard(s, &d->parts[VALUE].type);
+    abele_dtype usual =
+        ab_is_narrowed(&d->parts[VALUE]) ? ab_narrow_moment_dtype(o) : ABELE_NO_TYPE;
     for (int k = 0; k < ABELE_MAX_MOMENTS; k++) {
+        abele_dtype asked = o->moment_types[k] ? o->moment_types[k] : usual;
         ab_held *moment = draft_part(d, FIRST_MOMENT + k, ab_moment_prefix(o, k),
-                                     ab_state_dtype(o, o->moment_types[k], dtype));
+                                     ab_state_dtype(o, asked, dtype));
         moment->shard = v->shard;
         ab_moment_start(o, k, &moment->base, &moment->slope);
     }
@@ -56,7 +61,7 @@ static void draft_optimizer_state(const abele_session *s, draft *d) {
 
 // `order` may be NULL. Returns the bytes that it needs, or SIZE_MAX.
 static size_t draft_variable(const abele_session *s, const char *name, const ab_onnx_tensor *tensor,
-                             const int *order, bool trained, draft *d) {
+                             const int *order, abele_role role, bool trained, draft *d) {
     *d = (draft){.name = name, .variable.trained = trained};
     d->variable.group_of = ab_names_get(&s->replica_groups, name);
     for (int i = 0; i < AB_MAX_RANK; i++) d->variable.order[i] = order ? order[i] : i;
@@ -65,6 +70,8 @@ static size_t draft_variable(const abele_session *s, const char *name, const ab_
                                 .stored_dtype = tensor->type.dtype,
                                 .copies = 1,
                                 .initial = *tensor};
+    if (s->options.precision && role == ABELE_WEIGHT && tensor->type.dtype == ABELE_FLOAT32)
+        d->parts[VALUE].type.dtype = d->parts[VALUE].stored_dtype = s->options.precision;
     if (trained) draft_optimizer_state(s, d);
     size_t bytes = d->spare_bytes;
     for (int k = 0; k < PARTS; k++)
@@ -137,7 +144,8 @@ static bool draft_stored(const abele_session *s, const ab_onnx_stored *stored, d
         ab_names_get(&s->held_names, stored->name))
         return false;
     bool trained = ab_trains(s) && stored->role == ABELE_WEIGHT && stored->trained;
-    size_t own = draft_variable(s, stored->name, stored->tensor, stored->order, trained, d);
+    size_t own =
+        draft_variable(s, stored->name, stored->tensor, stored->order, stored->role, trained, d);
     if (__builtin_add_overflow(*bytes, own, bytes)) *bytes = SIZE_MAX;
     return true;
 }
@@ -194,8 +202,8 @@ abele_status ab_promote(abele_session *s, const ab_onnx_tensor *tensor, abele_er
         return ab_fail(err, ABELE_UNSUPPORTED, "'%s' cannot become state", tensor->name);
     draft d;
     char *next[2] = {0};
-    ab_sharing sharing =
-        ab_begin_sharing(s, draft_variable(s, tensor->name, tensor, NULL, false, &d));
+    ab_sharing sharing = ab_begin_sharing(
+        s, draft_variable(s, tensor->name, tensor, NULL, ABELE_CONSTANT, false, &d));
     share_out(s, &d, &sharing);
     AB_TRY(take_memory(s, &sharing, next, err));
     ab_drop_programs(s, NULL);

@@ -122,6 +122,11 @@ static void choose_kernels(ab_graph *g, const ab_device *device, ab_program *pro
 ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, size_t output_count,
                       unsigned passes) {
     ab_optimize(g, passes, device->is_tuned, device->strip_cols);
+    return ab_bind_program(g, device, memory, output_count, passes);
+}
+
+ab_program ab_bind_program(ab_graph *g, const ab_device *device, ab_memory *memory,
+                           size_t output_count, unsigned passes) {
     size_t inner_constants = compile_control_flow(g, device, passes);
     const ab_thrift *thrift =
         g->thrift && g->depth == 0 && memory->files ? g->thrift : &(ab_thrift){0};

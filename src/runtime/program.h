@@ -53,6 +53,10 @@ struct ab_compiled_bodies {
 ab_program ab_compile(ab_graph *g, const ab_device *device, ab_memory *memory, size_t output_count,
                       unsigned passes);
 
+// Its second half: plans a graph that has been through the passes, and chooses the kernels.
+ab_program ab_bind_program(ab_graph *g, const ab_device *device, ab_memory *memory,
+                           size_t output_count, unsigned passes);
+
 // Runs it, after growing the arena if it is the largest so far. A run that fails writes no state.
 abele_status ab_program_run(const ab_program *program, ab_device *device, ab_memory *memory,
                             abele_error *err);

@@ -2,6 +2,7 @@
 #include "ir/build.h"
 #include "train/across.h"
 #include "train/floats.h"
+#include "train/precision.h"
 #include "train/scaling.h"
 #include "train/step.h"
 
@@ -50,8 +51,19 @@ static ab_value *put(ab_graph *g, ab_value *old, ab_value *value, ab_value *soun
     return value;
 }
 
+// Rounding at random lets changes far below the spacing of 16 bits add up. It comes before the
+// first assignment, so that the update stays one sweep.
+static void round_all(ab_graph *g, const ab_trained *w, ab_update *u) {
+    ab_value *noise = ab_rounding_noise(g, w->value);
+    u->weight = ab_round_by(g, u->weight, noise, w->value->type.dtype);
+    for (int k = 0; k < ABELE_MAX_MOMENTS; k++)
+        if (w->moments[k] && ab_is_half(w->moments[k]->type.dtype))
+            u->moments[k] = ab_round_by(g, u->moments[k], noise, w->moments[k]->type.dtype);
+}
+
 static void finish(ab_graph *g, ab_step *step, const ab_trained *w, ab_update *u, ab_value *sound) {
     ab_finish_update(g, u);
+    if (step->options->precision && ab_is_half(w->value->type.dtype)) round_all(g, w, u);
     ab_value *updated = put(g, w->value, u->weight, sound);
     if (step->options->check_floats) ab_guard_finite(g, updated, NULL, "the result holds");
     ab_show(g, step, "UpdatedVar___", w, updated);

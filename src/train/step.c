@@ -212,7 +212,7 @@ static ab_value **differentiate(ab_graph *g, const ab_loss *loss, ab_step *step,
     step->taken_in.gradients = gradients + count;
     for (size_t i = 0; i < count; i++)
         wanted[i] =
-            i < step->weight_count ? step->weights[i].value : step->watched[i - step->weight_count];
+            i < step->weight_count ? step->weights[i].read : step->watched[i - step->weight_count];
     step->backward_from = g->main.count;
     g->part = AB_BACKWARD;
     ab_backpropagate(g, (ab_tape){0},

@@ -20,6 +20,7 @@ typedef struct {
     size_t steps;                   // the state that counts its updates
     int64_t replica_groups;         // each of which gives a gradient to its own part of the weight
     ab_value *value, *moments[ABELE_MAX_MOMENTS];
+    ab_value *read; // what the model reads, and the gradient is by: `value`, or that widened
     // NULL if nothing accumulates, or if the velocity serves. With one for each replica, the step
     // is given that replica's, and the updates get all as [replicas, elements].
     ab_value *accumulator;

@@ -21,7 +21,7 @@ from .._capture.graph import Type, cone
 from .._capture.state import Stored
 from ..enums import MeanReductionStrategy, ReductionType
 from ..options import Options
-from . import parking
+from . import executables, parking
 from .host import Host, refresh_others
 from .memory import memory_options
 from .ranks import Ranks, find_ranks
@@ -62,6 +62,7 @@ def _has_half_gradients(loss: Value) -> bool:
 
 def _session_options(options: Options, plan: Plan | None, capture: Capture) -> SessionOptions:
     backend, training = options._Popart.options, options.Training
+    folder = backend.get("cachePath", "session_cache")
     common = SessionOptions(
         max_programs=2 * MAX_CAPTURES,
         replicas=options.replication_factor,
@@ -69,6 +70,7 @@ def _session_options(options: Options, plan: Plan | None, capture: Capture) -> S
         stochastic_rounding=bool(backend.get("enableStochasticRounding")),
         check_floats=bool(backend.get("enableFloatingPointChecks")),
         memory=memory_options(options),
+        cache_folder=os.fsencode(folder) if backend.get("enableEngineCaching") else None,
     )
     if plan is None or capture.loss is None:
         return common
@@ -93,6 +95,7 @@ class Device:
 
     def __init__(self, options: Options, host: Host) -> None:
         self.handle: object = None
+        self.executable = b""  # from a file, for the sessions to come
         self.plan: Plan | None = None  # None in inference
         self.ranks = Ranks()
         self.states: dict[str, State] = {}
@@ -166,6 +169,8 @@ class Device:
             settings = _session_options(self._options, plan, capture)
             settings = settings._replace(**self.ranks._asdict())
             self.handle, index = _core.session_create(model._handle, settings), 0
+            if self.executable:
+                executables.offer(self.handle, self.executable)
         else:
             loss = capture.loss.name if capture.loss else None
             index = _core.session_add_model(self.handle, model._handle, loss)

@@ -1,9 +1,6 @@
 """Compiling a capture in the session, and describing its call to the library once."""
 
 import contextlib
-import hashlib
-import os
-import pathlib
 from typing import Any
 
 import torch
@@ -13,7 +10,6 @@ from abele import _core
 from abele._arrays import code_of
 
 from .._capture.elements import Array, numpy_dtype, torch_dtype
-from .._logging import logger
 from ..enums import OutputMode
 from ..options import Options
 from ..poptorch_core import Error
@@ -46,16 +42,6 @@ def _compile(program: Program, device: Device) -> None:
         _core.session_compile_types(device.handle, streams, _STEP if device.plan else _RUN)
 
 
-def _write_listing(device: Device, folder: str) -> None:
-    """The program's text, under its hash. Nothing reads it back, since compiling is quicker."""
-    try:
-        text = _core.session_program_text(device.handle).encode()
-        os.makedirs(folder, exist_ok=True)
-        pathlib.Path(folder, f"{hashlib.sha256(text).hexdigest()[:32]}.txt").write_bytes(text)
-    except (OSError, abele.InvalidError) as error:
-        logger.warning("the program is not listed in the cache folder %s: %s", folder, error)
-
-
 def _anchored(device: Device, options: Options, name: str, mode: OutputMode, period: int) -> Result:
     if mode == OutputMode.Default:
         mode, period = options.output_mode, options.output_return_period
@@ -85,8 +71,6 @@ def compile_program(
     for name in [y.name for y in outputs + written] + [anchor[0] for anchor in anchors]:
         _core.session_watch(device.handle, name, False)
     _compile(program, device)
-    if options._Popart.options.get("enableEngineCaching"):
-        _write_listing(device, options._Popart.options.get("cachePath", "session_cache"))
     program.results = outputs + [_anchored(device, options, *anchor) for anchor in anchors]
     program.templates = [
         torch.empty((), dtype=y.dtype, device="cpu").expand(batching.whole_shape(y))

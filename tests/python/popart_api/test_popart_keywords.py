@@ -235,16 +235,10 @@ def test_calls_that_one_process_has_no_use_for_change_nothing():
         session.broadcastWeights(1)
 
 
-def test_what_is_not_there_says_so(tmp_path, monkeypatch):
+def test_what_is_not_there_says_so():
     builder, loss = steered({"w": normal(2)})
     session = ready(builder, [], loss)
-    for call in ("compileAndExport", "saveExecutable", "saveVariables", "loadExecutable"):
-        with pytest.raises(popart.popart_exception, match="cannot be exported or loaded"):
-            getattr(session, call)(tmp_path / "program")
     with pytest.raises(popart.popart_exception, match="pva"):
         session.getReport()
     with pytest.raises(popart.popart_exception, match="out of scope"):
         builder.aiGraphcore.splineweighting(["w"])
-    monkeypatch.setenv("POPART_CACHE_DIR", str(tmp_path))
-    with pytest.warns(RuntimeWarning, match="POPART_CACHE_DIR"):
-        create(builder, [], loss)

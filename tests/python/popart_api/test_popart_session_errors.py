@@ -86,7 +86,6 @@ def clips(*groups):
         (lambda: trainer().getRNGState(), "enableLoadAndOffloadRNGState"),
         (lambda: trainer(enableLoadAndOffloadRNGState=True).setRNGState([1]), "not [1]"),
         (lambda: trainer().getCycleCount(), "instrumentWithHardwareCycleCounter"),
-        (lambda: trainer().compileAndExport("x"), "cannot be exported"),
         (lambda: ready(model()[0], ["w"]).writeWeights(PyWeightsIO({})), "constantWeights"),
         (lambda: ready(model()[0], ["w"]).resetHostWeights(b""), "constantWeights"),
         (lambda: trainer().readWeights(PyWeightsIO({"w": normal(5)})), "its array is float32[5]"),

@@ -1,0 +1,63 @@
+#include "api/session_precision.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "api/session_files.h"
+#include "base/element.h"
+
+#define FLOAT16_OVERFLOW 65520.0F // the least that rounds to infinity
+
+static abele_status check_range(const ab_held *held, abele_error *err) {
+    const char *data = held->initial.data;
+    for (size_t at = 0, bytes = ab_bytes(&held->initial.type); at < bytes;) {
+        float value;
+        memcpy(&value, data + at, sizeof value);
+        if (fabsf(value) >= FLOAT16_OVERFLOW && isfinite(value))
+            return ab_fail(err, ABELE_INVALID,
+                           "the weight '%s' holds %g, which is too large for float16; use bfloat16",
+                           held->name, (double)value);
+        at += sizeof value;
+        if (at % AB_SLAB_BYTES == 0) ab_pages_release(data + at - AB_SLAB_BYTES, AB_SLAB_BYTES);
+    }
+    return ABELE_OK;
+}
+
+abele_status ab_start_narrowed(abele_session *s, ab_held *held, abele_error *err) {
+    if (held->type.dtype == ABELE_FLOAT16) AB_TRY(check_range(held, err));
+    size_t bytes = ab_bytes(&held->type) < AB_SLAB_BYTES ? ab_bytes(&held->type) : AB_SLAB_BYTES;
+    void *room = ab_buffer_alloc(bytes);
+    if (!room) return ab_no_memory(err);
+    abele_tensor initial = ab_tensor_view(held->name, &held->type, held->initial.data);
+    initial.dtype = ABELE_FLOAT32;
+    ab_take_held(s, held, ABELE_EVERY_REPLICA, &initial, room);
+    held->was_written = false;
+    ab_buffer_free(room, bytes);
+    return ABELE_OK;
+}
+
+void ab_get_for_model(const ab_held *held, void *to) {
+    if (!ab_is_narrowed(held)) {
+        ab_get_held(held, 0, to);
+        return;
+    }
+    // The halves go into the second half of the room, and are widened from the front.
+    enum { RUN = 1024 };
+    abele_dtype dtype = held->type.dtype;
+    const char *halves = (char *)to + ab_bytes(&held->type), *start = held->initial.data;
+    ab_get_held(held, 0, (void *)halves);
+    bool restores = !held->owner->trained && !held->has_no_start;
+    for (size_t at = 0, count = (size_t)ab_elements(&held->type); at < count; at += RUN) {
+        size_t length = count - at < RUN ? count - at : RUN;
+        uint16_t now[RUN], at_first[RUN];
+        char *wide = (char *)to + at * sizeof(float);
+        memcpy(now, halves + at * sizeof *now, length * sizeof *now);
+        (void)ab_convert(wide, ABELE_FLOAT32, now, dtype, (int64_t)length, NULL);
+        if (!restores) continue;
+        const char *first = start + at * sizeof(float);
+        (void)ab_convert(at_first, dtype, first, ABELE_FLOAT32, (int64_t)length, NULL);
+        for (size_t i = 0; i < length; i++)
+            if (now[i] == at_first[i])
+                memcpy(wide + i * sizeof(float), first + i * sizeof(float), sizeof(float));
+    }
+}
