@@ -4,6 +4,7 @@
 // cache-sized panel at a time.
 #include "cpu/geometry.h"
 #include "cpu/patches.h"
+#include "cpu/pointwise_conv.h"
 #include "cpu/winograd.h"
 
 // ---- Rows that are pixels ----
@@ -102,7 +103,7 @@ static ab_kernel plan_forward(const ab_target *t, const ab_geometry *s, const ab
     ab_gemm *p = grouped_product(t, s, n, s->channels, s->outputs);
     p->m = s->images * s->y_pixels;
     p->depth = s->channels / s->groups;
-    if (is_pointwise(s)) return ab_plan_gemm(t, p, n);
+    if (is_pointwise(s)) return ab_plan_pointwise_conv(t, p, n);
     if (p->depth < FEW_CHANNELS) {
         p->depth *= s->taps;
         p->source = ab_patches_as_rows;
@@ -191,7 +192,7 @@ static ab_kernel plan_dx(const ab_target *t, const ab_geometry *s, const ab_node
         p->depth = s->outputs / s->groups;
         p->b_row = 1;
         p->b_step = s->outputs;
-        if (is_pointwise(s)) return ab_plan_gemm(t, p, n);
+        if (is_pointwise(s)) return ab_plan_pointwise_conv(t, p, n);
         ab_pixel phase = ab_pixel_at(k, phases);
         restrict_to_phase(t, s, p, phase.at);
         ab_kernel kernel = ab_plan_gemm(t, p, n);

@@ -45,6 +45,9 @@ void AB_ISA(ab_copy)(const ab_rows *to, const ab_rows *from, int64_t rows, int64
     const float *x = from->data;
     if (to->step == 1 && from->step == 1) {
         copy_rows(y, to->row, x, from->row, rows, cols);
+    } else if (to->row == 1 && rows < 4) { // as an image's colours: masked stores would be slower
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t j = 0; j < cols; j++) y[i + j * to->step] = x[i * from->row + j * from->step];
     } else if (to->step == 1 && from->row == 1 && rows > 1) {
         transpose(y, to->row, x, from->step, rows, cols);
     } else if (to->row == 1 && from->step == 1 && rows > 1) {

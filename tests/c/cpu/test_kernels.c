@@ -37,6 +37,7 @@ static void test_skinny(ab_test *t) { compare_isas(t, ab_random_skinny_matmul, "
 static void test_conv(ab_test *t) { compare_isas(t, ab_random_conv, "conv", 120); }
 static void test_winograd(ab_test *t) { compare_isas(t, ab_random_conv_3x3, "3x3", 16); }
 static void test_depthwise(ab_test *t) { compare_isas(t, ab_random_depthwise_3x3, "depthwise", 12); }
+static void test_pointwise(ab_test *t) { compare_isas(t, ab_random_conv_1x1, "1x1", 16); }
 static void test_pool(ab_test *t) { compare_isas(t, ab_random_pool, "pool", 50); }
 static void test_softmax(ab_test *t) { compare_isas(t, ab_random_softmax, "softmax", 30); }
 static void test_attention(ab_test *t) { compare_isas(t, ab_random_attention, "attention", 100); }
@@ -66,6 +67,6 @@ static void test_some_instruction_set_runs(ab_test *t) {
     AB_CHECK(t, ab_test_isa(0), "this machine lacks the instruction set in ABELE_TEST_ISA");
 }
 
-AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_skinny, test_conv, test_winograd, test_depthwise,
+AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_skinny, test_conv, test_winograd, test_pointwise, test_depthwise,
              test_pool, test_softmax, test_attention, test_indexing, test_sweeps,
              test_threads_give_the_same_bits_each_run)

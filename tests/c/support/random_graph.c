@@ -155,6 +155,17 @@ void ab_random_depthwise_3x3(ab_graph *g, ab_trial *t) {
     convolve(g, t, x, AB_SHAPE(t->dtype, window.groups, 1, 3, 3), &window);
 }
 
+void ab_random_conv_1x1(ab_graph *g, ab_trial *t) {
+    ab_window window = {.stride = {1, 1}, .dilation = {1, 1}, .groups = 1};
+    bool shallow = one_in(t, 3);
+    int64_t size[2], deep = roll(t, 0, 1), side = shallow ? 24 : 9;
+    for (int i = 0; i < 2; i++)
+        size[i] = i != deep ? 64 * roll(t, 1, 3) - one_in(t, 2) * roll(t, 1, 5) : shallow ? size_upto(t, 63) : one_in(t, 4) ? 512 : roll(t, 64, 600);
+    ab_type x = {t->dtype, 4, {1, size[0]}};
+    for (int i = 2; i < 4; i++) x.dim[i] = roll(t, side / 2, side);
+    convolve(g, t, x, AB_SHAPE(t->dtype, size[1], size[0], 1, 1), &window);
+}
+
 void ab_random_pool(ab_graph *g, ab_trial *t) {
     ab_type type = {t->dtype, 2, {roll(t, 1, 3)}};
     type.dim[1] = size_upto(t, 70);

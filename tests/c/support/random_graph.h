@@ -17,6 +17,9 @@ void ab_random_conv_3x3(ab_graph *g, ab_trial *t);
 // A depthwise convolution of 3x3, on long rows and mostly on whole vectors.
 void ab_random_depthwise_3x3(ab_graph *g, ab_trial *t);
 
+// A convolution of 1x1 over few pixels, or over few channels.
+void ab_random_conv_1x1(ab_graph *g, ab_trial *t);
+
 // A sort, and a scatter in any mode that a gather reads, with their gradients.
 void ab_random_indexing(ab_graph *g, ab_trial *t);
 
