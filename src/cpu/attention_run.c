@@ -41,11 +41,10 @@ static ab_strips pack(const job *j, ab_attention_buffer into, ab_rows x, int64_t
     const ab_isa *isa = j->p->isa;
     int64_t width = cols <= isa->lanes ? isa->lanes : isa->tile_cols;
     float *data = buffer(j, into);
-    for (int64_t col = 0; col < cols; col += width) {
-        ab_rows to = dense(data + col * depth, width);
-        ab_rows from = {{(float *)x.data + col * x.step}, x.row, x.step};
-        isa->copy(&to, &from, depth, ab_min64(width, cols - col));
-    }
+    if (width == isa->tile_cols)
+        isa->pack(data, depth * width, &x, depth, cols);
+    else
+        isa->copy(&(ab_rows){{data}, width, 1}, &x, depth, cols);
     return (ab_strips){data, depth, width};
 }
 

@@ -68,19 +68,11 @@ static const float *b_of_block(const job *j, int64_t block, int64_t col) {
 static void pack_b(const job *j, ab_range cols) {
     const ab_gemm *p = j->p;
     int64_t width = p->isa->tile_cols, depth = j->panel.depth;
-    // Rows that lie together are read together, a few at a time across all strips.
-    int64_t chunk = p->b_step == 1 ? 8 : depth;
     for (int64_t block = 0; block < j->panel.blocks; block++)
-        for (int64_t d = 0; d < depth; d += chunk) {
-            float *to = (float *)(j->w->scratch + p->b_at) + (block * depth + d) * width;
-            for (int64_t col = cols.begin; col < cols.end;
-                 col += width, to += j->panel.blocks * depth * width) {
-                ab_rows from = {
-                    {(void *)(b_of_block(j, block, col) + d * p->b_row)}, p->b_row, p->b_step};
-                p->isa->copy(&(ab_rows){{to}, width, 1}, &from, ab_min64(chunk, depth - d),
-                             ab_min64(width, cols.end - col));
-            }
-        }
+        p->isa->pack((float *)(j->w->scratch + p->b_at) + block * depth * width,
+                     j->panel.blocks * depth * width,
+                     &(ab_rows){{(void *)b_of_block(j, block, cols.begin)}, p->b_row, p->b_step},
+                     depth, cols.end - cols.begin);
 }
 
 // The tiles of a strip share the prefetching of the next strip, which may be in the next pass.
@@ -88,7 +80,7 @@ static void look_ahead_in_b(const job *j, ab_gemm_tile *tile, int64_t row, int64
                             int64_t cols) {
     int64_t width = j->p->isa->tile_cols, lines = ab_ceil_div(width, AB_LINE_FLOATS);
     int64_t share = j->panel.rows <= 3 * AB_TILE_ROWS ? ab_ceil_div(lines, 2) : 1;
-    int64_t first = row / AB_TILE_ROWS * share, next = col + width;
+    int64_t first = ab_ceil_div(row, AB_TILE_ROWS) * share, next = col + width;
     if (next >= cols) next += j->panel.depth * j->p->b_row - cols;
     tile->b_lines = first < lines ? (int)share : 0;
     tile->b_ahead = next - col + first * AB_LINE_FLOATS;
@@ -128,6 +120,7 @@ static void multiply_group(job *j, ab_range group, float *const *c, bool accumul
                          .depth = panel->depth,
                          .a_step = panel->step,
                          .b_row = p->packs_b ? width : p->b_row,
+                         .b_strip = b_strip * width,
                          .ahead = p->looks_ahead ? look_ahead(j, group) : NULL};
     // The inner loop reuses what is dearer to fetch: a strip of a streamed `b`, or else rows of
     // `a`.
@@ -142,18 +135,19 @@ static void multiply_group(job *j, ab_range group, float *const *c, bool accumul
         return;
     }
     for (int64_t left = 0; left < all; left += together)
-        for (int64_t row = group.begin; row < group.end; row += AB_TILE_ROWS)
-            for (int64_t col = left; col < left + together; col += width) {
-                tile.rows = (int)ab_min64(AB_TILE_ROWS, panel->rows - row);
-                tile.cols = (int)ab_min64(width, all - col);
-                tile.a = panel->table + row * panel->blocks;
-                tile.b = b + col * b_strip;
-                tile.c = c + row;
-                tile.c_offset = col;
-                if (p->b_is_far && panel->rows > AB_TILE_ROWS)
-                    look_ahead_in_b(j, &tile, row, col, all);
-                p->isa->gemm_tile(&tile);
-            }
+        for (int64_t row = group.begin; row < group.end; row += tile.rows) {
+            // Two tiles of four rows are faster than one of six and one of two.
+            int64_t rest = group.end - row;
+            tile.rows = (int)(rest == 8 && panel->blocks == 1 ? 4 : ab_min64(AB_TILE_ROWS, rest));
+            tile.cols = (int)ab_min64(together, all - left);
+            tile.a = panel->table + row * panel->blocks;
+            tile.b = b + left * b_strip;
+            tile.c = c + row;
+            tile.c_offset = left;
+            if (p->b_is_far && panel->rows > AB_TILE_ROWS)
+                look_ahead_in_b(j, &tile, row, left, all);
+            p->isa->gemm_tile(&tile);
+        }
 }
 
 static void run_panel(job *j, bool accumulate) {

@@ -72,16 +72,16 @@ typedef struct {
     const ab_span *span;
 } ab_lookahead;
 
-// c = (c +) the sum over blocks of a * b, for up to AB_TILE_ROWS rows and `tile_cols` columns.
+// c = (c +) the sum over blocks of a * b, for up to AB_TILE_ROWS rows.
 typedef struct {
     int rows, cols;
     bool accumulate;
     int64_t blocks, depth;
     const float *const *a; // [blocks][AB_TILE_ROWS]: the rows, whose elements are a_step apart
     int64_t a_step;
-    const float *b; // [blocks * depth] rows, b_row apart
-    int64_t b_row;
-    float *const *c; // the rows
+    const float *b;         // [blocks * depth] rows, b_row apart
+    int64_t b_row, b_strip; // the second leads from `tile_cols` columns to the next
+    float *const *c;        // the rows
     int64_t c_offset;
     // With each row of `b`, 0 to 2 cache lines this far ahead are prefetched. A burst would stall.
     int b_lines;
@@ -140,6 +140,9 @@ typedef struct {
 
     // Copies a matrix of float32 between any strides.
     void (*copy)(const ab_rows *to, const ab_rows *from, int64_t rows, int64_t cols);
+
+    // Cuts `cols` columns of a matrix into strips of [rows][tile_cols], which are `strip` apart.
+    void (*pack)(float *to, int64_t strip, const ab_rows *from, int64_t rows, int64_t cols);
 
     // By ab_op. The convolutions are depthwise, and the gradients add to what is there.
     ab_window_fn *const *window;

@@ -65,7 +65,6 @@ AB_INLINE int64_t add_quickly(tile_sums sum, const ab_gemm_tile *t, const float 
     if (t->b_lines == 2) return add_streamed(sum, t, a, b, rows, 2);
     if (rows < AB_TILE_ROWS || t->b_row != t->cols) return 0;
     if (t->a_step == 1) return add_unrolled(sum, t, a, 1, b);
-    if (t->a_step == AB_TILE_ROWS) return add_unrolled(sum, t, a, AB_TILE_ROWS, b);
     return t->a_step == AB_PANEL_ROWS ? add_unrolled(sum, t, a, AB_PANEL_ROWS, b) : 0;
 }
 
@@ -118,7 +117,61 @@ AB_INLINE void multiply(const ab_gemm_tile *t, int rows, int vectors, bool ragge
 
 EACH_TILE(TILE)
 
-void AB_ISA(ab_multiply_tile)(const ab_gemm_tile *tile) {
+// The commonest case, with nothing but the sums between one tile and the next.
+AB_INLINE void multiply_strips(const ab_gemm_tile *t, int64_t a_step) {
+    const float *a[AB_TILE_ROWS], *b = t->b;
+    AB_UNROLL for (int i = 0; i < AB_TILE_ROWS; i++) a[i] = t->a[i];
+    for (int64_t col = t->c_offset, last = col + t->cols - WIDTH; col <= last;
+         col += WIDTH, b += t->b_strip) {
+        tile_sums sum;
+        AB_UNROLL for (int i = 0; i < AB_TILE_ROWS; i++) {
+            AB_UNROLL for (int j = 0; j < AB_TILE_VECTORS; j++) sum[i][j] = ab_vsplat(0);
+            AB_UNROLL for (int j = 0; j < WIDTH; j += AB_LINE_FLOATS)
+                __builtin_prefetch(t->c[i] + col + WIDTH - 1 - j, 1);
+        }
+        for (int64_t k = add_unrolled(sum, t, a, a_step, b); k < t->depth; k++)
+            add_products(sum, a, k * a_step, b + k * WIDTH, AB_TILE_ROWS, AB_TILE_VECTORS, false,
+                         0);
+        if (t->accumulate)
+            AB_UNROLL for (int i = 0; i < AB_TILE_ROWS; i++)
+                AB_UNROLL for (int64_t j = 0; j < AB_TILE_VECTORS; j++) sum[i][j] +=
+                ab_vload(t->c[i] + col + j * AB_LANES);
+        AB_UNROLL for (int i = 0; i < AB_TILE_ROWS; i++) {
+            float *c = t->c[i] + col;
+            AB_UNROLL for (int64_t j = 0; j < AB_TILE_VECTORS; j++)
+                ab_vstore(c + j * AB_LANES, sum[i][j]);
+        }
+    }
+}
+
+__attribute__((noinline)) static void strips_by_rows(const ab_gemm_tile *t) {
+    multiply_strips(t, 1);
+}
+__attribute__((noinline)) static void strips_by_columns(const ab_gemm_tile *t) {
+    multiply_strips(t, AB_TILE_ROWS);
+}
+
+static void multiply_tile(const ab_gemm_tile *tile) {
     static void (*const tiles[])(const ab_gemm_tile *) = {EACH_TILE(NAME)};
     tiles[(tile->cols - 1) / AB_LANES * AB_TILE_ROWS + tile->rows - 1](tile);
+}
+
+void AB_ISA(ab_multiply_tile)(const ab_gemm_tile *t) {
+    if (t->cols < WIDTH || (t->cols == WIDTH && t->a_step != AB_TILE_ROWS)) {
+        multiply_tile(t);
+        return;
+    }
+    int done = 0;
+    if (t->rows == AB_TILE_ROWS && t->blocks == 1 && t->b_row == WIDTH && !t->b_lines &&
+        (t->a_step == 1 || t->a_step == AB_TILE_ROWS)) {
+        (t->a_step == 1 ? strips_by_rows : strips_by_columns)(t);
+        done = t->cols / WIDTH * WIDTH;
+    }
+    if (done == t->cols) return;
+    for (ab_gemm_tile tile = *t; done < t->cols; done += WIDTH) {
+        tile.cols = (int)ab_min64(WIDTH, t->cols - done);
+        tile.b = t->b + done / WIDTH * t->b_strip;
+        tile.c_offset = t->c_offset + done;
+        multiply_tile(&tile);
+    }
 }

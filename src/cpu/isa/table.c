@@ -16,6 +16,7 @@ const ab_isa AB_ISA(ab_isa) = {
     .sparse = &AB_ISA(ab_sparse),
     .gemm_few_rows = AB_ISA(ab_multiply_few_rows),
     .copy = AB_ISA(ab_copy),
+    .pack = AB_ISA(ab_pack),
     .window = AB_ISA(ab_window_loops),
     .winograd = &AB_ISA(ab_winograd_loops),
     .softmax = AB_ISA(ab_softmax_row),

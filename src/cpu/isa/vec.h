@@ -122,6 +122,7 @@ void AB_ISA(ab_multiply_tile)(const ab_gemm_tile *tile);
 void AB_ISA(ab_multiply_strip)(const ab_strip_tile *tile);
 void AB_ISA(ab_multiply_few_rows)(const ab_gemm_tile *tile);
 void AB_ISA(ab_copy)(const ab_rows *to, const ab_rows *from, int64_t rows, int64_t cols);
+void AB_ISA(ab_pack)(float *to, int64_t strip, const ab_rows *from, int64_t rows, int64_t cols);
 float AB_ISA(ab_softmax_row)(ab_op op, const float *x, float *y, int64_t count, float *maximum);
 
 #endif
