@@ -42,7 +42,7 @@ test: configure .venv/test.installed
 test-full: export ABELE_TEST_FULL = 1
 test-full: test
 
-lint: configure .venv/test.installed .venv/lint.installed
+lint: configure .venv/test.installed .venv/bench.installed .venv/lint.installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy $(addprefix python/,abele horovod popart popdist poptorch popxl) examples $(wildcard bench)
@@ -54,7 +54,7 @@ format: .venv/lint.installed
 	$(BIN)/ruff format
 	@$(BIN)/clang-format -i $(C_FILES)
 
-bench: build .venv/test.installed
+bench: build .venv/test.installed .venv/bench.installed
 	$(WITH_ABELE) bench/run.py
 	$(WITH_ABELE) bench/overhead.py
 

@@ -4,8 +4,8 @@ The weights are random. Both engines are called from Python, and their results a
 """
 
 import argparse
-import statistics
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -127,21 +127,31 @@ def measure(
 
 def report(
     names: Sequence[str], batches: Sequence[int], folder: Path, rounds: int, seconds: float
-) -> None:
+) -> dict[tuple[str, int], float]:
+    """The ratios by network and batch size."""
     print(f"\n{'inference':22}   Abele ms  ONNX Runtime ms  ratio")
-    ratios = []
+    ratios = {}
     for name in names:
         if not (path := folder / f"{name}.onnx").exists():
             export(NETWORKS[name], path)
         times = measure(NETWORKS[name], path, batches, rounds, seconds)
         for batch, taken in zip(batches, times, strict=True):
-            ratios.append(taken["ort"] / taken["abele"])
+            ratios[name, batch] = taken["ort"] / taken["abele"]
             print(
                 f"{f'{name}, batch {batch}':22}  {1e3 * taken['abele']:9.3f}  "
-                f"{1e3 * taken['ort']:15.3f}  {ratios[-1]:5.2f}",
+                f"{1e3 * taken['ort']:15.3f}  {ratios[name, batch]:5.2f}",
                 flush=True,
             )
-    print(f"lowest {min(ratios):.2f}, geometric mean {statistics.geometric_mean(ratios):.2f}")
+    return ratios
+
+
+def compile_and_step(path: Path) -> tuple[float, float]:
+    """The seconds to compile an image classifier's training step, and to run it, at batch 1."""
+    session = abele.Session(abele.load(path), "cross-entropy", optimizer=abele.SGD(lr=0))
+    batch = images(1).numpy(), np.zeros(1, np.int64)
+    start = time.perf_counter()
+    session.compile(*batch)
+    return time.perf_counter() - start, burst(partial(session.step, *batch), seconds=1)
 
 
 def main() -> None:

@@ -43,6 +43,7 @@ LAYERS = [
     )
     for shape in (Shape(m, k, n, True), Shape(m, n, k, False, 1), Shape(k, m, n, False, 0))
 ]
+KINDS = {"squares": SQUARE, "of 1 to 32 rows": SKINNY, "of the workloads' layers": LAYERS}
 
 
 class Tensor(ctypes.Structure):
@@ -128,8 +129,8 @@ def measure(library: ctypes.CDLL, shape: Shape, rounds: int, seconds: float) -> 
 def report(library: Path, rounds: int, seconds: float) -> dict[str, dict[str, float]]:
     """For each kind of shape, the ratios to PyTorch by the shapes' names."""
     loaded, ratios = ctypes.CDLL(str(library)), {}
-    for title, shapes in (("square", SQUARE), ("skinny", SKINNY), ("layers", LAYERS)):
-        print(f"\n{'matmul, ' + title:26}  Abele GFLOP/s  PyTorch GFLOP/s  ratio")
+    for title, shapes in KINDS.items():
+        print(f"\n{title}\n{'':26}  Abele GFLOP/s  PyTorch GFLOP/s  ratio")
         found: dict[str, float] = {}
         for shape in shapes:
             ours, theirs = measure(loaded, shape, rounds, seconds)

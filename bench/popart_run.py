@@ -39,8 +39,7 @@ def repeat(call: Callable[[], object]) -> None:
         call()
 
 
-def report(rounds: int, seconds: float) -> None:
+def measure(rounds: int, seconds: float) -> dict[str, float]:
+    """Each engine's seconds for one call."""
     bursts = {name: partial(burst, partial(repeat, f), seconds) for name, f in engines().items()}
-    print("One call of a Relu on 8 numbers, in microseconds")
-    for name, time in take_turns(bursts, rounds).items():
-        print(f"  {name:28}{time / CALLS * 1e6:6.2f}")
+    return {name: time / CALLS for name, time in take_turns(bursts, rounds).items()}

@@ -79,18 +79,12 @@ ENGINES = {
 }
 
 
-def load(spec: str) -> workloads.Workload:
-    name, _, shape = spec.partition(":")
-    sizes = (pair.split("=") for pair in shape.split(",") if pair)
-    return workloads.load(name, **{key: int(value) for key, value in sizes})
-
-
 def measure(spec: str, names: list[str], rounds: int, steps: int) -> dict[str, list[float]]:
     """Each engine's time for a step, in each round."""
     job = abele.join()
     own = {name: ENGINES[name] for name in names if ENGINES[name].baseline or job.rank == 0}
-    runs = {name: engine.make(load(spec)) for name, engine in own.items()}
-    work = load(spec)
+    runs = {name: engine.make(workloads.parse(spec)) for name, engine in own.items()}
+    work = workloads.parse(spec)
     torch.manual_seed(job.rank)
     batches = itertools.cycle([work.make_batch() for _ in range(4)])
     times: dict[str, list[float]] = {name: [] for name in names}
@@ -126,7 +120,7 @@ def report(spec: str, times: dict[str, list[float]], ranks: int) -> None:
         print(line)
     if "abele" not in middle:
         return
-    size = sum(weight.nbytes for weight in load(spec).model.parameters())
+    size = sum(weight.nbytes for weight in workloads.parse(spec).model.parameters())
     alone = middle["abele, one rank"]
     extra = max(middle["abele"] - alone, 0) * ranks / (2 * (ranks - 1))
     for gigabits in (10, 100):

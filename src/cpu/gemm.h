@@ -79,7 +79,4 @@ void ab_add_batch_offsets(const ab_gemm *p, int64_t member, int64_t *a, int64_t 
 // For an `a` that is a matrix with strides.
 ab_source_fn ab_strided_source;
 
-// Fills the table for rows that a source has packed into the buffer as [depth][AB_PANEL_ROWS].
-void ab_use_packed_rows(ab_panel *panel);
-
 #endif

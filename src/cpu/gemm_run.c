@@ -22,11 +22,6 @@ typedef struct {
     ab_span_list ahead;
 } job;
 
-void ab_use_packed_rows(ab_panel *panel) {
-    panel->step = AB_PANEL_ROWS;
-    for (int64_t i = 0; i < panel->rows; i++) panel->table[i] = panel->buffer + i;
-}
-
 // Each tile's rows become [depth][AB_TILE_ROWS].
 static void pack_columns(const ab_gemm *p, ab_panel *panel, const float *a) {
     int64_t tile = panel->depth * AB_TILE_ROWS, whole = panel->rows / AB_TILE_ROWS * AB_TILE_ROWS;

@@ -50,6 +50,11 @@ AB_INLINE void transpose_whole(float *to, int64_t to_row, const float *from, int
 // to[i][j] = from[j][i]
 static void transpose(float *to, int64_t to_row, const float *from, int64_t from_row, int64_t rows,
                       int64_t cols) {
+    if (cols < 4) { // storing parts of vectors would be slower
+        for (int64_t i = 0; i < rows; i++)
+            for (int64_t j = 0; j < cols; j++) to[i * to_row + j] = from[j * from_row + i];
+        return;
+    }
     for (int64_t j = 0; j < cols; j += AB_LANES)
         for (int64_t i = 0; i < rows; i += AB_LANES) {
             float *corner = to + i * to_row + j;
@@ -68,7 +73,8 @@ void AB_ISA(ab_copy)(const ab_rows *to, const ab_rows *from, int64_t rows, int64
         copy_rows(y, to->row, x, from->row, rows, cols);
     } else if (to->row == 1 && rows < 4) { // as an image's colours: masked stores would be slower
         for (int64_t i = 0; i < rows; i++)
-            for (int64_t j = 0; j < cols; j++) y[i + j * to->step] = x[i * from->row + j * from->step];
+            for (int64_t j = 0; j < cols; j++)
+                y[i + j * to->step] = x[i * from->row + j * from->step];
     } else if (to->step == 1 && from->row == 1 && rows > 1) {
         transpose(y, to->row, x, from->step, rows, cols);
     } else if (to->row == 1 && from->step == 1 && rows > 1) {

@@ -64,8 +64,7 @@ AB_INLINE int64_t add_quickly(tile_sums sum, const ab_gemm_tile *t, const float 
     if (t->b_lines == 1) return add_streamed(sum, t, a, b, rows, 1);
     if (t->b_lines == 2) return add_streamed(sum, t, a, b, rows, 2);
     if (rows < AB_TILE_ROWS || t->b_row != t->cols) return 0;
-    if (t->a_step == 1) return add_unrolled(sum, t, a, 1, b);
-    return t->a_step == AB_PANEL_ROWS ? add_unrolled(sum, t, a, AB_PANEL_ROWS, b) : 0;
+    return t->a_step == 1 ? add_unrolled(sum, t, a, 1, b) : 0;
 }
 
 AB_INLINE void multiply(const ab_gemm_tile *t, int rows, int vectors, bool ragged) {
