@@ -76,6 +76,18 @@ def test_bench(model, flags, shape, timed):
     assert re.search(rf"^{timed} +[0-9.]+ (us|ms|s) \(median of", shown, re.MULTILINE)
 
 
+def test_bench_profile_accounts_for_the_step():
+    onnx.save(mlp(), "model.onnx")
+    shown = command("bench", "model.onnx", "--train", "--profile").stdout
+    kernels = int(re.search(r"^program +(\d+) kernels", shown, re.MULTILINE)[1])
+    rows = re.findall(r"^ *[0-9.]+ \w+ +([0-9.]+)% +(\d+) +\d+% +\d+%  (.*)", shown, re.MULTILINE)
+    *parts, total = rows
+    assert total == ("100.0", str(kernels), "all kernels")
+    assert sum(int(count) for _, count, _ in parts) == kernels
+    assert sum(float(share) for share, _, _ in parts) == pytest.approx(100, abs=0.05 * len(parts))
+    assert any(work.startswith("matmul [32, ") for _, _, work in parts)
+
+
 def test_help_and_version():
     assert command("--version").stdout == f"abele {abele.__version__}\n"
     for name in "inspect", "run", "train", "bench":
