@@ -104,6 +104,16 @@ static void run_strips(const void *plan, ab_worker *w) {
     }
 }
 
+// Sweeps share their rows, so a thread that has whole rows here gets nothing from another's cache
+// in all of a recurrence. It needs enough of them to hide the reading of the whole weight.
+static void choose_parts(strip_plan *p, int64_t threads) {
+    enum { ENOUGH_ROWS = 16, FEWEST_ROWS = 4 };
+    int64_t by_rows = ab_max64(ab_min64(threads, p->m / ENOUGH_ROWS), 1);
+    while (threads % by_rows) by_rows--;
+    p->n_parts = ab_min64(p->strips, threads / by_rows);
+    p->m_parts = ab_min64(threads / p->n_parts, ab_ceil_div(p->m, FEWEST_ROWS));
+}
+
 ab_kernel ab_plan_strips(const ab_target *t, const ab_node *n) {
     const ab_value *a = ab_head(n)->in[0], *b = ab_head(n)->in[1];
     strip_plan *p = AB_ALLOC(t->g, strip_plan, 1);
@@ -124,8 +134,7 @@ ab_kernel ab_plan_strips(const ab_target *t, const ab_node *n) {
     // With very few rows, the time goes into reading the weight.
     double cycles = (double)ab_max64(p->m, 4) * (double)(p->n * p->depth) / (2 * t->isa->lanes);
     int threads = ab_worth_threads(t, cycles) ? t->threads : 1;
-    p->n_parts = ab_min64(p->strips, threads);
-    p->m_parts = ab_min64(threads / p->n_parts, ab_ceil_div(p->m, 4));
+    choose_parts(p, threads);
     int64_t rows = ab_ceil_div(p->m, p->m_parts);
     p->epilogue = ab_plan_epilogue(
         t, n, ab_min64(BLOCK_COLS, ab_ceil_div(p->strips, p->n_parts) * t->isa->tile_cols));

@@ -7,7 +7,7 @@
 #include "ir/graph.h"
 
 // A product with more rows than this runs well alone.
-#define AB_FEW_SAMPLES 128
+#define AB_FEW_SAMPLES 256
 
 // Takes sums of weight gradients, and products of scanned operands, out of scans. A backward scan
 // reads the products that its forward scan made.

@@ -86,15 +86,25 @@ AB_INLINE ab_vec ab_vlog1p(ab_vec x) {
     return ab_vselect((sum == 1) | (x == INFINITY), x, ab_vlog(sum) * (x / (sum - 1)));
 }
 
+// 1 + exp(x), for x from -30 to 89. It is infinite a little early, where its inverse is denormal.
+AB_INLINE ab_vec ab_vone_plus_exp(ab_vec x) {
+    ab_uvec n;
+    ab_vec y = ab_vexp_parts(x, &n);
+    return ab_vfma(y, (ab_vec)((n + 127) << 23), ab_vsplat(1));
+}
+
 AB_INLINE ab_vec ab_vtanh(ab_vec x) {
     static const float near[] = {-0.00590586057F, 0.0208053775F, -0.0537866801F, 0.133319587F,
                                  -0.333332986F}; // |x| < 0.6
     ab_vec size = ab_vabs(x), square = x * x;
     ab_vec small = ab_vfma(size * square, AB_POLYNOMIAL(square, near), size);
-    return ab_vwith_sign(ab_vselect(size < 0.6F, small, 1 - 2 / (ab_vexp(size + size) + 1)), x);
+    ab_vec large = 1 - 2 / ab_vone_plus_exp(-ab_vlarger(ab_vsplat(-30), size * -2));
+    return ab_vwith_sign(ab_vselect(size < 0.6F, small, large), x);
 }
 
-AB_INLINE ab_vec ab_vsigmoid(ab_vec x) { return 1 / (1 + ab_vexp(-x)); }
+AB_INLINE ab_vec ab_vsigmoid(ab_vec x) {
+    return 1 / ab_vone_plus_exp(ab_vlarger(ab_vsplat(-30), -ab_vlarger(ab_vsplat(-89), x)));
+}
 
 AB_INLINE ab_vec ab_verf(ab_vec x) {
     static const float near[] = {7.8891193e-05F, -0.000802084105F, 0.00518953521F, -0.0268544443F,
