@@ -57,6 +57,7 @@ format: .venv/lint.installed
 bench: build .venv/test.installed .venv/bench.installed
 	$(WITH_ABELE) bench/run.py
 	$(WITH_ABELE) bench/overhead.py
+	$(WITH_ABELE) bench/memory.py
 
 clean:
 	rm -rf build dist

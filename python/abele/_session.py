@@ -22,10 +22,10 @@ from ._arrays import (
     to_tensors,
     to_value,
 )
-from ._budget import budget_bytes
 from ._errors import InvalidError, choose
 from ._job import Job, join
 from ._memory import offloading
+from ._memory import budget_bytes
 from ._model import Model
 from ._optimizers import Adam, AutoScaling, Memory, Optimizer, Options, Settings
 from ._progress import Reporter

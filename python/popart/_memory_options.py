@@ -74,6 +74,7 @@ def _merged_update_bytes(options: SessionOptions) -> int:
 
 def memory(options: SessionOptions) -> Memory:
     return Memory(
+        budget=options.memoryBudget,
         recomputation=_memory.POPART_RECOMPUTATIONS[int(options.autoRecomputation)],
         batch_slices=options.batchSerializationSettings.factor,
         offload=offloading(options),

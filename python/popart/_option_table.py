@@ -99,6 +99,12 @@ _SESSION = [
     _r("globalReplicationFactor", 1, "The replicas of all processes."),
     _r("globalReplicaOffset", 0, "The first replica of this process."),
     _m(
+        "memoryBudget",
+        0,
+        "Abele's addition: the most that the process keeps resident, in bytes or as `\"6GiB\"`. "
+        "0 is the machine's memory.",
+    ),
+    _m(
         "autoRecomputation",
         e.RecomputationType.NoRecompute,
         "Which activations the backward pass computes again. Marks on nodes hold in every mode.",

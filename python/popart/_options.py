@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from abele._memory import budget_bytes
+
 from ._enums import CommGroupType, VariableRetrievalMode
 from ._errors import popart_exception
+from ._option_table import Option
 from ._record import Record
 
 __all__ = [
@@ -109,6 +112,11 @@ class SessionOptions(Record):
     @accumulationReductionType.setter
     def accumulationReductionType(self, value: Any) -> None:
         self.accumulationAndReplicationReductionType = value
+
+    def _converted(self, option: Option, value: Any) -> Any:
+        if option.name == "memoryBudget" and value != 0:
+            value = budget_bytes(value)
+        return super()._converted(option, value)
 
     def enableExplicitIR(self, enable: bool) -> None:
         self.useHostCopyOps = self.enableExplicitMainLoops = self.explicitRecomputation = enable

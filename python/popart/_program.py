@@ -12,6 +12,7 @@ from ._enums import ReplicatedStreamMode
 from ._errors import popart_exception
 from ._host_weights import states
 from ._input_settings import input_settings
+from ._logging import warn
 from ._model_io import initializers
 from ._replica_groups import groupings
 from ._tensor_info import TensorInfo, from_onnx_code
@@ -101,6 +102,8 @@ class Program:
             plan, self.draws = _core.session_compile_types(self.handle, lanes, self._mode)
             decided = True
         self.plan = abele.Plan(*plan)
+        if warning := _core.session_warning(self.handle):
+            warn(warning)
         return decided
 
     def info(self, id: str) -> TensorInfo | None:

@@ -47,6 +47,9 @@ SETTERS = {
     "updatableNamedBuffers": _r("unset", "The buffers that `copyNamedBuffersToDevice` uploads."),
     "connectionType": _r("Always", "With `Never` an executor compiles, but cannot run."),
     "useOfflineIpuTarget": _r("", "Sets the connection type `Never`."),
+    "memoryBudget": _m(
+        "None", 'Abele\'s addition. The most that the process keeps resident, such as `"6GiB"`.'
+    ),
     "allowRecompilation": _r(
         "False", "Abele's addition. Inputs of a new shape, type or structure are captured too."
     ),

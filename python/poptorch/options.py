@@ -7,6 +7,8 @@ from typing import Any, Self
 
 import torch
 
+from abele._memory import budget_bytes
+
 from ._impl import require
 from ._logging import logger
 from ._option_files import ConfigFileError, run_file, run_json
@@ -70,6 +72,7 @@ class Options(OptionStore):
             connection_type=ConnectionType.Always,
             anchored_tensors={},
             allow_recompilation=False,
+            memory_budget=0,
             show_compilation_progress_bar=True,
             relax_optimizer_checks=False,
             available_memory_proportion={},
@@ -177,6 +180,9 @@ class Options(OptionStore):
 
     def allowRecompilation(self, allow: bool = True) -> Self:
         return self._record("allowRecompilation", allow_recompilation=allow)
+
+    def memoryBudget(self, size: int | str | None) -> Self:
+        return self._record("memoryBudget", memory_budget=budget_bytes(size))
 
     def enableSyntheticData(self, enabled: bool) -> Self:
         check_type("enabled", enabled, bool)

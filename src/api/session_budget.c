@@ -14,46 +14,60 @@
 // The budget's own slices go no further, since a program grows with their number.
 enum { MOST_SLICES = 64 };
 
+// What is known of a program that was tried.
+typedef struct {
+    ab_thrift thrift;
+    ab_footprint needs;
+    size_t code_bytes;
+} trial;
+
 typedef struct {
     abele_session *s;
-    ab_compiled *best;
-    ab_footprint needs; // of that
-    size_t last_bytes;  // the own bytes of the last program that was tried
+    abele_mode mode;
+    trial best, last;
+    ab_compiled *program; // that of `last`
+    bool last_is_best;
+    bool counts_code; // programs are compared with their own size, which grows with the slices
 } search;
 
-static bool fits(const search *q, ab_footprint needs) {
-    return ab_all_bytes(needs) <= q->s->options.memory.budget;
+static bool is_done(const search *q) { return ab_fits_budget(q->s, q->best.needs); }
+
+static void drop_program(search *q) {
+    if (!q->program) return;
+    ab_free_program(q->program);
+    q->program = NULL;
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
-static bool is_done(const search *q) { return fits(q, q->needs); }
+// Only one program is there at a time, unless the next needs the last one's decisions.
+static abele_status build(search *q, ab_thrift thrift, const ab_compiled *missed, abele_error *err) {
+    if (q->program && q->program->graph.decision_count == 0) drop_program(q);
+    ab_compiled *c = calloc(1, sizeof *c);
+    if (!c) return ab_no_memory(err);
+    *c = (ab_compiled){.mode = q->mode, .thrift = thrift};
+    abele_status status = ab_build_program(q->s, c, missed ? missed : q->program, err);
+    drop_program(q);
+    q->program = c;
+    AB_TRY(status);
+    q->last = (trial){thrift, ab_footprint_of(q->s, c), c->graph.arena.bytes};
+    return ABELE_OK;
+}
 
-static abele_status build(abele_session *s, abele_mode mode, ab_thrift thrift,
-                          const ab_compiled *earlier, ab_compiled **out, abele_error *err) {
-    *out = calloc(1, sizeof **out);
-    if (!*out) return ab_no_memory(err);
-    **out = (ab_compiled){.mode = mode, .thrift = thrift};
-    abele_status status = ab_build_program(s, *out, earlier, err);
-    if (status == ABELE_OK) return ABELE_OK;
-    ab_free_program(*out);
-    *out = NULL;
-    return status;
+static size_t cost_of(const search *q, const trial *t) {
+    return ab_own_bytes(t->needs) + (q->counts_code ? t->code_bytes : 0);
 }
 
 typedef enum { IF_SMALLER, UNLESS_LARGER, IF_IT_FITS } rule;
 
 // Compiles another program, which may take the place of the best.
 static abele_status attempt(search *q, ab_thrift thrift, rule keeps, abele_error *err) {
-    ab_compiled *c;
-    AB_TRY(build(q->s, q->best->mode, thrift, q->best, &c, err));
-    ab_footprint needs = ab_footprint_of(q->s, c);
-    size_t own = q->last_bytes = ab_own_bytes(needs), best = ab_own_bytes(q->needs);
-    bool wins = keeps == IF_IT_FITS ? fits(q, needs) : own < best + (keeps == UNLESS_LARGER);
-    ab_free_program(wins ? q->best : c);
-    if (wins) q->best = c;
-#ifdef __GLIBC__
-    malloc_trim(0);
-#endif
-    q->needs = ab_footprint_of(q->s, q->best);
+    AB_TRY(build(q, thrift, NULL, err));
+    q->last_is_best = keeps == IF_IT_FITS
+                          ? ab_fits_budget(q->s, q->last.needs)
+                          : cost_of(q, &q->last) < cost_of(q, &q->best) + (keeps == UNLESS_LARGER);
+    if (q->last_is_best) q->best = q->last;
     return ABELE_OK;
 }
 
@@ -68,7 +82,7 @@ static int64_t batch_size(const abele_session *s, int axis) {
 }
 
 static ab_thrift sliced(const search *q, int64_t slices, int axis) {
-    ab_thrift thrift = q->best->thrift;
+    ab_thrift thrift = q->best.thrift;
     thrift.batch_axis = axis;
     thrift.batch_size = batch_size(q->s, axis);
     thrift.batch_slices = ab_min64(ab_min64(slices, thrift.batch_size), AB_MAX_PIECES);
@@ -90,14 +104,14 @@ static bool has_serial_matmuls(const ab_graph *g) {
 static abele_status follow_options(search *q, abele_error *err) {
     abele_session *s = q->s;
     int64_t slices = s->options.memory.batch_slices;
-    for (int axis = 0; slices > 1 && axis < 2 && q->best->thrift.batch_slices < 2; axis++)
+    for (int axis = 0; slices > 1 && axis < 2 && q->best.thrift.batch_slices < 2; axis++)
         if (batch_size(s, axis)) AB_TRY(attempt(q, sliced(q, slices, axis), IF_SMALLER, err));
-    if (slices > 1 && q->best->thrift.batch_slices < 2 && !*s->warning)
+    if (slices > 1 && q->best.thrift.batch_slices < 2 && !*s->warning)
         snprintf(s->warning, sizeof s->warning,
                  "the batch is not sliced, as that would save no memory: its samples meet, as in a "
                  "batch norm, or the weights' gradients outweigh the activations");
-    if (!has_serial_matmuls(&q->best->graph)) return ABELE_OK;
-    ab_thrift thrift = q->best->thrift;
+    if (!has_serial_matmuls(&q->program->graph)) return ABELE_OK;
+    ab_thrift thrift = q->best.thrift;
     thrift.slices_matmuls = true;
     return attempt(q, thrift, UNLESS_LARGER, err);
 }
@@ -106,14 +120,14 @@ static abele_status follow_options(search *q, abele_error *err) {
 
 // What the arena may take.
 static size_t arena_room(const search *q) {
-    size_t rest = ab_all_bytes(q->needs) - q->needs.arena, budget = q->s->options.memory.budget;
+    size_t rest = ab_all_bytes(q->best.needs) - q->best.needs.arena, budget = q->s->options.memory.budget;
     return budget > rest ? budget - rest : 0;
 }
 
 static abele_status recompute(search *q, abele_error *err) {
-    ab_thrift thrift = q->best->thrift;
-    if (q->best->mode < ABELE_STEP) return ABELE_OK;
-    if (thrift.recomputation == ABELE_RECOMPUTE_CHEAP && arena_room(q) > q->needs.arena / 2) {
+    ab_thrift thrift = q->best.thrift;
+    if (q->mode < ABELE_STEP) return ABELE_OK;
+    if (thrift.recomputation == ABELE_RECOMPUTE_CHEAP && arena_room(q) > q->best.needs.arena / 2) {
         thrift.recomputation = ABELE_RECOMPUTE_NORMS;
         AB_TRY(attempt(q, thrift, IF_SMALLER, err));
     }
@@ -124,70 +138,82 @@ static abele_status recompute(search *q, abele_error *err) {
 
 // Stores as many activations as there is room for, so that the rest alone are computed again.
 static abele_status spend_room(search *q, abele_error *err) {
-    ab_thrift thrift = q->best->thrift;
+    ab_thrift thrift = q->best.thrift;
     if (thrift.recomputation != ABELE_RECOMPUTE_SEGMENTS ||
         q->s->options.memory.recomputation == ABELE_RECOMPUTE_SEGMENTS)
         return ABELE_OK;
-    size_t room = arena_room(q) - q->needs.arena;
-    for (int tries = 0; tries < 2 && room > q->needs.arena / 16; tries++, room /= 2) {
+    size_t room = arena_room(q) > q->best.needs.arena ? arena_room(q) - q->best.needs.arena : 0;
+    for (int tries = 0; tries < 2 && room > q->best.needs.arena / 16; tries++, room /= 2) {
         thrift.spare_bytes = room;
         AB_TRY(attempt(q, thrift, IF_IT_FITS, err));
-        if (q->best->thrift.spare_bytes) break;
+        if (q->best.thrift.spare_bytes) break;
     }
     return ABELE_OK;
 }
 
-// The first slices may cost more than they save. It stops when twice as many save little.
+// The first slices may cost more than they save. It stops when twice as many save little, or
+// when the program, which then doubles, outweighs its activations.
 static abele_status slice(search *q, abele_error *err) {
-    int axis = q->best->thrift.batch_axis;
+    int axis = q->best.thrift.batch_axis;
     int64_t most = ab_min64(batch_size(q->s, axis), MOST_SLICES);
     size_t before = SIZE_MAX;
-    for (int64_t slices = ab_max64(q->best->thrift.batch_slices, 1);
+    for (int64_t slices = ab_max64(q->best.thrift.batch_slices, 1);
          slices < most && !is_done(q);) {
+        if (q->best.code_bytes > q->best.needs.arena) break;
         slices = ab_min64(2 * slices, most);
         AB_TRY(attempt(q, sliced(q, slices, axis), IF_SMALLER, err));
-        if (q->last_bytes + q->needs.arena / 32 >= before) break;
-        before = q->last_bytes;
+        if (cost_of(q, &q->last) + q->best.needs.arena / 32 >= before) break;
+        before = cost_of(q, &q->last);
     }
     return ABELE_OK;
 }
 
-// The process may have grown by the time that the program is there, so it aims lower a second time.
+// The process may have grown by the time that the program is there, so it aims ever lower, and at
+// last offloads all that it can.
 static abele_status offload(search *q, abele_error *err) {
-    for (size_t tries = 1; tries <= 2 && !is_done(q); tries++) {
-        ab_thrift thrift = q->best->thrift;
-        size_t rest = q->needs.other + q->needs.foreign, budget = q->s->options.memory.budget;
+    for (size_t tries = 1; tries <= 3 && !is_done(q); tries++) {
+        ab_thrift thrift = q->best.thrift;
+        size_t rest = q->best.needs.other + q->best.needs.foreign, budget = q->s->options.memory.budget;
         thrift.offload_to = budget > rest ? budget - rest : 0;
-        thrift.offload_to -= thrift.offload_to / 64 * tries * tries;
-        if (!thrift.offload_to) thrift.offload_to = 1;
-        if (thrift.offload_to == q->best->thrift.offload_to) break;
+        thrift.offload_to -= thrift.offload_to / 64 * tries * tries * tries;
+        if (!thrift.offload_to || tries == 3) thrift.offload_to = 1;
+        if (thrift.offload_to == q->best.thrift.offload_to) break;
         AB_TRY(attempt(q, thrift, UNLESS_LARGER, err));
     }
     return ABELE_OK;
 }
 
 static abele_status meet_budget(search *q, abele_error *err) {
+    q->counts_code = true;
     AB_TRY(recompute(q, err));
     // Where the state must go to a file anyway, each slice would read it from there again.
     bool state_fits = arena_room(q) > 0;
     if (state_fits) AB_TRY(slice(q, err));
     if (is_done(q)) return spend_room(q, err);
     AB_TRY(offload(q, err));
-    if (!state_fits) AB_TRY(slice(q, err));
-    return is_done(q) ? ABELE_OK : ab_refuse_program(q->s, q->best, q->needs, err);
+    return state_fits ? ABELE_OK : slice(q, err);
+}
+
+static abele_status find(search *q, const ab_compiled *missed, abele_error *err) {
+    const abele_options *o = &q->s->options;
+    ab_thrift thrift = {.recomputation = o->memory.recomputation,
+                        .only_as_asked = o->dialect == ABELE_POPART};
+    AB_TRY(build(q, thrift, missed, err));
+    q->best = q->last;
+    q->last_is_best = true;
+    AB_TRY(follow_options(q, err));
+    if (!is_done(q)) AB_TRY(meet_budget(q, err));
+    if (!q->last_is_best) AB_TRY(build(q, q->best.thrift, NULL, err));
+    return is_done(q) ? ABELE_OK : ab_refuse_program(q->s, q->program, q->best.needs, err);
 }
 
 abele_status ab_build_within_budget(abele_session *s, abele_mode mode, const ab_compiled *missed,
                                     ab_compiled **out, abele_error *err) {
-    search q = {.s = s};
-    ab_thrift thrift = {.recomputation = s->options.memory.recomputation};
-    AB_TRY(build(s, mode, thrift, missed, &q.best, err));
-    q.needs = ab_footprint_of(s, q.best);
-    abele_status status = follow_options(&q, err);
-    if (status == ABELE_OK && !is_done(&q)) status = meet_budget(&q, err);
+    search q = {.s = s, .mode = mode};
+    abele_status status = find(&q, missed, err);
     if (status == ABELE_OK)
-        *out = q.best;
+        *out = q.program;
     else
-        ab_free_program(q.best);
+        drop_program(&q);
     return status;
 }

@@ -20,8 +20,10 @@ static inline size_t ab_all_bytes(ab_footprint f) { return ab_own_bytes(f) + f.f
 
 ab_footprint ab_footprint_of(const abele_session *s, const ab_compiled *c);
 
-// What the process holds beside the session's state and arenas.
-size_t ab_foreign_bytes(const abele_session *s);
+bool ab_fits_budget(const abele_session *s, ab_footprint needs);
+
+// About what the process will hold beside the session's state and arenas while it compiles.
+size_t ab_bytes_to_compile(const abele_session *s);
 
 // Fails with the bytes that a program needs, and its largest tensors.
 abele_status ab_refuse_program(const abele_session *s, const ab_compiled *c, ab_footprint needs,

@@ -12,6 +12,9 @@
 #define LEAST_MARGIN ((size_t)1 << 20)
 #define MOST_MARGIN ((size_t)64 << 20)
 
+// What a node of a model comes to in a compiled step.
+#define BYTES_OF_A_NODE ((size_t)20 << 10)
+
 static size_t own_resident_bytes(const abele_session *s) {
     size_t bytes = ab_resident_part(s->memory.arena, s->memory.arena_bytes);
     for (size_t i = 0; i < s->block_count; i++)
@@ -19,32 +22,62 @@ static size_t own_resident_bytes(const abele_session *s) {
     return bytes;
 }
 
-size_t ab_foreign_bytes(const abele_session *s) {
+static size_t foreign_bytes(const abele_session *s) {
     size_t all = ab_resident_memory(), own = own_resident_bytes(s);
     return all > own ? all - own : 0;
 }
 
-// The caller's own batch may come on top of the converted copy.
-static size_t input_bytes(const ab_compiled *c) {
-    size_t bytes = 0;
-    for (size_t i = 0; i < c->feeds.count; i++)
-        if (c->needed[i].dtype != ABELE_NO_TYPE) bytes += 2 * ab_bytes(&c->needed[i]);
+size_t ab_bytes_to_compile(const abele_session *s) {
+    size_t bytes = foreign_bytes(s);
+    for (size_t i = 0; i < s->member_count; i++)
+        if (s->members[i] && s->members[i]->model)
+            bytes += BYTES_OF_A_NODE * ab_model_graph(s->members[i]->model)->node_count;
     return bytes;
+}
+
+// Each input, and its copy if it is converted.
+static size_t input_bytes(const abele_session *s, const ab_compiled *c) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < c->feeds.count; i++) {
+        ab_type given = c->needed[i];
+        if (given.dtype == ABELE_NO_TYPE) continue;
+        given.dtype = s->feeds.at[i].tensor->dtype;
+        bytes += ab_bytes(&given) + (given.dtype != c->needed[i].dtype ? ab_bytes(&c->needed[i]) : 0);
+    }
+    return bytes;
+}
+
+static size_t resident_state(const abele_session *s, const ab_compiled *c) {
+    if (c->program.paging) return c->program.resident_state_bytes;
+    return s->weight_bytes + s->optimizer_bytes - ab_bytes_elsewhere(s, c, true) -
+           ab_bytes_elsewhere(s, c, false);
+}
+
+static size_t resident_arena(const abele_session *s, const ab_compiled *c) {
+    return c->program.arena_bytes * ab_waiting_count(s, c);
+}
+
+// A program that asks for no more than one that was accepted must not end a training half way.
+bool ab_fits_budget(const abele_session *s, ab_footprint needs) {
+    for (const ab_compiled *c = s->programs; c; c = c->next)
+        if (needs.arena <= resident_arena(s, c) && needs.state <= resident_state(s, c)) return true;
+    return ab_all_bytes(needs) <= s->options.memory.budget;
 }
 
 ab_footprint ab_footprint_of(const abele_session *s, const ab_compiled *c) {
     const ab_program *p = &c->program;
     ab_footprint f = {
-        .state = p->paging ? p->resident_state_bytes : s->weight_bytes + s->optimizer_bytes,
-        .arena = p->arena_bytes * ab_waiting_count(s, c),
+        .state = resident_state(s, c),
+        .arena = resident_arena(s, c),
         .other = ab_align(p->scratch_bytes) * (size_t)s->device->threads + p->shared_bytes,
-        .foreign = ab_foreign_bytes(s)};
-    if (!p->paging) f.state -= ab_bytes_elsewhere(s, c, true) + ab_bytes_elsewhere(s, c, false);
+        .foreign = foreign_bytes(s)};
     // These may be resident already. Only a budget that was asked for is worth counting them twice.
-    if (s->has_own_budget) f.other += p->const_bytes + input_bytes(c);
+    if (s->has_own_budget) f.other += p->const_bytes + input_bytes(s, c);
     if (s->memory.arena_bytes > f.arena) f.foreign += s->memory.arena_bytes - f.arena;
     size_t margin = LEAST_MARGIN + ab_own_bytes(f) / 16;
     f.foreign += margin < MOST_MARGIN ? margin : MOST_MARGIN;
+    // Training compiles more: for a last short batch, for scoring, or for the update.
+    if (c->mode == ABELE_STEP && !s->programs) f.foreign += c->graph.arena.bytes;
     return f;
 }
 

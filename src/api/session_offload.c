@@ -132,7 +132,7 @@ void ab_close_files(abele_session *s) {
 ab_sharing ab_begin_sharing(const abele_session *s, size_t bytes) {
     size_t budget = s->options.memory.budget;
     size_t held =
-        ab_foreign_bytes(s) + s->weight_bytes + s->optimizer_bytes - ab_state_in_files(s, true);
+        ab_bytes_to_compile(s) + s->weight_bytes + s->optimizer_bytes - ab_state_in_files(s, true);
     size_t room = budget > held ? budget - held : 0;
     return (ab_sharing){.is_crowded = bytes > room / 8 * 7, .weight_room = room / 8 * 5};
 }

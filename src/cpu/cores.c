@@ -7,56 +7,24 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/cgroup.h"
 #include "cpu/cpu.h"
 
-// Reads up to two numbers from a file. What is missing or no number, such as "max", stays 0.
-static void read_numbers(const char *folder, const char *name, long long *numbers) {
-    char path[PATH_MAX + 32], line[64] = "", *end = line;
-    snprintf(path, sizeof path, "%s/%s", folder, name);
-    FILE *file = fopen(path, "re");
-    if (!file) return;
-    if (fgets(line, sizeof line, file)) {
-        numbers[0] = strtoll(line, &end, 10);
-        numbers[1] = strtoll(end, NULL, 10);
-    }
-    fclose(file);
-}
-
-static int folder_quota(const char *folder) {
+static int64_t folder_quota(const char *folder) {
     long long limit[3] = {0}; // the quota and the period
-    read_numbers(folder, "cpu.max", limit);
+    ab_read_numbers(folder, "cpu.max", limit);
     if (limit[0] == 0) {
-        read_numbers(folder, "cpu.cfs_quota_us", limit);
-        read_numbers(folder, "cpu.cfs_period_us", limit + 1);
+        ab_read_numbers(folder, "cpu.cfs_quota_us", limit);
+        ab_read_numbers(folder, "cpu.cfs_period_us", limit + 1);
     }
     if (limit[0] <= 0 || limit[1] <= 0) return 0;
-    return (int)ab_min64((limit[0] - 1) / limit[1] + 1, AB_MAX_THREADS);
+    return ab_min64((limit[0] - 1) / limit[1] + 1, AB_MAX_THREADS);
 }
 
 static int tighter(int a, int b) { return a == 0 || (b != 0 && b < a) ? b : a; }
 
 int ab_cgroup_cores(const char *membership, const char *root) {
-    FILE *file = fopen(membership, "re");
-    if (!file) return 0;
-    int cores = 0;
-    char line[PATH_MAX / 2], folder[PATH_MAX];
-    // A line is "id:controllers:path". Version 2 lists no controllers, and has no folder for them.
-    while (fgets(line, sizeof line, file)) {
-        line[strcspn(line, "\n")] = '\0';
-        char *controllers = strchr(line, ':'),
-             *path = controllers ? strchr(++controllers, ':') : NULL;
-        if (!path) continue;
-        *path++ = '\0';
-        if (*controllers && !strstr(controllers, "cpu")) continue;
-        // A container sees its own group at the root, so every parent is tried.
-        for (char *end = path + strlen(path); end; end = strrchr(path, '/')) {
-            *end = '\0';
-            snprintf(folder, sizeof folder, "%s/%s%s", root, controllers, path);
-            cores = tighter(cores, folder_quota(folder));
-        }
-    }
-    fclose(file);
-    return cores;
+    return (int)ab_cgroup_limit(membership, root, "cpu", folder_quota);
 }
 
 int ab_usable_cores(void) {
@@ -74,7 +42,7 @@ int64_t ab_second_cache_bytes(void) {
     static _Atomic int64_t known;
     if (known) return known;
     long long size[2] = {0}; // in KiB
-    read_numbers("/sys/devices/system/cpu/cpu0/cache/index2", "size", size);
+    ab_read_numbers("/sys/devices/system/cpu/cpu0/cache/index2", "size", size);
     int64_t bytes = size[0] << 10;
 #ifdef _SC_LEVEL2_CACHE_SIZE
     if (bytes <= 0) bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);

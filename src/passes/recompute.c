@@ -51,7 +51,7 @@ static bool survey(ab_recomputation *r) {
         r->runs[i] = run;
         for (int k = 0; k < n->out_count; k++) {
             const ab_value *y = &n->out[k];
-            bool replays = ab_is_forward_work(n) && !ab_has(n, AB_MAY_FAIL) && !n->body;
+            bool replays = ab_is_work_of(n, r->part) && !ab_has(n, AB_MAY_FAIL) && !n->body;
             r->values[y->id] = (ab_stored){
                 .born = i, .last_forward_read = i, .pinned = !replays || is_summary(n, y)};
             if (!checkpoints[y->id]) continue;
@@ -62,15 +62,19 @@ static bool survey(ab_recomputation *r) {
     return has_backward;
 }
 
-static void follow_marks(const ab_recomputation *r) {
+// Returns whether there are any.
+static bool follow_marks(const ab_recomputation *r) {
+    bool found = false;
     for (size_t i = 0; i < r->g->main.count; i++) {
         const ab_node *n = r->g->main.nodes[i];
         const ab_marks *marks = ab_marks_of(r->g, n);
         for (int k = 0; k < n->out_count; k++) {
             ab_stored *y = &r->values[n->out[k].id];
             y->again |= !y->pinned && (marks->recomputed || (marks->region && !y->leaves_region));
+            found |= y->again;
         }
     }
+    return found;
 }
 
 // ---- The copies ----
@@ -85,22 +89,21 @@ typedef struct {
 } copier;
 
 static bool is_dropped(const copier *c, const ab_value *x) {
-    return c->r->values[x->storage->id].again;
+    return x->node->part == c->r->part && c->r->values[x->storage->id].again;
 }
 
 static void need_operands(copier *c, const ab_node *n) {
     size_t stamp = c->r->runs[c->position] + 1;
     for (int k = 0; k < n->in_count; k++) {
         size_t born = c->r->values[n->in[k]->id].born;
-        bool is_original = n->in[k]->node->part == AB_FORWARD;
-        if (!is_original || !is_dropped(c, n->in[k]) || c->copied_in[born] == stamp) continue;
+        if (!is_dropped(c, n->in[k]) || c->copied_in[born] == stamp) continue;
         c->copied_in[born] = stamp;
         c->cone[c->cone_count++] = born;
     }
 }
 
 static ab_value *operand_for(const copier *c, ab_value *x) {
-    return x->node->part == AB_FORWARD && is_dropped(c, x) ? c->copies[x->id] : x;
+    return is_dropped(c, x) ? c->copies[x->id] : x;
 }
 
 static void copy_node(ab_graph *g, const copier *c, const ab_node *n) {
@@ -124,7 +127,7 @@ static int ascending(const void *a, const void *b) {
 
 static bool visit(ab_graph *g, ab_node *n, void *context) {
     copier *c = context;
-    if (n->part != AB_FORWARD) {
+    if (n->part >= AB_BACKWARD) {
         c->cone_count = 0;
         need_operands(c, n);
         for (size_t i = 0; i < c->cone_count; i++) need_operands(c, c->nodes[c->cone[i]]);
@@ -137,20 +140,36 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
     return true;
 }
 
-void ab_recompute(ab_graph *g, const ab_thrift *thrift, bool cheap) {
-    size_t count = g->main.count;
-    ab_recomputation r = {g, AB_ALLOC(g, ab_stored, g->value_count), AB_ALLOC(g, size_t, count),
-                          false};
-    if (!survey(&r)) return;
-    follow_marks(&r);
-    if (thrift->recomputation >= ABELE_RECOMPUTE_SEGMENTS) ab_choose_segments(&r, thrift);
-    if (cheap || thrift->recomputation != ABELE_RECOMPUTE_CHEAP)
-        ab_choose_cheap(&r, thrift->recomputation != ABELE_RECOMPUTE_CHEAP);
-    copier c = {.r = &r,
+static void make_copies(const ab_recomputation *r) {
+    ab_graph *g = r->g;
+    copier c = {.r = r,
                 .nodes = g->main.nodes,
                 .copies = AB_ALLOC(g, ab_value *, g->value_count),
-                .copied_in = AB_ALLOC(g, size_t, count),
-                .cone = AB_ALLOC(g, size_t, count)};
+                .copied_in = AB_ALLOC(g, size_t, g->main.count),
+                .cone = AB_ALLOC(g, size_t, g->main.count)};
     ab_rewrite(g, visit, &c);
     ab_prune(g);
+}
+
+static ab_recomputation begin(ab_graph *g, ab_step_part part) {
+    return (ab_recomputation){g, part, AB_ALLOC(g, ab_stored, g->value_count),
+                              AB_ALLOC(g, size_t, g->main.count), false};
+}
+
+void ab_recompute(ab_graph *g, const ab_thrift *thrift, bool cheap) {
+    ab_recomputation r = begin(g, AB_FORWARD);
+    if (!survey(&r)) return;
+    cheap &= !thrift->only_as_asked;
+    bool is_asked = thrift->recomputation != ABELE_RECOMPUTE_CHEAP;
+    bool has_segments = thrift->recomputation >= ABELE_RECOMPUTE_SEGMENTS;
+    bool has_marks = follow_marks(&r);
+    if (has_segments) ab_choose_segments(&r, thrift);
+    if (cheap || is_asked) ab_choose_cheap(&r, is_asked);
+    make_copies(&r);
+    if (!has_segments && !(has_marks && (cheap || is_asked))) return;
+    // A segment that is back need not hold its cheap values either.
+    r = begin(g, AB_RECOMPUTED);
+    survey(&r);
+    ab_choose_cheap(&r, true);
+    make_copies(&r);
 }

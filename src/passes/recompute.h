@@ -19,14 +19,17 @@ typedef struct {
 
 typedef struct {
     ab_graph *g;
+    ab_step_part part; // whose values it drops: forward ones, or those that were computed again
     ab_stored *values; // by id
     size_t *runs;      // for each node
     bool has_checkpoints;
 } ab_recomputation;
 
-static inline bool ab_is_forward_work(const ab_node *n) {
-    return n->part == AB_FORWARD && !ab_has(n, AB_SOURCE | AB_VIEW | AB_EFFECT);
+static inline bool ab_is_work_of(const ab_node *n, ab_step_part part) {
+    return n->part == part && !ab_has(n, AB_SOURCE | AB_VIEW | AB_EFFECT);
 }
+
+static inline bool ab_is_forward_work(const ab_node *n) { return ab_is_work_of(n, AB_FORWARD); }
 
 // Sets `again` within the segments that `thrift` asks for.
 void ab_choose_segments(const ab_recomputation *r, const ab_thrift *thrift);

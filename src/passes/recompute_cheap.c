@@ -75,7 +75,7 @@ static outcome choose(const ab_recomputation *r, double rate, price *prices) {
     size_t stretch = 0;
     for (size_t i = 0; i < r->g->main.count; i++) {
         const ab_node *n = r->g->main.nodes[i];
-        if (!ab_is_forward_work(n)) continue;
+        if (!ab_is_work_of(n, r->part)) continue;
         stretch += ab_node_flops(n) > 0;
         price sum = is_sweep(n) ? price_of_operands(prices, r->values, n, stretch)
                                 : (price){.bytes = INFINITY};

@@ -9,6 +9,7 @@ typedef struct ab_offload_wish ab_offload_wish;
 
 struct ab_thrift {
     abele_recomputation recomputation;
+    bool only_as_asked; // what is cheap is not recomputed unasked: PopART's programs say it all
     size_t spare_bytes; // of activations, which recomputed segments may store all the same
     int64_t batch_slices;
     int64_t batch_size; // an input with this size on `batch_axis` is taken to hold the samples

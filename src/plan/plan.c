@@ -151,7 +151,7 @@ ab_plan ab_make_plan(ab_graph *g, size_t state_count, bool reuse, const bool *el
     for (size_t i = 0; i < g->main.count; i++)
         if (!ab_has(nodes[i], AB_SOURCE | AB_VIEW)) place_in_arena(&p, nodes[i], i, reuse);
     p.plan.arena_bytes = ab_pack(g, p.blocks, p.block_count, p.heap.size, p.plan.live_bytes);
-    for (size_t id = 0; id < g->value_count; id++)
+    for (size_t id = 0; p.blocks && id < g->value_count; id++)
         if (p.plan.places[id].space == AB_IN_ARENA)
             p.plan.places[id].at = p.blocks[p.block_of[id]].offset;
     return p.plan;

@@ -10,6 +10,7 @@ from abele import _core
 from abele._arrays import code_of
 
 from .._capture.elements import Array, numpy_dtype, torch_dtype
+from .._logging import logger
 from ..enums import OutputMode
 from ..options import Options
 from ..poptorch_core import Error
@@ -40,6 +41,8 @@ def _compile(program: Program, device: Device) -> None:
     streams = tuple((x.name, _code(x.dtype), x.shape, 0, 0, None, 0) for x in inputs)
     with contextlib.suppress(abele.NeedsDataError):
         _core.session_compile_types(device.handle, streams, _STEP if device.plan else _RUN)
+    if warning := _core.session_warning(device.handle):
+        logger.warning("%s", warning)
 
 
 def _anchored(device: Device, options: Options, name: str, mode: OutputMode, period: int) -> Result:

@@ -40,6 +40,7 @@ def memory_options(options: Options) -> Memory:
         f"autoRecomputation must be from 0 to 4, but is {mode}",
     )
     return Memory(
+        budget=options.memory_budget,
         recomputation=_memory.POPART_RECOMPUTATIONS[mode],
         batch_slices=int(backend.get("batchSerializationSettings.factor", 0)),
         offload=_offloading(options),

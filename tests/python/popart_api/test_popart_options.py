@@ -129,6 +129,7 @@ DEFAULTS = [
     ("H", 1e9, "timeLimitScheduler swapLimitScheduler"),
     ("H", 100000, "transitiveClosureOptimizationThreshold"),
     ("H", "greedy", "kahnTieBreaker"),
+    ("M", 0, "memoryBudget"),
     ("H", popart.AccumulateOuterFragmentSettings(schedule=1, excludedVirtualGraphs=[]),
         "accumulateOuterFragmentSettings"),
     ("H", popart.ReplicatedCollectivesSettings(
