@@ -3,7 +3,8 @@
     python scaling.py resnet18 bert:batch=4 --ranks 2
 
 It starts itself under mpirun, with one thread a rank. Each rank has the workload's whole batch, so
-N ranks at best give N times the throughput. All engines live in the same processes and take turns,
+N ranks at best give N times the throughput. A pipeline of N stages takes 8 such batches for one
+update, and is compared with one rank that takes them in turn. All engines live in the same processes and take turns,
 so that noise on the machine falls on all alike. It ends with a prediction for many machines.
 """
 
@@ -28,6 +29,8 @@ import workloads
 
 Step = Callable[..., object]
 
+MICRO_BATCHES = 8
+
 
 def abele_step(work: workloads.Workload, options: poptorch.Options) -> Step:
     optimizer = getattr(poptorch.optim, work.optimizer)(work.model.parameters(), **work.settings)
@@ -46,6 +49,17 @@ def abele_sharded(work: workloads.Workload) -> Step:
     location = poptorch.TensorLocationSettings().useReplicatedTensorSharding(True)
     options.TensorLocations.setOptimizerLocation(location)
     return abele_step(work, options)
+
+
+def abele_accumulating(work: workloads.Workload, is_pipeline: bool) -> Step:
+    """Each micro-batch is the workload's whole batch."""
+    options = poptorch.Options()
+    options.Training.gradientAccumulation(MICRO_BATCHES)
+    options.Distributed.pipelineStages(abele.join().size)
+    if not is_pipeline:
+        options.Distributed.disable()
+    step = abele_step(work, options)
+    return lambda *batch: step(*(torch.cat([x] * MICRO_BATCHES) for x in batch))
 
 
 def torch_step(work: workloads.Workload, together: bool) -> Step:
@@ -68,12 +82,17 @@ def torch_step(work: workloads.Workload, together: bool) -> Step:
 class Engine(NamedTuple):
     make: Callable[[workloads.Workload], Step]
     baseline: str | None = None  # without one, it runs on rank 0 alone
+    is_pipeline: bool = False  # so its ranks share one batch
 
 
 ENGINES = {
     "abele, one rank": Engine(abele_alone),
     "abele": Engine(lambda work: abele_step(work, poptorch.Options()), "abele, one rank"),
     "abele, sharded": Engine(abele_sharded, "abele, one rank"),
+    "abele, 8 in turn": Engine(lambda work: abele_accumulating(work, is_pipeline=False)),
+    "abele, pipeline": Engine(
+        lambda work: abele_accumulating(work, is_pipeline=True), "abele, 8 in turn", True
+    ),
     "torch, one rank": Engine(lambda work: torch_step(work, together=False)),
     "torch, DDP": Engine(lambda work: torch_step(work, together=True), "torch, one rank"),
 }
@@ -111,8 +130,9 @@ def report(spec: str, times: dict[str, list[float]], ranks: int) -> None:
     for name, values in times.items():
         line = f"{spec:10} {name:16} step {1e3 * middle[name]:8.1f} ms"
         if baseline := ENGINES[name].baseline:
+            batches = 1 if ENGINES[name].is_pipeline else ranks
             gains = sorted(
-                ranks * one / own for one, own in zip(times[baseline], values, strict=True)
+                batches * one / own for one, own in zip(times[baseline], values, strict=True)
             )
             line += (
                 f"  {statistics.median(gains):.2f}x one rank ({gains[0]:.2f} to {gains[-1]:.2f})"

@@ -100,6 +100,7 @@ typedef struct {
 // The exception, if there is one, stays set.
 static abele_status call_back(PyObject *function, size_t index, const abele_tensor *slice,
                               void *data, bool fills) {
+    if (PyErr_Occurred()) return ABELE_INVALID; // a pipeline fills ahead of what it takes
     PyObject *array = PyObject_CallFunction(function, "n", (Py_ssize_t)index);
     if (!array) return ABELE_INVALID;
     size_t bytes = slice_bytes(slice);

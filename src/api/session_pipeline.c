@@ -152,7 +152,7 @@ static abele_status go_backward(const run *r, int64_t m, abele_error *err) {
 static void compute(run *r, int64_t m, bool forward) {
     ab_pipeline *p = r->p;
     if (m == NONE || m >= p->failed) return;
-    abele_error err;
+    abele_error err = {.message = "a callback has failed"};
     ab_move_turn(r->s, p->program->mode, m);
     abele_status status = forward ? go_forward(r, m, &err) : go_backward(r, m, &err);
     ab_move_turn(r->s, p->program->mode, -m);

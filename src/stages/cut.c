@@ -35,14 +35,14 @@ static void set_level(const cutter *c, size_t position, int level) {
 static void sort_out(const cutter *c) {
     ab_graph *g = c->g;
     enum { NEEDED = 1, SHOWN = 2 };
-    char *uses = AB_ALLOC(g, char, g->value_count);
+    int *uses = AB_ALLOC(g, int, g->value_count);
     for (size_t i = g->main.count; i-- > 0;) {
         const ab_node *n = g->main.nodes[i];
         int use = n->op == AB_OP_OUTPUT
                       ? NEEDED | SHOWN
                       : ab_has(n, AB_EFFECT) || (n->op == AB_OP_CUSTOM && n->attr->index);
         for (int k = 0; k < n->out_count; k++) use |= uses[n->out[k].id];
-        for (int k = 0; k < n->in_count; k++) uses[id_of(n->in[k])] |= (char)use;
+        for (int k = 0; k < n->in_count; k++) uses[id_of(n->in[k])] |= use;
         c->level_of[i] = use ? 0 : AB_UNNEEDED;
         c->is_aside[i] = !(use & SHOWN);
     }
@@ -65,8 +65,10 @@ static int64_t mark_of(const cutter *c, size_t position, bool by_device) {
 static int wish_by_marks(const cutter *c, bool by_device) {
     size_t nodes = c->g->main.count, found = 0, count = 0;
     int64_t *marks = AB_ALLOC(c->g, int64_t, nodes);
-    for (size_t i = 0; i < nodes; i++)
-        if ((marks[found] = mark_of(c, i, by_device)) >= 0) found++;
+    for (size_t i = 0; i < nodes; i++) {
+        marks[found] = mark_of(c, i, by_device);
+        found += marks[found] >= 0;
+    }
     qsort(marks, found, sizeof *marks, by_value);
     for (size_t i = 0; i < found; i++)
         if (!count || marks[i] != marks[count - 1]) marks[count++] = marks[i];

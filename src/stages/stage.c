@@ -156,9 +156,10 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
         if (enters(k->cut, y, maker, stage->own)) receive(g, k, y);
         if (enters(k->cut, y, maker, stage->own + 1)) AB_PUSH(g, k->leaving, k->leaving_count, y);
     }
-    if (n->op == AB_OP_OUTPUT) ab_add_piece(g, &stage->results[maker], index, &n->in[0]->type);
+    if (n->op == AB_OP_OUTPUT && maker >= 0)
+        ab_add_piece(g, &stage->results[maker], index, &n->in[0]->type);
     if (n->op == AB_OP_STATE && k->cut->is_assigned[index] &&
-        k->cut->state_readers[index] & AB_STAGE(stage->own)) {
+        ab_first_stage(k->cut->state_readers[index]) == stage->own) {
         n->out->replacement = take_input(g, stage, &stage->snapshots, &n->out->type);
         stage->snapshots.pieces[stage->snapshots.count - 1].state = index;
         return false;

@@ -28,6 +28,7 @@ from .grouping import Groupings
 from .host import Host, outside_capture, shallow_copy
 from .optimizer import OptimizerLink
 from .program import Capturer
+from .ranks import is_collecting
 from .runner import Runner
 from .settings import accumulates_in_half
 
@@ -105,12 +106,12 @@ class Executor:
         """What was learned outlives the executor."""
         if not vars(self).get("_is_attached") or sys.is_finalizing():
             return
-        # The collector may run at any time, so nothing here may wait for another rank.
+        # The stages of a pipeline drop a last reference alike, but collect cycles at any time.
         ranks = self._device.ranks
         with outside_capture():
             if ranks.stages == 1 and not ranks.shard_from:
                 self._link.fetch()
-            if self._host.is_stale and ranks.stages == 1:
+            if self._host.is_stale and (ranks.stages == 1 or not is_collecting()):
                 Executor.copyWeightsToHost(self)
             elif self._host.is_stale:
                 logger.warning("a pipeline's trained weights are lost: call destroy() to keep them")

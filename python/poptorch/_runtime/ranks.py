@@ -1,5 +1,6 @@
 """An executor's place among the ranks of a launcher."""
 
+import gc
 from typing import NamedTuple
 
 import abele
@@ -20,6 +21,18 @@ class Ranks(NamedTuple):
     @property
     def instances(self) -> int:
         return self.job.size // self.stages
+
+
+_collector = {"phase": "stop"}
+
+
+def _note_phase(phase: str, _: object) -> None:
+    _collector["phase"] = phase
+
+
+def is_collecting() -> bool:
+    """Whether the collector of cycles is at work. It is known once there is a pipeline."""
+    return _collector["phase"] == "start"
 
 
 def _shard_from(options: Options) -> int:
@@ -46,4 +59,6 @@ def find_ranks(options: Options, trains: bool) -> Ranks:
             f"rank {job.rank} of {job.size}. Start them with poprun or mpirun, or call "
             "Options.Distributed.disable() to run each on its own."
         )
+    if stages > 1 and _note_phase not in gc.callbacks:
+        gc.callbacks.append(_note_phase)
     return Ranks(job, stages, _shard_from(options) if trains and instances > 1 else 0)

@@ -82,6 +82,16 @@ def run_alone(case, ranks):
     return run(case, poptorch.Options().replicationFactor(ranks // case.stages * case.local), 0, 1)
 
 
+def check_a_dropped_pipeline_hands_its_weights_back():
+    model, options = ResNet(), poptorch.Options().showCompilationProgressBar(False)
+    options.Distributed.pipelineStages(2)
+    before = model.head.bias.detach().clone()
+    trainer = poptorch.trainingModel(model, options)
+    trainer(*model.data([BATCH]))
+    del trainer
+    assert not torch.equal(model.head.bias, before)
+
+
 def loaded_rows():
     options = popdist.poptorch.Options().randomSeed(1)
     loader = poptorch.DataLoader(options, torch.arange(24), batch_size=3, shuffle=True)
@@ -91,6 +101,7 @@ def loaded_rows():
 if __name__ == "__main__":
     job = abele.join()
     np.save(f"rows-{job.rank}.npy", loaded_rows())
+    check_a_dropped_pipeline_hands_its_weights_back()
     for own in cases(job.size):
         chosen = poptorch.Options().replicationFactor(own.local)
         place = chosen.Distributed.pipelineStages(own.stages)

@@ -95,7 +95,7 @@ def check_random_graphs():
         {"disabled_passes": "all"},
         {"offload": ["weights", "activations"]},
         {"outline_threshold": 1},
-        {"threads": 2},
+        {"threads": 2, "batch_slices": 2},
         {"max_grad_norm": 0.05, "shard_optimizer": True},
     ]
     for seed in range(14):
