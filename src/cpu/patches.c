@@ -89,7 +89,7 @@ void ab_patches_as_rows(const ab_gemm *p, ab_panel *panel) {
 // Each tile's rows become [depth][AB_TILE_ROWS], so that they stay in the first-level cache.
 void ab_patches_as_depth(const ab_gemm *p, ab_panel *panel) {
     enum { CHUNK = 64 };
-    float chunk[CHUNK][AB_PANEL_ROWS];
+    float chunk[CHUNK][AB_PANEL_ROWS] = {0}; // the last tile may have fewer rows than it copies
     for (int64_t d = 0; d < panel->depth; d += CHUNK) {
         int64_t count = ab_min64(CHUNK, panel->depth - d);
         pack(p, panel->a, range_from(panel->first_depth + d, count),
