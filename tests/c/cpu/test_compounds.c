@@ -44,6 +44,11 @@ static ab_value *momentum(ab_graph *g, ab_trial *t, ab_value **x, ab_value **inn
     return ab_sub(g, kept, perhaps_scaled(t, v));
 }
 
+static ab_value *norm(ab_graph *g, ab_trial *t, ab_value **x, ab_value **inner) {
+    *inner = ab_sub(g, x[0], x[1]);
+    return either(t, AB_OP_ADD, either(t, AB_OP_MUL, *inner, x[2]), x[3]);
+}
+
 static ab_value *compute(ab_graph *g, ab_trial *t, ab_value **x, ab_value **inner) {
     ab_value *one = ab_number(g, x[0], 1);
     switch (((const expression *)t->context)->kind) {
@@ -68,6 +73,17 @@ static ab_value *compute(ab_graph *g, ab_trial *t, ab_value **x, ab_value **inne
     case AB_BLEND:
         *inner = either(t, AB_OP_MUL, x[0], ab_sub(g, x[1], x[2]));
         return either(t, AB_OP_ADD, x[2], *inner);
+    case AB_MASK_BETWEEN: {
+        ab_value *zero = ab_number(g, x[0], 0);
+        *inner = ab_where(g, ab_binary(g, AB_OP_LE, scalar(t), x[0]), ab_neg(g, one), x[1]);
+        return ab_where(g, ab_binary(g, AB_OP_LE, x[0], ab_neg(g, one)), zero, *inner);
+    }
+    case AB_RECTIFIED_NORM: return ab_unary(g, AB_OP_RELU, norm(g, t, x, inner));
+    case AB_NORM: return norm(g, t, x, inner);
+    case AB_RECTIFIED_RESIDUAL:
+        *inner = either(t, AB_OP_ADD, x[0], x[1]);
+        return ab_unary(g, AB_OP_RELU, either(t, AB_OP_ADD, *inner, x[2]));
+    case AB_RECTIFIED_SUM: return ab_unary(g, AB_OP_RELU, *inner = ab_add(g, x[0], x[1]));
     default:
         *inner = ab_binary(g, AB_OP_LT, scalar(t), x[0]);
         return ab_where(g, *inner, x[1], ab_neg(g, one));

@@ -110,7 +110,7 @@ static void test_each_pass_acts(ab_test *t) {
         {"cse", AB_PASS_CSE, AB_PASS_FUSE, repeated_work, kernels, 2, 3},
         {"layout", AB_PASS_LAYOUT, AB_PASS_FUSE, convolutions, copies, 1, 3},
         {"fuse", AB_PASS_FUSE, 0, squared_error, kernels, 1, 3},
-        {"epilogue", AB_PASS_EPILOGUE, 0, convolutions, kernels, 5, 7},
+        {"epilogue", AB_PASS_EPILOGUE, AB_PASS_OUTLINE, convolutions, kernels, 5, 7},
         {"schedule", AB_PASS_SCHEDULE, 0, descent, matrices, 7, 11},
         {"reuse", AB_PASS_REUSE, 0, descent, late_writes, 0, 6},
     };
