@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "text.h"
 
@@ -295,7 +296,8 @@ static abele_status check_complete(const parser *p, abele_error *err) {
         bool shapes_head = f->offset == AT(from) || f->offset == AT(pool);
         if (shapes_head && p->given[i] && !args->classes)
             return refuse(err, "%s applies to a new head, so it needs --head CLASSES", f->name);
-        bool of_checkpoint = f->offset == AT(resume) || f->offset == AT(checkpoint_steps);
+        bool of_checkpoint = f->offset == AT(checkpoint_steps) ||
+                             (f->offset == AT(resume) && access(args->beside_output, F_OK) != 0);
         if (of_checkpoint && p->given[i] && !args->checkpoint)
             return refuse(err, "%s needs --checkpoint FILE", f->name);
     }
@@ -312,5 +314,7 @@ abele_status parse_arguments(int argc, char **argv, arguments *out, abele_error 
     if (!out->edits) return no_memory(err);
     parser p = {.next = argv + (argc > 0), .args = out};
     while (*p.next && !out->help && !out->version) TRY(parse_word(&p, *p.next++, err));
+    if (out->output)
+        snprintf(out->beside_output, sizeof out->beside_output, "%s.ckpt", out->output);
     return out->help || out->version ? ABELE_OK : check_complete(&p, err);
 }

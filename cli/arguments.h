@@ -2,6 +2,8 @@
 #ifndef AB_CLI_ARGUMENTS_H
 #define AB_CLI_ARGUMENTS_H
 
+#include <limits.h>
+
 #include "abele/abele.h"
 
 typedef enum { NO_COMMAND, INSPECT, RUN, TRAIN, BENCH, CHECK } command_id;
@@ -29,7 +31,13 @@ typedef struct {
     abele_memory_options memory;
     edit *edits; // in the order given
     size_t edit_count;
+    char
+        beside_output[PATH_MAX]; // where a run that names no checkpoint leaves one if it is stopped
 } arguments;
+
+static inline const char *checkpoint_path(const arguments *args) {
+    return args->checkpoint ? args->checkpoint : args->beside_output;
+}
 
 // The caller frees out->edits, also after a failure.
 abele_status parse_arguments(int argc, char **argv, arguments *out, abele_error *err);

@@ -8,9 +8,6 @@
 typedef abele_status command_fn(const arguments *args, const abele_model *model, abele_error *err);
 command_fn inspect_command, run_command, train_command, bench_command, check_command;
 
-// The signal that asked training to stop, or 0.
-int caught_signal(void);
-
 // Loads the model and applies the flags that change it. The caller frees *out, also after a
 // failure.
 abele_status open_model(const arguments *args, abele_model **out, abele_error *err);

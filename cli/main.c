@@ -1,9 +1,9 @@
 // The abele command. It exits with 0, with 1 when the work fails, or with 2 for a bad command line.
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "commands.h"
+#include "signals.h"
 
 static abele_status carry_out(const arguments *args, abele_job **job, abele_error *err) {
     static command_fn *const commands[] = {
@@ -43,7 +43,6 @@ int main(int argc, char **argv) {
     if (code) complain("", err.message);
     if (code) abele_job_leave(job, err.message);
     free(args.edits);
-    // A shell or a scheduler must see that the signal ended it.
-    if (code && caught_signal()) raise(caught_signal());
+    if (code) end_by_caught_signal();
     return code;
 }

@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "progress.h"
+#include "signals.h"
 
 typedef struct {
     const abele_model *model;
@@ -12,21 +13,8 @@ typedef struct {
     weight_count trained;
     display display;
     bool is_first; // among the ranks: it alone reports and saves
-    bool has_checkpoint, nothing_to_learn, interrupted;
+    bool nothing_to_learn, interrupted;
 } training;
-
-static volatile sig_atomic_t stopping_signal;
-
-int caught_signal(void) { return stopping_signal; }
-
-static void on_signal(int number) { stopping_signal = number; }
-
-// The first lets the step finish. A second one ends the process at once.
-static void catch_signals(void) {
-    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESETHAND | SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
 
 // Comes once the data has passed its checks, so that a refusal is the only message.
 static void announce(const training *t, const abele_plan *plan) {
@@ -44,14 +32,14 @@ static void announce(const training *t, const abele_plan *plan) {
 static bool on_progress(const abele_progress *progress, void *context) {
     training *t = context;
     if (progress->event == ABELE_FIT_START) {
-        if (t->has_checkpoint) catch_signals();
+        catch_signals();
         if (t->is_first) announce(t, progress->plan);
         t->nothing_to_learn = progress->plan->unreached_count >= t->trained.tensors;
         if (t->is_first && progress->step)
             printf("resuming after step %" PRId64 "\n", progress->step);
     } else {
         if (t->is_first) show_progress(&t->display, progress);
-        t->interrupted = stopping_signal != 0;
+        t->interrupted = caught_signal() != 0;
     }
     return !t->nothing_to_learn && !t->interrupted;
 }
@@ -73,7 +61,8 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
         .validation = args->validate ? validation : NULL,
         .callback = on_progress,
         .context = t,
-        .checkpoint = args->checkpoint,
+        .checkpoint = checkpoint_path(args),
+        .checkpoint_on_stop_only = !args->checkpoint && !args->resume,
         .checkpoint_steps = args->checkpoint_steps,
         .resume = args->resume,
         .accumulates_within = true,
@@ -91,7 +80,7 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
     if (t->interrupted) {
         fflush(stdout);
         return refuse(err, "stopped after step %" PRId64 "; --resume goes on from '%s'", last.step,
-                      args->checkpoint);
+                      checkpoint_path(args));
     }
     bool saves = abele_job_rank(job) < abele_session_options(session)->stages; // one pipeline
     TRY(abele_job_agree(job, saves ? save(session, args->output, err) : ABELE_OK, err));
@@ -123,10 +112,7 @@ static abele_status create_session(const arguments *args, const abele_model *mod
 
 abele_status train_command(const arguments *args, const abele_model *model, abele_error *err) {
     TRY(abele_model_check_operators(model, err));
-    training t = {.model = model,
-                  .trained = count_trained(model),
-                  .display = new_display(),
-                  .has_checkpoint = args->checkpoint != NULL};
+    training t = {.model = model, .trained = count_trained(model), .display = new_display()};
     if (t.trained.tensors == 0)
         return refuse(err, "the model has no weight to train: all are frozen or constant; 'abele "
                            "inspect' says why, and --train PATTERN adds some");

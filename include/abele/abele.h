@@ -6,7 +6,8 @@
 //
 // A function that can fail returns a status and, unless `err` is NULL, writes the cause there. It
 // then leaves its objects as they were. The library never aborts, exits or prints. One thread at
-// a time may use an object; different objects are independent.
+// a time may use an object; different objects are independent. A session checks this, and
+// gives a second thread ABELE_BUSY.
 #ifndef ABELE_ABELE_H
 #define ABELE_ABELE_H
 

@@ -76,7 +76,8 @@ typedef struct {
     // NULL, or where a checkpoint goes after each epoch and when the callback stops training. It is
     // that of abele_session_save_checkpoint, and also holds the position in the data.
     const char *checkpoint;
-    int64_t checkpoint_steps; // if not 0, one is also written after every so many steps
+    int64_t checkpoint_steps;     // if not 0, one is also written after every so many steps
+    bool checkpoint_on_stop_only; // none is written unless the callback stops training
     // Go on from the checkpoint, which must be of this training data, until `epochs` are done in
     // all. It gives the seed, the batch size if that is 0, and the learning rate if the session has
     // the one that the run began with.

@@ -96,6 +96,12 @@ typedef struct {
     // least this many elements.
     int64_t shard_from;
     int stages; // how many ranks share one replica of the model as a pipeline; 0 is 1
+
+    // NULL, or asked ten times a second during a long call, on the calling thread: between
+    // micro-batches and between the trips of a loop. It may read or save the session. True ends the
+    // call with ABELE_INTERRUPTED, and the micro-batch that was under way has changed nothing.
+    bool (*interrupt)(void *context);
+    void *interrupt_context;
 } abele_options;
 
 // The session takes a snapshot: the model may be edited or freed afterwards. `options` may be NULL.

@@ -21,8 +21,10 @@ typedef enum {
     ABELE_UNSUPPORTED, // valid, but beyond what Abele does
     ABELE_IO,          // a file could not be read or written
     ABELE_NO_MEMORY,
-    ABELE_NOT_FINITE, // the loss is NaN or infinite
-    ABELE_NEEDS_DATA, // a shape depends on the data, and the call was given none
+    ABELE_NOT_FINITE,  // the loss is NaN or infinite
+    ABELE_NEEDS_DATA,  // a shape depends on the data, and the call was given none
+    ABELE_BUSY,        // the session is in the middle of another call
+    ABELE_INTERRUPTED, // the options' `interrupt` has ended the call
 } abele_status;
 
 typedef struct {

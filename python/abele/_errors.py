@@ -54,6 +54,8 @@ _BY_STATUS = (
     OutOfMemoryError,
     NotFiniteError,
     NeedsDataError,
+    Error,  # the session is busy
+    Error,  # another rank was interrupted
 )
 
 

@@ -5,6 +5,7 @@
 static const char model_tag[] = "abele.model", session_tag[] = "abele.session";
 
 PyObject *raise_error(const abele_error *err) {
+    if (PyErr_Occurred()) return NULL;
     PyObject *module = PyImport_ImportModule("abele._errors");
     if (!module) return NULL;
     PyObject *error =

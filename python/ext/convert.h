@@ -23,7 +23,12 @@ extern PyMethodDef model_functions[], session_functions[], fit_functions[], oper
 extern PyMethodDef check_functions[], executor_functions[], guard_functions[], outline_functions[];
 extern PyMethodDef profile_functions[];
 
-// Raises the abele.Error of the status and returns NULL.
+// interrupt.c. With patience, the first exception of a handler stays set but does not end the call.
+bool find_main_thread(void);
+bool handle_signals(void *context);
+bool set_patience(bool patient); // returns what it was
+
+// Raises the abele.Error of the status, unless an exception is set, and returns NULL.
 PyObject *raise_error(const abele_error *err);
 PyObject *none_or_error(abele_status status, const abele_error *err);
 

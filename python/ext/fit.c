@@ -27,13 +27,18 @@ static int to_data(PyObject *object, void *data) {
 // Stops training when the Python function returns False or raises, as it does on Ctrl-C.
 static bool call_back(const abele_progress *p, void *function) {
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *result = PyObject_CallFunction(
-        function, "i(LLLL)(NNN)(dd)N", (int)p->event, (long long)p->epoch, (long long)p->epochs,
-        (long long)p->step, (long long)p->steps, from_metrics(&p->batch),
-        from_metrics(&p->training), from_metrics(&p->validation), p->seconds, p->seconds_left,
-        from_plan(p->plan));
+    bool patient = set_patience(false);
+    PyObject *result =
+        PyErr_Occurred()
+            ? NULL
+            : PyObject_CallFunction(function, "i(LLLL)(NNN)(dd)N", (int)p->event,
+                                    (long long)p->epoch, (long long)p->epochs, (long long)p->step,
+                                    (long long)p->steps, from_metrics(&p->batch),
+                                    from_metrics(&p->training), from_metrics(&p->validation),
+                                    p->seconds, p->seconds_left, from_plan(p->plan));
     bool go_on = result && result != Py_False;
     Py_XDECREF(result);
+    set_patience(patient);
     PyGILState_Release(state);
     return go_on;
 }
@@ -49,7 +54,8 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *function, *result = NULL;
     if (PyArg_ParseTuple(args, "O&O&O&zLLKpO(z#Lp)p", to_session, &session, to_data, &data, to_data,
                          &validation, &options.target, &epochs, &batch_size, &seed, &shuffle,
-                         &function, &options.checkpoint, &path_size, &checkpoint_steps, &resume, &within)) {
+                         &function, &options.checkpoint, &path_size, &checkpoint_steps, &resume,
+                         &within)) {
         options.checkpoint_steps = checkpoint_steps;
         options.resume = resume;
         options.accumulates_within = within;
@@ -61,7 +67,10 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
         options.context = function;
         abele_error err;
         abele_status status;
+        // A checkpoint needs the step to finish.
+        bool patient = set_patience(options.checkpoint != NULL);
         WITHOUT_GIL(status = abele_fit(session, &data, &options, NULL, &err));
+        set_patience(patient);
         if (!PyErr_Occurred()) result = none_or_error(status, &err);
     }
     free_data(&validation);

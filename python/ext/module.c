@@ -29,7 +29,7 @@ static PyModuleDef definition = {
 };
 
 PyMODINIT_FUNC PyInit__core(void) {
-    PyObject *module = PyModule_Create(&definition);
+    PyObject *module = find_main_thread() ? PyModule_Create(&definition) : NULL;
     PyMethodDef *const lists[] = {model_functions,   job_functions,       storage_functions,
                                   session_functions, fit_functions,       operator_functions,
                                   check_functions,   guard_functions,     executor_functions,

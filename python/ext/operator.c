@@ -56,6 +56,9 @@ static bool take_data(PyObject *item, abele_buffer *out) {
 
 static abele_status call_adapter(const abele_call *call, const char *method, abele_error *err) {
     PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *waiting, *value, *traceback; // for the end of the step
+    PyErr_Fetch(&waiting, &value, &traceback);
+    bool patient = set_patience(false);
     bool runs = strcmp(method, "shape") != 0, backward = call->input_gradients != NULL;
     PyObject *attrs = PyList_New(0);
     for (size_t i = 0; attrs && i < call->attr_count; i++)
@@ -72,8 +75,9 @@ static abele_status call_adapter(const abele_call *call, const char *method, abe
     const char *message =
         reply && PyUnicode_Check(reply) ? PyUnicode_AsUTF8AndSize(reply, NULL) : NULL;
     if (message) snprintf(err->message, sizeof err->message, "%s", message);
-    PyErr_Clear();
     Py_XDECREF(reply);
+    set_patience(patient);
+    PyErr_Restore(waiting, value, traceback);
     PyGILState_Release(state);
     return done ? ABELE_OK : ABELE_INVALID;
 }

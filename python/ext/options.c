@@ -187,7 +187,7 @@ static void free_options(const abele_options *o) {
 
 PyObject *session_create(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_model *model;
-    abele_options options = {0};
+    abele_options options = {.interrupt = handle_signals};
     PyObject *result = NULL;
     if (PyArg_ParseTuple(args, "O&O&", to_model, &model, to_options, &options)) {
         abele_session *session;

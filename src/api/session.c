@@ -66,6 +66,8 @@ static abele_status set_up(abele_session *s, const abele_model *model, abele_err
     }
     AB_TRY(ab_cpu_open(o->threads, &s->device, err));
     o->threads = s->device->threads;
+    s->device->interrupt = o->interrupt;
+    s->device->interrupt_context = o->interrupt_context;
     AB_TRY(ab_create_state(s, err));
     size_t index;
     AB_TRY(abele_session_add_model(s, model, o->loss_tensor, &index, err));
@@ -91,7 +93,9 @@ abele_status abele_session_create(const abele_model *model, const abele_options 
 }
 
 void abele_session_free(abele_session *s) {
-    if (!s) return;
+    // Freeing what another call works on would be worse than the leak.
+    ab_holder *for_good;
+    if (!s || ab_take_hold(s, true, &for_good, NULL) != ABELE_OK) return;
     ab_drop_programs(s, NULL);
     ab_leave_ranks(s);
     ab_close_pipeline(s);

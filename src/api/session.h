@@ -4,6 +4,7 @@
 
 #include "abele/state.h"
 #include "api/inputs.h"
+#include "api/session_hold.h"
 #include "base/file.h"
 #include "ir/exchange.h"
 #include "passes/thrift.h"
@@ -137,6 +138,7 @@ typedef struct {
 } ab_block;
 
 struct abele_session {
+    ab_holder holder;
     ab_arena arena;
     abele_options options;
     ab_group *groups;               // the options' optimizer, and then the weight groups'
@@ -337,10 +339,5 @@ typedef void ab_built_fn(ab_graph *g, const ab_built *built, void *context);
 // Builds the program that was last compiled or run once more, and calls `visit`, which may raise.
 abele_status ab_visit_program(abele_session *s, ab_built_fn *visit, void *context,
                               abele_error *err);
-
-#define AB_NEED_SESSION(s, err)                                                                    \
-    do {                                                                                           \
-        if (!(s)) return ab_fail(err, ABELE_INVALID, "the session is NULL");                       \
-    } while (0)
 
 #endif

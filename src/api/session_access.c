@@ -107,7 +107,9 @@ abele_status ab_view_held(abele_session *s, ab_held *held, abele_tensor *out, ab
 // ---- By name ----
 
 bool abele_session_state(const abele_session *s, size_t index, abele_state *out) {
-    if (!s || !out || index >= s->held_count) return false;
+    AB_HOLD(hold);
+    if (!s || ab_take_hold(s, false, &hold, NULL) != ABELE_OK) return false;
+    if (!out || index >= s->held_count) return false;
     const ab_held *held = s->held[index];
     bool serves = held->owner && held->kind != ABELE_MODEL_STATE;
     *out = (abele_state){ab_tensor_view(held->name, &held->type, NULL), held->kind,
@@ -133,7 +135,7 @@ static abele_status check_replica(const abele_session *s, int64_t replica, int64
 
 abele_status abele_session_get_state(abele_session *s, const char *name, int64_t replica, void *to,
                                      size_t bytes, abele_error *err) {
-    AB_NEED_SESSION(s, err);
+    AB_READ_SESSION(s, err);
     ab_held *held;
     AB_TRY(ab_find_held(s, name, &held, err));
     AB_TRY(check_replica(s, replica, ABELE_AS_CREATED, err));

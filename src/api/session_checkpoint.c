@@ -154,7 +154,7 @@ static abele_status save(abele_session *s, const ab_note *more, size_t more_coun
 
 abele_status ab_save_checkpoint(abele_session *s, const ab_note *notes, size_t note_count,
                                 const char *path, abele_error *err) {
-    AB_NEED_SESSION(s, err);
+    AB_READ_SESSION(s, err);
     ab_arena arena = {0};
     int64_t failures = ab_failures(s->world);
     abele_status status = save(s, notes, note_count, path, &arena, err);

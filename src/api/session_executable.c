@@ -178,7 +178,7 @@ void ab_store_program(abele_session *s, const ab_compiled *c, bool is_update) {
 }
 
 abele_status abele_session_save_executable(abele_session *s, const char *path, abele_error *err) {
-    AB_NEED_SESSION(s, err);
+    AB_READ_SESSION(s, err);
     if (!path) return ab_fail(err, ABELE_INVALID, "the path is NULL");
     if (!s->programs) return ab_fail(err, ABELE_INVALID, "the session has compiled no program yet");
     ab_sink sink = {0};

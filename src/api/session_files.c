@@ -162,7 +162,7 @@ abele_status ab_write_state(abele_session *s, const ab_state_file *contents, con
 // ---- Weights ----
 
 abele_status abele_session_save_weights(abele_session *s, const char *path, abele_error *err) {
-    AB_NEED_SESSION(s, err);
+    AB_READ_SESSION(s, err);
     ab_copy *copies = AB_NEW(&s->reads, ab_copy, s->variable_count);
     if (!copies) return ab_no_memory(err);
     for (size_t i = 0; i < s->variable_count; i++)

@@ -64,12 +64,12 @@ abele_status abele_session_add_model(abele_session *s, const abele_model *model,
 }
 
 static abele_status check_index(const abele_session *s, size_t index, abele_error *err) {
-    AB_NEED_SESSION(s, err);
     if (index < s->member_count && s->members[index]) return ABELE_OK;
     return ab_fail(err, ABELE_INVALID, "the session has no model %zu", index);
 }
 
 abele_status abele_session_select_model(abele_session *s, size_t index, abele_error *err) {
+    AB_NEED_SESSION(s, err);
     AB_TRY(check_index(s, index, err));
     if (s->member != s->members[index]) s->last_run = s->last_update = NULL;
     s->member = s->members[index];
@@ -79,6 +79,7 @@ abele_status abele_session_select_model(abele_session *s, size_t index, abele_er
 }
 
 abele_status abele_session_drop_model(abele_session *s, size_t index, abele_error *err) {
+    AB_NEED_SESSION(s, err);
     AB_TRY(check_index(s, index, err));
     if (s->member == s->members[index])
         return ab_fail(err, ABELE_INVALID, "model %zu is selected, and cannot be dropped", index);

@@ -7,7 +7,6 @@
 #include "runtime/paging.h"
 
 static abele_status need_program(const abele_session *s, abele_error *err) {
-    AB_NEED_SESSION(s, err);
     if (!s->programs) return ab_fail(err, ABELE_INVALID, "the session has compiled no program yet");
     return ABELE_OK;
 }
@@ -102,6 +101,7 @@ static abele_status reserve(abele_session *s, const ab_compiled *c, ab_memory *m
 }
 
 abele_status abele_session_reserve(abele_session *s, abele_error *err) {
+    AB_NEED_SESSION(s, err);
     AB_TRY(need_program(s, err));
     const ab_compiled *update = update_of(s, s->programs);
     if (!s->chain) AB_TRY(reserve(s, s->programs, &s->memory, err));
@@ -109,7 +109,9 @@ abele_status abele_session_reserve(abele_session *s, abele_error *err) {
 }
 
 bool abele_session_reads_input(const abele_session *s, const char *name) {
-    const ab_compiled *c = s && name ? s->programs : NULL;
+    AB_HOLD(hold);
+    if (!s || !name || ab_take_hold(s, false, &hold, NULL) != ABELE_OK) return false;
+    const ab_compiled *c = s->programs;
     if (!c) return false;
     const ab_onnx_graph *graph = ab_model_graph(c->member->model);
     for (size_t i = 0; i < c->feeds.count; i++) {
@@ -124,6 +126,7 @@ bool abele_session_reads_input(const abele_session *s, const char *name) {
 static void print(ab_graph *g, void *context) { ((ab_compiled *)context)->text = ab_graph_text(g); }
 
 abele_status abele_session_program_text(abele_session *s, const char **text, abele_error *err) {
+    AB_READ_SESSION(s, err);
     AB_TRY(need_program(s, err));
     if (!text) return ab_fail(err, ABELE_INVALID, "the result is NULL");
     if (!s->programs->text) AB_TRY(ab_graph_try(&s->programs->graph, print, s->programs, err));

@@ -19,7 +19,6 @@ static bool may_be_of_update(const abele_session *s, const char *name) {
 }
 
 static abele_status check_tensor(const abele_session *s, const char *name, abele_error *err) {
-    AB_NEED_SESSION(s, err);
     if (!name) return ab_fail(err, ABELE_INVALID, "the name is NULL");
     if (!ab_model_has_tensor(s->model, name))
         return ab_fail(err, ABELE_INVALID, "the model has no tensor '%s'", name);
@@ -27,7 +26,7 @@ static abele_status check_tensor(const abele_session *s, const char *name, abele
 }
 
 static abele_status check_name(const abele_session *s, const char *name, abele_error *err) {
-    if (!s || !name || ab_model_has_tensor(s->model, name)) return check_tensor(s, name, err);
+    if (!name || ab_model_has_tensor(s->model, name)) return check_tensor(s, name, err);
     if (ab_names_get(&s->held_names, name) || may_be_of_update(s, name)) return ABELE_OK;
     return check_tensor(s, gradient_subject(name) ? gradient_subject(name) : name, err);
 }
@@ -49,6 +48,7 @@ static abele_status watch(abele_session *s, ab_watch_list *list, const char *nam
 }
 
 abele_status abele_session_watch(abele_session *s, const char *name, abele_error *err) {
+    AB_NEED_SESSION(s, err);
     AB_TRY(check_name(s, name, err));
     if (ab_names_get(&s->held_names, name)) return ABELE_OK;
     if (ab_model_has_tensor(s->model, name)) return watch(s, &s->member->watched, name, err);
@@ -58,6 +58,7 @@ abele_status abele_session_watch(abele_session *s, const char *name, abele_error
 }
 
 abele_status abele_session_watch_gradient(abele_session *s, const char *name, abele_error *err) {
+    AB_NEED_SESSION(s, err);
     AB_TRY(check_tensor(s, name, err));
     return watch(s, &s->member->watched_gradients, name, err);
 }
@@ -91,6 +92,7 @@ static const ab_type *type_in(const abele_session *s, const ab_compiled *c, cons
 
 abele_status abele_session_describe(abele_session *s, const char *name, abele_tensor *out,
                                     abele_error *err) {
+    AB_READ_SESSION(s, err);
     AB_TRY(check_name(s, name, err));
     if (!out) return ab_fail(err, ABELE_INVALID, "the result is NULL");
     if (!s->programs) return ab_fail(err, ABELE_INVALID, "the session has compiled no program yet");
@@ -120,6 +122,7 @@ static abele_status view_result(const ab_compiled *c, const ab_result *result, c
 
 abele_status abele_session_read(abele_session *s, const char *name, abele_tensor *out,
                                 abele_error *err) {
+    AB_READ_SESSION(s, err);
     AB_TRY(check_name(s, name, err));
     if (!out) return ab_fail(err, ABELE_INVALID, "the result is NULL");
     ab_held *held = ab_names_get(&s->held_names, name);
@@ -137,6 +140,7 @@ abele_status abele_session_read(abele_session *s, const char *name, abele_tensor
 
 abele_status abele_session_read_value(abele_session *s, const char *name, abele_value *out,
                                       abele_error *err) {
+    AB_READ_SESSION(s, err);
     AB_TRY(check_name(s, name, err));
     if (!out) return ab_fail(err, ABELE_INVALID, "the result is NULL");
     const ab_result *result = s->last_run ? ab_names_get(&s->last_run->tensors, name) : NULL;
@@ -151,6 +155,7 @@ abele_status abele_session_read_value(abele_session *s, const char *name, abele_
 
 abele_status abele_session_read_gradient(abele_session *s, const char *name, abele_tensor *out,
                                          abele_error *err) {
+    AB_READ_SESSION(s, err);
     AB_TRY(check_tensor(s, name, err));
     if (!out) return ab_fail(err, ABELE_INVALID, "the result is NULL");
     if (!ab_names_get(&s->member->watched_gradients.set, name))

@@ -182,6 +182,7 @@ abele_status ab_run_request(abele_session *s, const ab_request *request, abele_e
     abele_mode mode = request->mode;
     AB_TRY(ab_check_files_owned(&s->files, err));
     AB_TRY((s->chain ? ab_take_micro_batch : ab_match_request)(s, request, err));
+    if (!s->chain) AB_TRY(ab_offer_interrupt(s->device, err));
     if (mode == ABELE_STEP) AB_TRY(ab_begin_training(s, err));
     ab_move_turn(s, mode, 0);
     s->last_update = NULL;

@@ -47,7 +47,7 @@ static abele_status save(abele_session *s, const char *path, abele_error *err) {
 }
 
 abele_status abele_session_save(abele_session *s, const char *path, abele_error *err) {
-    AB_NEED_SESSION(s, err);
+    AB_READ_SESSION(s, err);
     int64_t failures = ab_failures(s->chain);
     abele_status status = save(s, path, err);
     for (size_t i = 0; i < s->variable_count; i++) ab_release_held(s, s->variables[i]->held);
@@ -109,7 +109,7 @@ static abele_status save_state(abele_session *s, const abele_model *model, const
 abele_status abele_session_save_state(abele_session *s, const abele_model *model,
                                       const abele_names *names, const char *path,
                                       abele_error *err) {
-    AB_NEED_SESSION(s, err);
+    AB_READ_SESSION(s, err);
     int64_t failures = ab_failures(s->chain);
     return ab_agree_stages(s, "saving", failures, save_state(s, model, names, path, err), err);
 }

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "abele/storage.h"
+#include "base/fork.h"
 
 // Less is not worth a system call, and goes with its neighbours.
 #define MIN_RELEASED_BYTES ((size_t)32 << 10)
@@ -49,15 +50,8 @@ static struct {
     size_t count, capacity;
 } list = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void unlock(void) { pthread_mutex_unlock(&list.lock); }
-static void lock_now(void) { pthread_mutex_lock(&list.lock); }
-static void watch_forks(void) { pthread_atfork(lock_now, unlock, unlock); }
-
-static void lock(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    lock_now();
-}
+static void lock(void) { ab_lock(&list.lock); }
+static void unlock(void) { ab_unlock(&list.lock); }
 
 // How many mappings begin at or before an address.
 static size_t count_up_to(const void *data) {

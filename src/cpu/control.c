@@ -75,11 +75,20 @@ static void copy_together(const ab_worker *w, char *to, const char *from, size_t
     if (begin < end) memcpy(to + begin, from + begin, (size_t)(end - begin));
 }
 
+// No state is written before the last loop has ended, so a run may stop between two trips.
+static void offer_interrupt(ab_worker *w) {
+    if (!w->device || !ab_interrupt_is_due(w->device) || w->fault->status != ABELE_OK) return;
+    ab_leave_float_mode(w->caller_mode);
+    if (ab_offer_interrupt(w->device, w->fault) != ABELE_OK) *w->failed_after = w->meetings;
+    ab_enter_float_mode();
+}
+
 static bool run_body(const control_plan *p, int which, int64_t trip, ab_worker *w) {
     const ab_control *control = p->control;
     const ab_program *body = &p->bodies->programs[which];
     for (int i = control->carried; w->index == 0 && i < control->carried + control->scanned; i++)
         p->bodies->memory.inputs[i] = part(&p->in[i], trip);
+    if (w->index == 0) offer_interrupt(w);
     if (!ab_meet(w)) return false;
     ab_run_kernels(body->kernels, body->kernel_count, w);
     if (!ab_meet(w)) return false;

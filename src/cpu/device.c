@@ -136,6 +136,7 @@ static void run_kernels(cpu_device *cpu, int thread, int threads) {
                         .scratch = (char *)cpu->scratch + (size_t)thread * cpu->scratch_stride,
                         .shared = cpu->shared,
                         .team = cpu->team,
+                        .device = &cpu->device,
                         .fault = &cpu->fault,
                         .failed_after = &cpu->failed_after,
                         .caller_mode = ab_enter_float_mode()};

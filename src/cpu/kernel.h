@@ -13,6 +13,7 @@ struct ab_worker {
     int index, count;       // a kernel that is not parallel sees 0 and 1
     char *scratch, *shared; // aligned, of the sizes that the kernel asked for
     ab_team *team;
+    ab_device *device;  // NULL while compiling
     abele_error *fault; // a kernel that may fail is not parallel, and sets this when it does
     size_t meetings;    // how many calls of ab_meet it has made in this run
     atomic_size_t *failed_after; // how many the first thread had made when a kernel failed

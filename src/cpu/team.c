@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/fork.h"
 #include "base/type.h"
 
 // A wait spins, then yields, then sleeps. The first two last a few hundred microseconds together,
@@ -38,10 +39,6 @@ struct ab_team {
     unsigned forks;
     member members[];
 };
-
-static atomic_uint forks;
-static void count_fork(void) { forks++; }
-static void watch_forks(void) { pthread_atfork(NULL, NULL, count_fork); }
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -114,13 +111,11 @@ void ab_team_run(ab_team *team, ab_job_fn *job, void *context) {
 static size_t team_bytes(int size) { return sizeof(ab_team) + (size_t)size * sizeof(member); }
 
 abele_status ab_team_start(int size, int cores, ab_team **out, abele_error *err) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
     ab_team *team = ab_buffer_alloc(team_bytes(size));
     if (!team) return ab_no_memory(err);
     team->size = size;
     team->spins = size <= cores ? SPINS : 0;
-    team->forks = forks;
+    team->forks = ab_forks();
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->wake, NULL);
 
@@ -145,7 +140,7 @@ abele_status ab_team_start(int size, int cores, ab_team **out, abele_error *err)
     return ABELE_OK;
 }
 
-bool ab_team_is_orphaned(const ab_team *team) { return team->forks != forks; }
+bool ab_team_is_orphaned(const ab_team *team) { return team->forks != ab_forks(); }
 
 void ab_team_stop(ab_team *team) {
     if (!team) return;

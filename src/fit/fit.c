@@ -175,7 +175,7 @@ static abele_status find_position(loop *l, ab_tensor_file *saved, abele_error *e
                        o->checkpoint_steps);
     l->position =
         (ab_position){.seed = o->seed, .first_rate = learning_rate(l), .training = no_metrics};
-    if (o->checkpoint && abele_job_rank(l->session->world) == 0)
+    if (o->checkpoint && !o->checkpoint_on_stop_only && abele_job_rank(l->session->world) == 0)
         AB_TRY(abele_check_writable(o->checkpoint, err));
     if (!o->resume) return ABELE_OK;
     AB_TRY(ab_open_checkpoint(o->checkpoint, saved, err));
@@ -183,6 +183,12 @@ static abele_status find_position(loop *l, ab_tensor_file *saved, abele_error *e
     AB_TRY(in_resuming(l, ab_read_position(saved, &l->position, err), err));
     if (!o->batch_size) o->batch_size = l->position.batch_size;
     return ABELE_OK;
+}
+
+static abele_status describe_data(loop *l, abele_error *err) {
+    if (!l->data_text)
+        l->data_text = ab_describe_data(&l->training, l->options.in_order, &l->arena);
+    return l->data_text ? ABELE_OK : ab_no_memory(err);
 }
 
 static abele_status get_ready(loop *l, const abele_data *data, ab_tensor_file *saved,
@@ -195,8 +201,8 @@ static abele_status get_ready(loop *l, const abele_data *data, ab_tensor_file *s
             prepare(l, "the validation data", o->validation, ABELE_EVALUATE, &l->validation, err));
     l->position.batch_size = l->training.size;
     l->order = AB_NEW(&l->arena, int64_t, (size_t)l->training.samples);
-    if (o->checkpoint) l->data_text = ab_describe_data(&l->training, o->in_order, &l->arena);
-    if (!l->order || (o->checkpoint && !l->data_text)) return ab_no_memory(err);
+    if (!l->order) return ab_no_memory(err);
+    if (o->resume || (o->checkpoint && !o->checkpoint_on_stop_only)) AB_TRY(describe_data(l, err));
     return o->resume ? in_resuming(l, resume(l, saved, err), err) : count_steps(l, err);
 }
 
@@ -248,7 +254,9 @@ static abele_status check_weights(loop *l, abele_error *err) {
 
 // Weights that have diverged never take the place of a good checkpoint.
 static abele_status save(loop *l, abele_error *err) {
-    if (!l->options.checkpoint) return ABELE_OK;
+    if (!l->options.checkpoint || (l->options.checkpoint_on_stop_only && !l->stopped))
+        return ABELE_OK;
+    AB_TRY(describe_data(l, err));
     AB_TRY(check_weights(l, err));
     ab_position *at = &l->position;
     at->steps_done = l->progress.step;

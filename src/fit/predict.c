@@ -1,6 +1,7 @@
 // A model's outputs for a whole data set.
 #include <string.h>
 
+#include "api/session_hold.h"
 #include "base/names.h"
 #include "fit/batches.h"
 #include "fit/storage.h"
@@ -120,6 +121,8 @@ static abele_status predict(predictor *p, const abele_data *data, int64_t batch_
 
 abele_status abele_predict(abele_session *session, const abele_data *data, int64_t batch_size,
                            abele_data *outputs, abele_error *err) {
+    if (outputs) *outputs = (abele_data){0};
+    AB_NEED_SESSION(session, err);
     AB_TRY(ab_data_create(outputs, err));
     predictor p = {.session = session, .kept = &outputs->storage->arena};
     abele_status status = predict(&p, data, batch_size, err);

@@ -1,5 +1,6 @@
 #include "ir/graph.h"
 
+#include <fenv.h>
 #include <string.h>
 
 _Static_assert(sizeof(ab_attr) == sizeof(ab_type) + 4 * sizeof(int64_t) +
@@ -13,7 +14,12 @@ abele_status ab_graph_try(ab_graph *g, void (*work)(ab_graph *g, void *context),
     g->unwind = &here;
     g->err = err;
     g->raised = ABELE_OK;
+    // A program must not depend on the caller's rounding, nor a NaN spring the caller's traps.
+    fenv_t callers;
+    fegetenv(&callers);
+    fesetenv(FE_DFL_ENV);
     if (setjmp(here) == 0) work(g, context);
+    fesetenv(&callers);
     g->unwind = NULL;
     g->err = NULL;
     g->origin = NULL;
@@ -28,6 +34,7 @@ bool ab_attempt(ab_graph *g, void (*work)(ab_graph *g, void *context), void *con
     g->origin = before.origin;
     g->raised = ABELE_OK;
     if (status == ABELE_NO_MEMORY) ab_need(g, NULL);
+    if (status == ABELE_INTERRUPTED) ab_raise(g, status, "the call was interrupted");
     if (status == ABELE_OK) return true;
     g->main = before.main;
     g->value_count = before.value_count;

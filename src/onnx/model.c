@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/fork.h"
 #include "onnx/roles.h"
 #include "onnx/view.h"
 #include "onnx/warnings.h"
@@ -114,13 +115,13 @@ bool ab_site_is(const ab_site *site, const char *op) {
 
 void ab_model_analyse(const abele_model *model) {
     ab_findings *findings = model->findings;
-    pthread_mutex_lock(&findings->lock);
+    ab_lock(&findings->lock);
     if (!findings->has_roles) {
         ab_find_uses(model);
         ab_choose_roles(model);
         findings->has_roles = true;
     }
-    pthread_mutex_unlock(&findings->lock);
+    ab_unlock(&findings->lock);
 }
 
 void ab_model_forget(abele_model *model) {
@@ -130,10 +131,10 @@ void ab_model_forget(abele_model *model) {
 const char *abele_model_warning(const abele_model *model, size_t index) {
     ab_model_analyse(model);
     ab_findings *findings = model->findings;
-    pthread_mutex_lock(&findings->lock);
+    ab_lock(&findings->lock);
     if (!findings->has_warnings) ab_find_warnings(model, findings);
     findings->has_warnings = true;
-    pthread_mutex_unlock(&findings->lock);
+    ab_unlock(&findings->lock);
     return index < findings->warning_count ? findings->warnings[index] : NULL;
 }
 

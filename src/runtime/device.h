@@ -77,6 +77,19 @@ struct ab_device {
     abele_status (*measure)(ab_device *device, double *flops_per_second, double *bytes_per_second,
                             abele_error *err);
     bool profiles;
+
+    bool (*interrupt)(void *context); // as in abele_options
+    void *interrupt_context;
+    double interrupt_due;
+    bool is_running; // whatever calls now is a callback of the run
 };
+
+// Begins the time until the next offer.
+void ab_put_off_interrupts(ab_device *device);
+
+bool ab_interrupt_is_due(const ab_device *device);
+
+// Asks the caller, if that is due. It belongs where a failure leaves no trace.
+abele_status ab_offer_interrupt(ab_device *device, abele_error *err);
 
 #endif

@@ -100,7 +100,8 @@ static void run_probe(ab_graph *g, void *context) {
     size_t count = 0;
     ab_value **outputs = choose_outputs(g, p, &count);
     ab_program program = ab_compile(g, prober->device, &p->memory, count, prober->passes);
-    abele_status status = ab_program_run(&program, prober->device, &p->memory, g->err);
+    abele_status status = ab_offer_interrupt(prober->device, g->err);
+    if (status == ABELE_OK) status = ab_program_run(&program, prober->device, &p->memory, g->err);
     if (status != ABELE_OK) ab_reraise(g, status);
     prober->checked = p->from->main.count;
     for (size_t i = 0; i < count; i++) {

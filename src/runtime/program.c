@@ -169,7 +169,9 @@ abele_status ab_program_run(const ab_program *program, ab_device *device, ab_mem
                        program->arena_bytes);
     AB_TRY(device->reserve(device, program->scratch_bytes, program->shared_bytes, err));
     AB_TRY(ab_reserve_file(program, memory, err));
+    device->is_running = true;
     abele_status status = device->launch(device, program->kernels, program->kernel_count, err);
+    device->is_running = false;
     ab_end_window(program->paging);
     for (size_t i = 0; status == ABELE_OK && i < program->write_count; i++) {
         const ab_late_write *write = &program->writes[i];

@@ -1,0 +1,45 @@
+// Letting Python's signal handlers run during a long call. One that raises, as that of Ctrl-C does,
+// ends the call, and its exception stays set.
+#include "convert.h"
+
+#include <pthread.h>
+
+static unsigned long main_thread;
+static bool is_patient; // only the main thread touches it
+
+// Handlers run on no other.
+static bool on_main_thread(void) { return PyThread_get_thread_ident() == main_thread; }
+
+static void become_main_thread(void) { main_thread = PyThread_get_thread_ident(); }
+
+bool find_main_thread(void) {
+    PyObject *threading = PyImport_ImportModule("threading");
+    PyObject *thread = threading ? PyObject_CallMethod(threading, "main_thread", NULL) : NULL;
+    PyObject *ident = thread ? PyObject_GetAttrString(thread, "ident") : NULL;
+    if (ident) main_thread = PyLong_AsUnsignedLong(ident);
+    Py_XDECREF(ident);
+    Py_XDECREF(thread);
+    Py_XDECREF(threading);
+    if (pthread_atfork(NULL, NULL, become_main_thread) != 0) PyErr_NoMemory();
+    return !PyErr_Occurred();
+}
+
+bool set_patience(bool patient) {
+    if (!on_main_thread()) return false;
+    bool before = is_patient;
+    is_patient = patient;
+    return before;
+}
+
+bool handle_signals(void *Py_UNUSED(context)) {
+    if (!on_main_thread()) return false;
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool patient = set_patience(false);
+    PyObject *earlier, *value, *traceback;
+    PyErr_Fetch(&earlier, &value, &traceback);
+    bool raised = PyErr_CheckSignals() < 0;
+    if (earlier) PyErr_Restore(earlier, value, traceback);
+    set_patience(patient);
+    PyGILState_Release(state);
+    return patient ? earlier && raised : earlier || raised;
+}

@@ -1,0 +1,36 @@
+// Keeping a session to one thread at a time.
+#ifndef AB_API_SESSION_HOLD_H
+#define AB_API_SESSION_HOLD_H
+
+#include <stdatomic.h>
+
+#include "abele/session.h"
+#include "base/status.h"
+
+typedef struct {
+    atomic_uintptr_t thread; // or 0
+    atomic_uint forks;       // ab_forks() when it took hold
+} ab_holder;
+
+// Takes hold of the session, unless this thread has it. *taken becomes what
+// ab_let_go must release. Within a run, only a call that `changes` nothing is let in.
+abele_status ab_take_hold(const abele_session *s, bool changes, ab_holder **taken,
+                          abele_error *err);
+
+static inline void ab_let_go(ab_holder *const *taken) {
+    if (*taken) atomic_store_explicit(&(*taken)->thread, 0, memory_order_release);
+}
+
+// Declares a hold that ends with its block.
+#define AB_HOLD(name) __attribute__((cleanup(ab_let_go))) ab_holder *name = NULL
+
+#define AB_ENTER_SESSION(s, changes, err)                                                          \
+    if (!(s)) return ab_fail(err, ABELE_INVALID, "the session is NULL");                           \
+    AB_HOLD(session_hold);                                                                         \
+    AB_TRY(ab_take_hold(s, changes, &session_hold, err))
+
+// Each public function begins with one of these, and then has the session until it returns.
+#define AB_NEED_SESSION(s, err) AB_ENTER_SESSION(s, true, err)
+#define AB_READ_SESSION(s, err) AB_ENTER_SESSION(s, false, err)
+
+#endif
