@@ -5,6 +5,7 @@ project(Abele VERSION ${version} DESCRIPTION "Train ONNX models on the CPU" LANG
 
 option(ABELE_TESTS "Build the C tests and the examples" OFF)
 option(ABELE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(ABELE_FUZZ "Build the libFuzzer targets; needs clang and ABELE_SANITIZE" OFF)
 option(ABELE_WERROR "Treat warnings as errors" OFF)
 option(ABELE_MPI "Build the module for each MPI that is found" ON)
 
@@ -86,6 +87,7 @@ endif()
 if(ABELE_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
+  add_subdirectory(tests/fuzz)
   add_subdirectory(examples)
 endif()
 

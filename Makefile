@@ -2,10 +2,13 @@
 # all else into .venv and build.
 PYTHON ?= python3
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 10
+FUZZ_TARGETS ?=
 
 BIN := .venv/bin
 RELEASE := build/release
 SANITIZE := build/sanitize
+FUZZ := build/fuzz
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 CONFIGURE := $(BIN)/cmake -S . -G Ninja -DABELE_TESTS=ON --log-level=WARNING $(CMAKE_FLAGS)
 CTEST := $(BIN)/ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
@@ -19,7 +22,7 @@ TIDY_FILES = $(filter-out $(if $(MPI_INCLUDES),,$(shell grep -l '<mpi.h>' $(C_FI
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build demo test test-full lint format bench clean configure
+.PHONY: build demo test test-full fuzz lint format bench clean configure
 .NOTPARALLEL:
 
 build: configure
@@ -41,6 +44,12 @@ test: configure .venv/test.installed
 # Whole sweeps, installs, downloaded models and long training runs too.
 test-full: export ABELE_TEST_FULL = 1
 test-full: test
+
+# Runs each of FUZZ_TARGETS, by default all of tests/fuzz, for FUZZ_SECONDS. It needs clang.
+fuzz: .venv/demo.installed .venv/test.installed
+	$(CONFIGURE) -B $(FUZZ) -DCMAKE_C_COMPILER=clang -DABELE_SANITIZE=ON -DABELE_FUZZ=ON -DABELE_MPI=OFF
+	$(BIN)/cmake --build $(FUZZ) --target fuzzers
+	tests/fuzz/run.sh $(FUZZ) $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 lint: configure .venv/test.installed .venv/bench.installed .venv/lint.installed
 	$(BIN)/ruff check

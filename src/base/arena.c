@@ -6,8 +6,13 @@
 #include <string.h>
 #include <sys/mman.h>
 
+// GCC and clang announce AddressSanitizer in different ways.
+#ifndef __has_feature
+#define __has_feature(name) 0 // NOLINT(bugprone-reserved-identifier)
+#endif
+
 // Under AddressSanitizer every allocation is a block of its own, so that overruns are seen.
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #define SHARED_BLOCK_BYTES ((size_t)0)
 #define MAPPED_BYTES SIZE_MAX
 #else

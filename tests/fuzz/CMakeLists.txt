@@ -1,0 +1,21 @@
+# Each C file here is one target. Without ABELE_FUZZ it is only compiled, so that it stays in step.
+file(GLOB targets CONFIGURE_DEPENDS *.c)
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+include_directories(. ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+if(NOT ABELE_FUZZ)
+  add_library(fuzzers OBJECT ${targets} ${support})
+  return()
+endif()
+
+# The kernels' inner loops are sanitized, but do not guide the search.
+target_compile_options(abele_objects PRIVATE -fsanitize=fuzzer-no-link)
+add_library(fuzz_support STATIC ${support})
+target_link_libraries(fuzz_support PUBLIC abele_static ZLIB::ZLIB m)
+add_custom_target(fuzzers)
+foreach(source ${targets})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(fuzz_${name} ${source})
+  target_link_libraries(fuzz_${name} PRIVATE fuzz_support)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer LINKER:-u,LLVMFuzzerInitialize)
+  add_dependencies(fuzzers fuzz_${name})
+endforeach()
