@@ -43,6 +43,19 @@ list(TRANSFORM families REPLACE "(.+)\\.c" "AB_FAMILY(\\1)\n")
 list(JOIN families "" families)
 file(CONFIGURE OUTPUT generated/families.inc CONTENT "${families}")
 
+# The bytes of a text, as the initializer of a C array.
+function(abele_embed name text)
+  string(HEX "${text}" bytes)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${bytes}")
+  file(CONFIGURE OUTPUT generated/${name}.inc CONTENT "${bytes}\n")
+endfunction()
+
+foreach(name page.css page.js)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS src/report/${name})
+  file(READ src/report/${name} text)
+  abele_embed(${name} "${text}")
+endforeach()
+
 include(cmake/Mpi.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)

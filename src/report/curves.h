@@ -1,0 +1,24 @@
+// The page of a training run: its loss, accuracy and learning rate.
+#ifndef AB_REPORT_CURVES_H
+#define AB_REPORT_CURVES_H
+
+#include "abele/fit.h"
+
+// It does not grow with the steps: neighbours are averaged once there are a few hundred.
+typedef struct ab_curves ab_curves;
+
+// NULL when memory runs out.
+ab_curves *ab_curves_create(void);
+void ab_curves_free(ab_curves *curves);
+
+// Takes note of an ABELE_FIT_STEP or ABELE_FIT_EPOCH, and of no other event. `rate` is the learning
+// rate of the last step.
+abele_status ab_curves_add(ab_curves *curves, const abele_progress *progress, double rate,
+                           abele_error *err);
+
+// Replaces `path` atomically with the page of the run so far. `title` may be NULL. `kept_epoch` is
+// the one whose weights the run ends with if they were chosen as the best, and otherwise 0.
+abele_status ab_curves_save(const ab_curves *curves, const char *path, const char *title,
+                            int64_t kept_epoch, abele_error *err);
+
+#endif
