@@ -20,10 +20,10 @@ def print_profile(session: object, rows: int) -> None:
     kernels = _core.session_profile(session)
     peak, bandwidth = _core.session_peaks(session)
     print(f"peaks: {peak / 1e9:.1f} GFLOP/s, {bandwidth / 1e9:.1f} GB/s")
-    total = sum(kernel[2] for kernel in kernels)
+    total = sum(kernel[3] for kernel in kernels)
     for words, shown in (None, rows), (1, 12), (0, 1):
         sums: dict[str, NDArray[np.float64]] = defaultdict(lambda: np.zeros(4))
-        for work, _, *figures in kernels:
+        for work, _, _, *figures, _ in kernels:
             sums[" ".join(work.split()[:words])] += (*figures, 1)
         print("        ms  share count  FMA memory")
         for work in sorted(sums, key=lambda work: -sums[work][0])[:shown]:

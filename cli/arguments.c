@@ -23,6 +23,9 @@ static const struct {
                "      --epochs 5 --output trained.onnx"},
     [BENCH] = {"bench", "MODEL [--train]", "Time inference or a training step on generated inputs.",
                "bench model.onnx --train --batch-size 64"},
+    [PROFILE] = {"profile", "MODEL [--train] --output report.html",
+                 "Write a page and a trace of where time and memory go, on generated inputs.",
+                 "profile model.onnx --train --batch-size 64 --output report.html"},
     [CHECK] = {"check", "MODEL [--data in.npz]",
                "Compare gradients with finite differences, and optimised results with plain ones.",
                "check model.onnx --data train.npz --batch-size 2"},
@@ -54,12 +57,13 @@ typedef struct {
 
 #define AT(member) offsetof(arguments, member)
 #define OF(command) (1U << (command))
-#define EDITORS (OF(INSPECT) | OF(TRAIN) | OF(BENCH))
-#define WORKERS (OF(RUN) | OF(TRAIN) | OF(BENCH))
+#define TIMERS (OF(BENCH) | OF(PROFILE))
+#define EDITORS (OF(INSPECT) | OF(TRAIN) | TIMERS)
+#define WORKERS (OF(RUN) | OF(TRAIN) | TIMERS)
 
 static const flag flags[] = {
     {"--json", NULL, SWITCH, AT(json), OF(INSPECT), false, "print JSON"},
-    {"--train", NULL, SWITCH, AT(training), OF(BENCH), false, "time a training step"},
+    {"--train", NULL, SWITCH, AT(training), TIMERS, false, "time a training step"},
     {"--profile", NULL, SWITCH, AT(profile), OF(BENCH), false,
      "list the kernels, with their time and share of this machine's peaks"},
     {"--train", NULL, SWITCH, AT(training), OF(CHECK), false,
@@ -82,7 +86,7 @@ static const flag flags[] = {
      "samples in one call (default: all)"},
     {"--batch-size", "N", COUNT, AT(batch_size), OF(TRAIN), false,
      "(default: 32, or the model's fixed batch if that is above 1)"},
-    {"--batch-size", "N", COUNT, AT(batch_size), OF(BENCH), false,
+    {"--batch-size", "N", COUNT, AT(batch_size), TIMERS, false,
      "(default: 1, and 32 with --train)"},
     {"--batch-size", "N", COUNT, AT(batch_size), OF(CHECK), false,
      "the first samples of the data (default: all, or 2 generated ones)"},
@@ -120,7 +124,7 @@ static const flag flags[] = {
     {"--memory", "SIZE", SIZE, AT(memory.budget), WORKERS, false,
      "the most to keep resident, such as 6GiB (default: the machine's memory)"},
     {"--recompute", "cheap|norms|segments|stages|all", CHOICE, AT(memory.recomputation),
-     OF(TRAIN) | OF(BENCH), false, "activations to compute again, not store (default: cheap)"},
+     OF(TRAIN) | TIMERS, false, "activations to compute again, not store (default: cheap)"},
     {"--offload", "weights|optimizer|accumulators|activations", CHOICES, AT(memory.offload.kinds),
      WORKERS, false, "keep these in a file between their uses; several with commas"},
     {"--offload-folder", "FOLDER", TEXT, AT(memory.offload.folder), WORKERS, false,
@@ -131,6 +135,9 @@ static const flag flags[] = {
      "how a float32 model's weights, activations and optimizer state are stored"},
     {"--cache", "FOLDER", TEXT, AT(cache), WORKERS, false,
      "keep compiled programs there (default: $ABELE_CACHE_DIR)"},
+    {"--trace", "FILE", TEXT, AT(trace), OF(PROFILE), false,
+     "the trace for Perfetto (default: NAME.trace.json beside NAME.html)"},
+    {"--output", "FILE", TEXT, AT(output), OF(PROFILE), true, "the page, in HTML"},
     {"--output", "FILE", TEXT, AT(output), OF(RUN), true,
      "where to write the result; untouched on failure"},
     {"--output", "FILE", TEXT, AT(output), OF(TRAIN), true,
@@ -259,7 +266,8 @@ static abele_status parse_command(const char *word, arguments *args, abele_error
     for (size_t i = INSPECT; i < LEN(commands); i++)
         if (strcmp(word, commands[i].name) == 0) args->command = (command_id)i;
     if (args->command != NO_COMMAND) return ABELE_OK;
-    return refuse(err, "unknown %s '%s'; the commands are inspect, run, train, bench and check",
+    return refuse(err,
+                  "unknown %s '%s'; the commands are inspect, run, train, bench, profile and check",
                   word[0] == '-' ? "flag" : "command", word);
 }
 
@@ -284,8 +292,8 @@ static abele_status parse_word(parser *p, const char *word, abele_error *err) {
 static abele_status check_complete(const parser *p, abele_error *err) {
     const arguments *args = p->args;
     if (args->command == NO_COMMAND)
-        return refuse(
-            err, "a command is needed: inspect, run, train, bench or check; see 'abele --help'");
+        return refuse(err, "a command is needed: inspect, run, train, bench, profile or check; see "
+                           "'abele --help'");
     const char *name = commands[args->command].name;
     if (!args->model)
         return refuse(err, "a model is needed: abele %s %s", name, commands[args->command].usage);

@@ -6,7 +6,7 @@
 
 #include "abele/abele.h"
 
-typedef enum { NO_COMMAND, INSPECT, RUN, TRAIN, BENCH, CHECK } command_id;
+typedef enum { NO_COMMAND, INSPECT, RUN, TRAIN, BENCH, PROFILE, CHECK } command_id;
 
 // A --freeze, --train or --untie.
 typedef struct {
@@ -20,6 +20,7 @@ typedef struct {
     bool help, version, json, training, profile, resume;
     const char *model, *data, *validate, *output, *target, *loss, *from;
     const char *weights, *checkpoint, *cache;
+    const char *trace;
     int precision;        // by its place among the choices
     int optimizer;        // an abele_optimizer_kind; Adam by default
     int pool;             // an abele_pool

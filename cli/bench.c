@@ -1,6 +1,8 @@
-// abele bench
+// abele bench and abele profile, which time a model on generated inputs.
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "commands.h"
@@ -90,15 +92,66 @@ static abele_status measure(abele_session *session, const example_inputs *inputs
     return ABELE_OK;
 }
 
-static abele_status profile(abele_session *session, const example_inputs *inputs, bool step,
-                            abele_error *err) {
+// A profile leaves out the first call.
+static abele_status time_kernels(abele_session *session, const example_inputs *inputs, bool step,
+                                 abele_error *err) {
     TRY(abele_session_set_profiling(session, true, err));
-    for (double end = now() + SECONDS_OF_TIMING, seconds; now() < end;)
+    double seconds, spent = 0;
+    TRY(time_call(session, inputs, step, &seconds, err));
+    for (size_t calls = 0; calls < MOST_CALLS && spent < SECONDS_OF_TIMING; calls++) {
         TRY(time_call(session, inputs, step, &seconds, err));
+        spent += seconds;
+    }
+    return ABELE_OK;
+}
+
+typedef abele_status timing_fn(const arguments *args, abele_session *session,
+                               const example_inputs *inputs, abele_error *err);
+
+static abele_status bench(const arguments *args, abele_session *session,
+                          const example_inputs *inputs, abele_error *err) {
+    TRY(measure(session, inputs, args->training, err));
+    if (!args->profile) return ABELE_OK;
+    TRY(time_kernels(session, inputs, args->training, err));
     return print_profile(session, err);
 }
 
-abele_status bench_command(const arguments *args, const abele_model *model, abele_error *err) {
+static abele_status check_target(const arguments *args, const char *path, abele_error *err) {
+    struct stat model, target;
+    if (stat(args->model, &model) == 0 && stat(path, &target) == 0 &&
+        model.st_dev == target.st_dev && model.st_ino == target.st_ino)
+        return refuse(err, "a profile needs a file of its own, but '%s' is the model", path);
+    return abele_check_writable(path, err);
+}
+
+static void print_path(const char *label, const char *path) {
+    printf("%-11s ", label);
+    put_text(stdout, path);
+    printf("\n");
+}
+
+static abele_status profile(const arguments *args, abele_session *session,
+                            const example_inputs *inputs, abele_error *err) {
+    const char *folder_end = strrchr(args->model, '/'), *suffix = strrchr(args->output, '.');
+    abele_profile_files files = {args->output, args->trace,
+                                 folder_end ? folder_end + 1 : args->model};
+    char beside[PATH_MAX + 16];
+    if (!files.trace && suffix && strcmp(suffix, ".html") == 0) {
+        snprintf(beside, sizeof beside, "%.*s.trace.json", (int)(suffix - files.page), files.page);
+        files.trace = beside;
+    }
+    TRY(check_target(args, files.page, err));
+    if (files.trace) TRY(check_target(args, files.trace, err));
+    TRY(time_kernels(session, inputs, args->training, err));
+    TRY(abele_session_save_profile(session, &files, err));
+    print_inputs(inputs);
+    print_path("page", files.page);
+    if (files.trace) print_path("trace", files.trace);
+    return ABELE_OK;
+}
+
+static abele_status time_model(const arguments *args, const abele_model *model, timing_fn *timing,
+                               abele_error *err) {
     bool step = args->training;
     abele_options options = step ? training_options(args) : inference_options(args);
     // The mean of the outputs has no minimum. A step of size zero costs the same and stays finite.
@@ -113,10 +166,17 @@ abele_status bench_command(const arguments *args, const abele_model *model, abel
         status = generate(&inputs.tensors[made], err);
         made += status == ABELE_OK;
     }
-    if (status == ABELE_OK) status = measure(session, &inputs, step, err);
-    if (status == ABELE_OK && args->profile) status = profile(session, &inputs, step, err);
+    if (status == ABELE_OK) status = timing(args, session, &inputs, err);
     for (size_t i = 0; i < made; i++) free((void *)inputs.tensors[i].data);
     free(inputs.tensors);
     abele_session_free(session);
     return status;
+}
+
+abele_status bench_command(const arguments *args, const abele_model *model, abele_error *err) {
+    return time_model(args, model, bench, err);
+}
+
+abele_status profile_command(const arguments *args, const abele_model *model, abele_error *err) {
+    return time_model(args, model, profile, err);
 }

@@ -6,7 +6,8 @@
 #include "text.h"
 
 typedef abele_status command_fn(const arguments *args, const abele_model *model, abele_error *err);
-command_fn inspect_command, run_command, train_command, bench_command, check_command;
+command_fn inspect_command, run_command, train_command, bench_command, profile_command,
+    check_command;
 
 // Loads the model and applies the flags that change it. The caller frees *out, also after a
 // failure.

@@ -37,9 +37,9 @@ static void print_row(const row *r, double seconds, const abele_peaks *peaks) {
     printf("%10s %5.1f%% %6zu %5.0f%% %6.0f%%  %s", duration_text(r->sum.seconds).text,
            100 * time / seconds, r->count, 100 * r->sum.flops / time / peaks->flops_per_second,
            100 * r->sum.bytes / time / peaks->bytes_per_second, r->sum.work);
-    if (r->sum.origin && r->count == 1) {
+    if (r->sum.layer && r->count == 1) {
         printf("; ");
-        put_text(stdout, r->sum.origin);
+        put_text(stdout, r->sum.layer);
     }
     printf("\n");
 }

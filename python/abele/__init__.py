@@ -20,6 +20,7 @@ from ._job import Job, join
 from ._model import Model, load
 from ._operators import operators, register_operator
 from ._optimizers import LAMB, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Optimizer, RMSprop
+from ._profile import KernelTime
 from ._records import Metrics, Node, OperatorInfo, Plan, Port, Progress, Stored
 from ._session import Session
 
@@ -38,6 +39,7 @@ __all__ = [
     "FileError",
     "InvalidError",
     "Job",
+    "KernelTime",
     "Metrics",
     "Model",
     "NeedsDataError",

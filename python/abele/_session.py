@@ -1,11 +1,12 @@
 """Running and training a model."""
 
+import contextlib
 import itertools
 import operator
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -24,10 +25,10 @@ from ._arrays import (
 )
 from ._errors import InvalidError, choose
 from ._job import Job, join
-from ._memory import offloading
-from ._memory import budget_bytes
+from ._memory import budget_bytes, offloading
 from ._model import Model
 from ._optimizers import Adam, AutoScaling, Memory, Optimizer, Options, Settings
+from ._profile import KernelTime, kernel_times
 from ._progress import Reporter
 from ._records import Metrics, Plan, Progress
 
@@ -288,6 +289,33 @@ class Session:
         """The text form of the program that was last compiled or run."""
         with self._lock:
             return _core.session_program_text(self._handle)
+
+    @contextlib.contextmanager
+    def profile(
+        self, page: Path | None = None, *, trace: Path | None = None, title: str | None = None
+    ) -> Iterator[list[KernelTime]]:
+        """Time each kernel of the calls within a `with` block. It changes no result.
+
+        When the block ends, the list that it was given is filled with the kernels of the program
+        that took the most time. `page` gets a report in HTML, and `trace` JSON for Perfetto.
+        """
+        paths = _path(page), _path(trace)
+        for path in paths:
+            if path is not None:
+                _core.check_writable(path)
+        kernels: list[KernelTime] = []
+        with self._lock:
+            _core.session_set_profiling(self._handle, True)
+        try:
+            yield kernels
+            with self._lock:
+                kernels += kernel_times(self._handle)
+                if any(paths):
+                    heading = title.encode(errors="replace") if title else None
+                    _core.session_save_profile(self._handle, *paths, heading)
+        finally:
+            with self._lock:
+                _core.session_set_profiling(self._handle, False)
 
     # Tensors
 

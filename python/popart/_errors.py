@@ -43,7 +43,7 @@ class OutOfMemoryException(popart_exception):
         return str(self)
 
     def getProfilePath(self) -> str:
-        """Empty, since no profile is written."""
+        """Empty, since a program that does not fit has no profile."""
         return ""
 
 

@@ -101,7 +101,7 @@ _SESSION = [
     _m(
         "memoryBudget",
         0,
-        "Abele's addition: the most that the process keeps resident, in bytes or as `\"6GiB\"`. "
+        'Abele\'s addition: the most that the process keeps resident, in bytes or as `"6GiB"`. '
         "0 is the machine's memory.",
     ),
     _m(
@@ -183,7 +183,12 @@ _SESSION = [
         serializedPoprithmsAnnealGraphsDir""",
         "",
     ),
-    *_h("engineOptions", {}, "No effect. `prepareDevice` refuses a key without a dot."),
+    *_h(
+        "engineOptions",
+        {},
+        "The `autoReport` keys and `debug.instrument` give a [profile](profiling.md). Others have "
+        "no effect, but `prepareDevice` refuses a key without a dot.",
+    ),
     *_h(
         """convolutionOptions lstmOptions matmulOptions reportOptions gclOptions bufferingDepthMap
         prefetchBufferingDepthMap""",

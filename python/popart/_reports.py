@@ -3,10 +3,11 @@
 `session` is the core's handle, which the caller has locked.
 """
 
+import collections
 import json
 from typing import Any, NamedTuple
 
-from abele import Plan, _core
+from abele import KernelTime, Plan, _core
 
 from ._enums import IrSerializationFormat
 from ._errors import translated
@@ -116,19 +117,29 @@ def graph_report(plan: Plan) -> str:
     )
 
 
-def execution_report(session: object, plan: Plan) -> str:
+def execution_report(session: object, plan: Plan, kernels: list[KernelTime]) -> str:
     isa, threads, *_ = _core.session_settings(session)
-    return json.dumps(
-        {"target": "CPU", "instructionSet": isa, "threads": threads, "kernels": plan.kernel_count}
-    )
+    facts = {
+        "target": "CPU",
+        "instructionSet": isa,
+        "threads": threads,
+        "kernels": plan.kernel_count,
+    }
+    return json.dumps({**facts, "profile": [k._asdict() for k in kernels]} if kernels else facts)
 
 
-def summary_report(session: object, plan: Plan) -> str:
+def summary_report(session: object, plan: Plan, kernels: list[KernelTime]) -> str:
     isa, threads, *_ = _core.session_settings(session)
     uses = _bytes_by_use(plan)
     rows = [
         f"  {use:<16}{size:>16,}" for use, size in {**uses, "total": sum(uses.values())}.items()
     ]
+    layers: dict[str, float] = collections.defaultdict(float)
+    for kernel in kernels:
+        layers[kernel.layer] += 1e6 * kernel.seconds
+    if layers:
+        rows.append("Microseconds by layer:")
+        rows += [f"  {layers[x]:>14,.1f}  {x}" for x in sorted(layers, key=lambda x: -layers[x])]
     heading = f"Target: CPU ({isa}), threads: {threads}\nKernels: {plan.kernel_count}"
     return "\n".join([heading, "Memory in bytes:", *rows, ""])
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import abele
-from abele import _core
+from abele import _core, _profile
 from abele._arrays import Array
 from abele._optimizers import Options
 
@@ -41,6 +41,9 @@ class Runner:
     """It compiles at once. Threads take turns on it."""
 
     _training = False
+    _name: str
+    _report: _profile.AutoReport | None = None
+    _times_kernels = _has_times = False
 
     def _set_up(self, source: ModelSource, losses: list[Loss], given: dict[str, Any]) -> None:
         self._options: SessionOptions = copy.deepcopy(given["userOptions"])
@@ -107,7 +110,19 @@ class Runner:
         if self._options.compileEngine:
             with self._in_use():
                 _core.session_reserve(self._handle)
+                if not self._prepared:
+                    self._begin_profiling()
             self._prepared = True
+
+    def _begin_profiling(self) -> None:
+        options = _profile.engine_options(self._options.engineOptions)
+        folder = _profile.report_folder(options)
+        self._times_kernels = bool(folder) or _profile.is_on(options, "debug.instrument")
+        if folder:
+            self._report = _profile.AutoReport(folder, self._name)
+            self._report.follow(self._handle)
+        elif self._times_kernels:
+            _core.session_set_profiling(self._handle, True)
 
     def getInfo(self, id: str) -> TensorInfo:
         with self._lock:
@@ -157,8 +172,18 @@ class Runner:
                 self._in_callback = False
             if start:
                 self._nanoseconds = time.perf_counter_ns() - start
+            if self._times_kernels:
+                self._count_timed_run()
             if not stepio._checks_sizes:
                 stepio._binding = binding.advanced()
+
+    def _count_timed_run(self) -> None:
+        self._has_times = True
+        if self._report:
+            self._report.count_call()
+
+    def _kernel_times(self) -> list[abele.KernelTime]:
+        return _profile.kernel_times(self._handle) if self._has_times else []
 
     def getCycleCount(self, id: str = "") -> int:
         """How long the last run took, in cycles of a 1 GHz clock."""

@@ -86,12 +86,12 @@ class _Session(StatefulRunner):
     def getExecutionReport(self, useCbor: bool = False, resetProfile: bool = True) -> str:
         self._require_prepared("getExecutionReport")
         with self._in_use():
-            return _reports.execution_report(self._handle, self._program.plan)
+            return _reports.execution_report(self._handle, self._program.plan, self._kernel_times())
 
     def getSummaryReport(self, resetProfile: bool = True) -> str:
         self._require_prepared("getSummaryReport")
         with self._in_use():
-            return _reports.summary_report(self._handle, self._program.plan)
+            return _reports.summary_report(self._handle, self._program.plan, self._kernel_times())
 
     def getSerializedGraph(self) -> bytes:
         self._require_prepared("getSerializedGraph")

@@ -269,7 +269,8 @@ class Options(OptionStore):
         check_type("name", name, str)
         return self._record("modelName", model_name=name)
 
-    def enableProfiling(self, profile_dir: str | None = None) -> Self:
+    def enableProfiling(self, profile_dir: str | os.PathLike[str] | None = None) -> Self:
+        """Keeps a page and a trace of where time and memory go in this folder, by default "."."""
         return self._record("enableProfiling", profile_dir=os.fspath(profile_dir or "."))
 
     def disableModuleNamescope(self) -> Self:

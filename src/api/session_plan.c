@@ -1,4 +1,6 @@
 // Compiling ahead, and looking at the program that was last compiled or run.
+#include "api/session_plan.h"
+
 #include <string.h>
 
 #include "api/session_offload.h"
@@ -61,6 +63,24 @@ static size_t offloaded_bytes(const abele_session *s, const ab_compiled *c) {
     return in_files > window ? in_files - window : 0;
 }
 
+abele_plan ab_plan_of(const abele_session *s, const ab_compiled *c) {
+    abele_plan plan = {.weight_bytes = s->weight_bytes,
+                       .optimizer_bytes = c->mode == ABELE_STEP ? s->optimizer_bytes : 0,
+                       .unreached_count = c->unreached_count,
+                       .unreached = c->unreached,
+                       .from_cache =
+                           c->from_cache && (!update_of(s, c) || update_of(s, c)->from_cache),
+                       .offloaded_bytes = offloaded_bytes(s, c)};
+    plan.recomputation = c->thrift.recomputation;
+    plan.batch_slices = ab_max64(c->thrift.batch_slices, 1);
+    plan.weight_bytes -= ab_bytes_elsewhere(s, c, true);
+    if (c->mode == ABELE_STEP) plan.optimizer_bytes -= ab_bytes_elsewhere(s, c, false);
+    if (c->mode == ABELE_STEP && !s->chain) ab_plan_reduction(s, &plan);
+    add_to_plan(s, c, &plan);
+    if (update_of(s, c)) add_to_plan(s, update_of(s, c), &plan);
+    return plan;
+}
+
 abele_status abele_session_compile(abele_session *s, abele_mode mode, const abele_tensor *inputs,
                                    size_t input_count, const abele_tensor *target, abele_plan *plan,
                                    abele_error *err) {
@@ -71,21 +91,7 @@ abele_status abele_session_compile(abele_session *s, abele_mode mode, const abel
     AB_TRY(ab_find_program(s, mode, NULL, &c, err));
     AB_TRY(compile_update(s, c, err));
     if (ab_is_outdated(s, c)) AB_TRY(ab_find_program(s, mode, NULL, &c, err));
-    if (!plan) return ABELE_OK;
-    *plan = (abele_plan){.weight_bytes = s->weight_bytes,
-                         .optimizer_bytes = mode == ABELE_STEP ? s->optimizer_bytes : 0,
-                         .unreached_count = c->unreached_count,
-                         .unreached = c->unreached,
-                         .from_cache =
-                             c->from_cache && (!update_of(s, c) || update_of(s, c)->from_cache),
-                         .offloaded_bytes = offloaded_bytes(s, c)};
-    plan->recomputation = c->thrift.recomputation;
-    plan->batch_slices = ab_max64(c->thrift.batch_slices, 1);
-    plan->weight_bytes -= ab_bytes_elsewhere(s, c, true);
-    if (mode == ABELE_STEP) plan->optimizer_bytes -= ab_bytes_elsewhere(s, c, false);
-    if (mode == ABELE_STEP && !s->chain) ab_plan_reduction(s, plan);
-    add_to_plan(s, c, plan);
-    if (update_of(s, c)) add_to_plan(s, update_of(s, c), plan);
+    if (plan) *plan = ab_plan_of(s, c);
     return ABELE_OK;
 }
 

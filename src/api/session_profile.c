@@ -1,10 +1,13 @@
-// The times of a program's kernels.
-#include <stdio.h>
+// A session's profile.
+#include <math.h>
 #include <string.h>
 
-#include "abele/profile.h"
-#include "api/session.h"
-#include "ir/work.h"
+#include "api/session_plan.h"
+#include "base/machine.h"
+#include "report/profile.h"
+
+// Measuring the memory's peak takes an array of about half of this.
+#define ROOM_TO_MEASURE ((size_t)512 << 20)
 
 static void forget_times(const ab_compiled *c) {
     for (; c; c = c->next)
@@ -17,69 +20,98 @@ static void forget_times(const ab_compiled *c) {
 abele_status abele_session_set_profiling(abele_session *s, bool on, abele_error *err) {
     AB_NEED_SESSION(s, err);
     s->device->profiles = on;
+    if (!on) return ABELE_OK;
     forget_times(s->programs);
     forget_times(s->updates);
     return ABELE_OK;
 }
 
-enum { WORK_BYTES = 200 };
-
-static AB_PRINTF(2, 3) void append(char *text, const char *format, ...) {
-    size_t length = strlen(text);
-    va_list args;
-    va_start(args, format);
-    vsnprintf(text + length, WORK_BYTES - length, format, args);
-    va_end(args);
+// Of a list, the program that has taken the most time, or NULL. Adds the time of all to *seconds.
+static const ab_compiled *busiest(const ab_compiled *c, double *seconds) {
+    const ab_compiled *found = NULL;
+    for (double most = -1; c; c = c->next) {
+        double own = ab_timed_seconds(&c->program);
+        *seconds += own;
+        if (!ab_timed_runs(&c->program) || own <= most) continue;
+        found = c;
+        most = own;
+    }
+    return found;
 }
 
-// A layer shows its first two operands, and pointwise work the shape that it sweeps.
-static void describe(const ab_node *n, char *text) {
-    const ab_node *head = n->body ? n->body->nodes[0] : n;
-    append(text, "%s", ab_ops[head->op].name);
-    bool sweeps = ab_has(head, AB_POINTWISE);
-    for (int i = 0; i < (sweeps ? 1 : 2) && (sweeps || i < head->in_count); i++) {
-        const ab_type *type = sweeps ? &head->out->type : &head->in[i]->type;
-        append(text, " %s", ab_ints_text(type->dim, type->rank).text);
-    }
-    for (size_t i = 1; n->body && i < n->body->count; i++)
-        append(text, " %s", ab_ops[n->body->nodes[i]->op].name);
-}
-
-static bool add_times(ab_arena *arena, const ab_program *program, abele_kernel_time *times,
-                      size_t *count) {
-    for (const ab_kernel *k = program->kernels; k < program->kernels + program->kernel_count; k++) {
-        if (!k->timing || !k->timing->runs) continue;
-        const ab_node *n = k->timing->node;
-        char *work = AB_NEW(arena, char, WORK_BYTES);
-        if (!work) return false;
-        describe(n, work);
-        times[(*count)++] =
-            (abele_kernel_time){work, k->origin, k->timing->seconds / (double)k->timing->runs,
-                                ab_node_flops(n), ab_node_bytes(n)};
-    }
-    return true;
+static abele_status gather(abele_session *s, ab_arena *arena, ab_profile *p, abele_error *err) {
+    double seconds = 0, updating = 0;
+    const ab_compiled *c = busiest(s->programs, &seconds);
+    if (!c && s->device->profiles && s->last_run && !s->last_run->program.kernel_count)
+        c = s->last_run;
+    if (!c)
+        return ab_fail(err, ABELE_INVALID, "the session has no profile: %s",
+                       s->device->profiles ? "it has run nothing since profiling began"
+                                           : "profiling is off");
+    const ab_compiled *update = c->mode == ABELE_STEP ? busiest(s->updates, &updating) : NULL;
+    *p = (ab_profile){.isa = s->device->isa,
+                      .threads = s->device->threads,
+                      .mode = c->mode,
+                      .runs = ab_timed_runs(&c->program),
+                      .micro_batches = update ? (double)ab_micro_batches(&s->options) : 1,
+                      .other_share = seconds > 0 ? 1 - ab_timed_seconds(&c->program) / seconds : 0,
+                      .plan = ab_plan_of(s, c)};
+    ab_timed programs[2] = {{&c->graph, &c->program, p->micro_batches}};
+    if (update) programs[1] = (ab_timed){&update->graph, &update->program, 1};
+    return ab_gather_profile(arena, programs, update ? 2 : 1, p, err);
 }
 
 abele_status abele_session_profile(abele_session *s, abele_profile *out, abele_error *err) {
     AB_NEED_SESSION(s, err);
     if (!out) return ab_fail(err, ABELE_INVALID, "the result is NULL");
-    if (!s->device->profiles || !s->last_run)
-        return ab_fail(err, ABELE_INVALID, "the session has no profile: %s",
-                       s->device->profiles ? "it has run nothing" : "profiling is off");
-    const ab_program *run = &s->last_run->program,
-                     *update = s->last_update ? &s->last_update->program : &(ab_program){0};
-    abele_kernel_time *times =
-        AB_NEW(&s->reads, abele_kernel_time, run->kernel_count + update->kernel_count);
-    size_t count = 0;
-    if (!times || !add_times(&s->reads, run, times, &count) ||
-        !add_times(&s->reads, update, times, &count))
-        return ab_no_memory(err);
-    *out = (abele_profile){count, times};
+    ab_profile p;
+    AB_TRY(gather(s, &s->reads, &p, err));
+    abele_kernel_time *times = AB_NEW(&s->reads, abele_kernel_time, p.kernel_count);
+    if (!times) return ab_no_memory(err);
+    for (size_t i = 0; i < p.kernel_count; i++) times[i] = p.kernels[i].time;
+    *out = (abele_profile){p.kernel_count, times};
     return ABELE_OK;
 }
 
 abele_status abele_session_peaks(abele_session *s, abele_peaks *out, abele_error *err) {
     AB_NEED_SESSION(s, err);
     if (!out) return ab_fail(err, ABELE_INVALID, "the result is NULL");
-    return s->device->measure(s->device, &out->flops_per_second, &out->bytes_per_second, err);
+    ab_device *device = s->device;
+    if (device->flops_per_second == 0) {
+        bool has_room = ab_resident_memory() + ROOM_TO_MEASURE < s->options.memory.budget;
+        abele_peaks peaks = {0, NAN};
+        AB_TRY(device->measure(device, &peaks.flops_per_second,
+                               has_room ? &peaks.bytes_per_second : NULL, err));
+        device->flops_per_second = peaks.flops_per_second;
+        device->bytes_per_second = peaks.bytes_per_second;
+    }
+    *out = (abele_peaks){device->flops_per_second, device->bytes_per_second};
+    return ABELE_OK;
+}
+
+static abele_status save(abele_session *s, ab_arena *arena, const abele_profile_files *files,
+                         abele_error *err) {
+    ab_profile p;
+    AB_TRY(gather(s, arena, &p, err));
+    p.title = files->title;
+    if (files->page) {
+        AB_TRY(abele_session_peaks(s, &p.peaks, err));
+        AB_TRY(ab_write_document(files->page, AB_HTML, ab_print_profile_page, &p, err));
+    }
+    if (files->trace) AB_TRY(ab_write_document(files->trace, AB_JSON, ab_print_trace, &p, err));
+    return ABELE_OK;
+}
+
+abele_status abele_session_save_profile(abele_session *s, const abele_profile_files *files,
+                                        abele_error *err) {
+    AB_NEED_SESSION(s, err);
+    if (!files || (!files->page && !files->trace))
+        return ab_fail(err, ABELE_INVALID, "a profile needs the path of a page or of a trace");
+    if (files->page && files->trace && strcmp(files->page, files->trace) == 0)
+        return ab_fail(err, ABELE_INVALID, "the page and the trace cannot both go to '%s'",
+                       files->page);
+    ab_arena arena = {0};
+    abele_status status = save(s, &arena, files, err);
+    ab_arena_free(&arena);
+    return status;
 }

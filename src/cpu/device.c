@@ -124,6 +124,7 @@ static void time_kernels(const ab_kernel *kernels, size_t count, ab_worker *w) {
         if (!ab_meet(w)) return;
         if (w->index > 0 || !kernel->timing) continue;
         double end = ab_now();
+        if (kernel->timing->runs == 1) kernel->timing->seconds = 0; // it met cold memory
         kernel->timing->seconds += end - start;
         kernel->timing->runs++;
         start = end;

@@ -42,14 +42,15 @@ abele_status ab_measure_peaks(ab_device *device, const ab_isa *isa, double *flop
                               double *bytes_per_second, abele_error *err) {
     double flops = 0, computing = 0, streaming = 0;
     int64_t floats = ab_ceil_div(LEAST_FLOATS / device->threads, THREAD_FLOATS) * THREAD_FLOATS;
+    if (!bytes_per_second) floats = AB_ALIGNMENT;
     size_t bytes = (size_t)(floats * device->threads) * sizeof(float);
     trial t = {isa->peaks, ab_buffer_alloc(bytes), floats, &flops};
     if (!t.array) return ab_no_memory(err);
     abele_status status = fastest(device, (ab_kernel){.run = compute, .plan = &t}, &computing, err);
-    if (status == ABELE_OK)
+    if (status == ABELE_OK && bytes_per_second)
         status = fastest(device, (ab_kernel){.run = stream, .plan = &t}, &streaming, err);
     ab_buffer_free(t.array, bytes);
     *flops_per_second = flops * device->threads / computing;
-    *bytes_per_second = 2 * (double)bytes / streaming;
+    if (bytes_per_second) *bytes_per_second = 2 * (double)bytes / streaming;
     return status;
 }

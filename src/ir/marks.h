@@ -14,6 +14,7 @@ typedef enum { AB_SERIAL_NONE, AB_SERIAL_M, AB_SERIAL_K, AB_SERIAL_N } ab_serial
 
 typedef struct {
     const char *name;             // of the model's tensor that the node makes, or NULL
+    const char *layer, *op;       // its name in a profile and its operator, or NULL
     int64_t stage, phase, device; // pipeline stage, execution phase, virtual graph; -1 for none
     ab_location location;         // of its results
     bool recomputed;              // the backward pass computes its results again

@@ -1,7 +1,6 @@
 #include "plan/plan.h"
 
 #include "plan/heap.h"
-#include "plan/pack.h"
 
 #define FOREVER SIZE_MAX
 #define RELEASED (SIZE_MAX - 1)
@@ -14,9 +13,6 @@ typedef struct {
     size_t *last_state_read;  // by the index of a state
     size_t last_failure;
     const bool *elsewhere;
-    ab_life *blocks; // of the arena; values that overwrite each other share one
-    size_t block_count;
-    size_t *block_of; // by the id of a storage
 } planner;
 
 static size_t bytes_of(const ab_value *storage) { return ab_align(ab_bytes(&storage->type)); }
@@ -94,7 +90,7 @@ static bool take_over_operand(planner *p, const ab_value *y, size_t now) {
         if (dies_at(p, storage, now) && bytes_of(storage) == bytes_of(y) &&
             can_overwrite(p, y, place)) {
             p->plan.places[y->id] = place;
-            p->block_of[y->id] = p->block_of[storage->id];
+            p->plan.block_of[y->id] = p->plan.block_of[storage->id];
             p->last_read[storage->id] = RELEASED;
             return true;
         }
@@ -105,13 +101,14 @@ static bool take_over_operand(planner *p, const ab_value *y, size_t now) {
 static void take(planner *p, const ab_value *storage, size_t now) {
     size_t bytes = bytes_of(storage), at = ab_heap_take(p->g, &p->heap, bytes);
     p->plan.places[storage->id] = (ab_place){AB_IN_ARENA, at};
-    p->block_of[storage->id] = p->block_count;
-    AB_PUSH(p->g, p->blocks, p->block_count, ((ab_life){now, p->g->main.count, bytes, at}));
+    p->plan.block_of[storage->id] = p->plan.block_count;
+    AB_PUSH(p->g, p->plan.blocks, p->plan.block_count,
+            ((ab_life){now, p->g->main.count, bytes, at}));
 }
 
 static void release(planner *p, const ab_value *storage, size_t now) {
     if (!dies_at(p, storage, now)) return;
-    p->blocks[p->block_of[storage->id]].dies = now;
+    p->plan.blocks[p->plan.block_of[storage->id]].dies = now;
     ab_heap_give(p->g, &p->heap, p->plan.places[storage->id].at, bytes_of(storage));
     p->last_read[storage->id] = RELEASED;
 }
@@ -138,7 +135,7 @@ ab_plan ab_make_plan(ab_graph *g, size_t state_count, bool reuse, const bool *el
     planner p = {.g = g,
                  .elsewhere = elsewhere,
                  .plan.places = AB_ALLOC(g, ab_place, g->value_count),
-                 .block_of = AB_ALLOC(g, size_t, g->value_count),
+                 .plan.block_of = AB_ALLOC(g, size_t, g->value_count),
                  .born = AB_ALLOC(g, size_t, g->value_count),
                  .last_read = AB_ALLOC(g, size_t, g->value_count),
                  .last_state_read = AB_ALLOC(g, size_t, state_count)};
@@ -150,9 +147,10 @@ ab_plan ab_make_plan(ab_graph *g, size_t state_count, bool reuse, const bool *el
         if (nodes[i]->op == AB_OP_ASSIGN) place_in_state(&p, nodes[i]);
     for (size_t i = 0; i < g->main.count; i++)
         if (!ab_has(nodes[i], AB_SOURCE | AB_VIEW)) place_in_arena(&p, nodes[i], i, reuse);
-    p.plan.arena_bytes = ab_pack(g, p.blocks, p.block_count, p.heap.size, p.plan.live_bytes);
-    for (size_t id = 0; p.blocks && id < g->value_count; id++)
+    p.plan.arena_bytes =
+        ab_pack(g, p.plan.blocks, p.plan.block_count, p.heap.size, p.plan.live_bytes);
+    for (size_t id = 0; p.plan.blocks && id < g->value_count; id++)
         if (p.plan.places[id].space == AB_IN_ARENA)
-            p.plan.places[id].at = p.blocks[p.block_of[id]].offset;
+            p.plan.places[id].at = p.plan.blocks[p.plan.block_of[id]].offset;
     return p.plan;
 }

@@ -2,7 +2,7 @@
 #ifndef AB_PLAN_PLAN_H
 #define AB_PLAN_PLAN_H
 
-#include "ir/graph.h"
+#include "plan/pack.h"
 
 typedef enum {
     AB_NOWHERE,
@@ -23,6 +23,9 @@ typedef struct {
     size_t arena_bytes;
     size_t live_bytes; // the most that is live at once, which no arena can be smaller than
     size_t const_bytes;
+    ab_life *blocks; // of the arena; values that overwrite each other share one
+    size_t block_count;
+    size_t *block_of; // by the id of a value that is placed in the arena
 } ab_plan;
 
 // Plans a graph that is laid out. With `reuse`, values share memory where their lives allow, and a

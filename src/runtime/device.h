@@ -33,7 +33,7 @@ typedef struct ab_worker ab_worker;
 // What a kernel has taken while its device was profiling.
 typedef struct {
     const ab_node *node;
-    double seconds;
+    double seconds; // of all runs but the first, unless that is the only one
     size_t runs;
 } ab_timing;
 
@@ -74,8 +74,10 @@ struct ab_device {
 
     void (*close)(ab_device *device);
 
+    // The second peak is measured only if it is asked for.
     abele_status (*measure)(ab_device *device, double *flops_per_second, double *bytes_per_second,
                             abele_error *err);
+    double flops_per_second, bytes_per_second; // 0 until they are measured
     bool profiles;
 
     bool (*interrupt)(void *context); // as in abele_options

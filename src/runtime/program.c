@@ -134,6 +134,7 @@ ab_program ab_bind_program(ab_graph *g, const ab_device *device, ab_memory *memo
                                                   thrift->offload, thrift->offload_to);
     ab_plan plan = offloading.plan;
     ab_program program = {.outputs = AB_ALLOC(g, ab_address, output_count),
+                          .plan = plan,
                           .arena_bytes = plan.arena_bytes,
                           .live_bytes = plan.live_bytes,
                           .const_bytes = plan.const_bytes + inner_constants,

@@ -2,6 +2,7 @@
 #ifndef AB_RUNTIME_PROGRAM_H
 #define AB_RUNTIME_PROGRAM_H
 
+#include "plan/plan.h"
 #include "runtime/device.h"
 #include "runtime/swap.h"
 
@@ -30,6 +31,7 @@ typedef struct {
     ab_late_write *writes; // of the state that could not be written in place
     size_t write_count;
     ab_address *outputs; // by index
+    ab_plan plan;
     size_t arena_bytes, live_bytes, const_bytes, scratch_bytes, shared_bytes;
 
     size_t entry_count;         // of `kernels`, those that only begin a call or a window

@@ -164,7 +164,7 @@ static const ab_attr *attribute(scope *s, const ab_node *n) {
     return ab_reads(a) ? ab_need(a->g, ab_arena_copy(&a->g->arena, &own, sizeof own)) : n->attr;
 }
 
-// Of the marks, those that the planner reads. The passes are done with the others.
+// Of the marks, those that the planner and a profile read. The passes are done with the others.
 static const char *origin(const scope *s, const char *text) {
     ab_archive *a = s->a;
     const void *known = text;
@@ -172,6 +172,8 @@ static const char *origin(const scope *s, const char *text) {
     ab_marks marks = *ab_marks_at(s->graph, text);
     text = ab_archive_text(a, text);
     marks.name = ab_archive_text(a, marks.name);
+    marks.layer = ab_archive_text(a, marks.layer);
+    marks.op = ab_archive_text(a, marks.op);
     AB_ARCHIVE(a, marks.location, AB_OFFLOADED + 1);
     int64_t *places[] = {&marks.stage, &marks.phase, &marks.device};
     for (size_t i = 0; i < AB_LEN(places); i++) ab_archive_words(a, places[i], sizeof *places[i]);

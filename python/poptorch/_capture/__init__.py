@@ -127,13 +127,17 @@ def capture(
     training: bool,
     device: Device | None = None,
     settled: Sequence[bytes] = (),
+    names_modules: bool = False,
 ) -> Capture:
     """Record `call`, which gets stand-ins for the inputs and returns the tensors that are wanted.
 
     `device` gives the parameters and buffers that differ from the module's own. `settled` has the
-    bytes for the first guards, as a run found them. The module is left as it was.
+    bytes for the first guards, as a run found them. With `names_modules`, nodes are marked with
+    the path of the module that made them. The module is left as it was.
     """
     r, state = Recorder(training, settled), State(module)
+    if names_modules:
+        r.module_paths = {id(inner): path for path, inner in module.named_modules() if path}
     values = [
         Value(
             name,

@@ -89,7 +89,7 @@ class Dispatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
         if func.namespace == "profiler":
             return func(*args, **kwargs)
         if self._depth == 0:
-            recorder().graph.label = f"{_facts(func).name} at {user_line()}"
+            recorder().begin_operation(_facts(func).name)
         with self._reentered(), torch._C.DisableTorchFunction():
             try:
                 return self._lower(func, args, kwargs)

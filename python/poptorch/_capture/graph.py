@@ -112,6 +112,7 @@ class Graph:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.label = ""  # given to new nodes: where in the user's code they come from
+        self.layer = ""  # likewise: what a profile counts them under
         self.scope = ""  # put before the names of new values
         self.marks: Mapping[str, Any] = {}  # given to new nodes
         self.blocks: dict[str, Mapping[str, int]] = {}  # the marks of each block so far, by its id
@@ -149,7 +150,8 @@ class Graph:
         self, op: str, inputs: Sequence[Value | None], attrs: dict[str, Any], types: Sequence[Type]
     ) -> Node:
         """Add a node whose types are known. It is merged with no other."""
-        node = Node(op, tuple(inputs), attrs, self.label, len(self.nodes), marks=self.marks)
+        marks = {**self.marks, "__layer": self.layer} if self.layer else self.marks
+        node = Node(op, tuple(inputs), attrs, self.label, len(self.nodes), marks=marks)
         varies = any(x.varies for x in inputs if x)
         tracked = "__no_gradient" not in attrs and any(x.tracked for x in inputs if x)
         for dtype, shape in types:

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,6 +36,17 @@ def user_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def _running_module(paths: dict[int, str]) -> str:
+    """The path of the innermost of these modules that has a method under way, or ""."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        is_method = frame.f_code.co_varnames[:1] == ("self",)
+        if is_method and (path := paths.get(id(frame.f_locals.get("self")))):
+            return path
+        frame = frame.f_back
+    return ""
+
+
 @dataclass(frozen=True)
 class Guard:
     """The bytes of a value that Python read, which the model checks, and the line that read it."""
@@ -51,6 +63,9 @@ class Recorder:
     def __init__(self, training: bool, settled: Sequence[bytes]) -> None:
         self.graph = Graph()
         self.training = training
+        self.module_paths: dict[int, str] | None = (
+            None  # by id, if nodes are to be marked with them
+        )
         self.guards: list[Guard] = []
         self.losses: list[Value] = []
         self.unsupported: dict[str, str] = {}  # what, and where it was first met
@@ -61,6 +76,14 @@ class Recorder:
         self._settled = settled
         self._seen: dict[Value, Array] = {}
         self._guarded: set[Value] = set()
+
+    def begin_operation(self, name: str) -> None:
+        """Note where in the user's code the next nodes come from."""
+        graph, line = self.graph, user_line()
+        graph.label = f"{name} at {line}"
+        if self.module_paths is not None:
+            place = _running_module(self.module_paths) or f"{name} at {os.path.basename(line)}"
+            graph.layer = f"{graph.scope}/{place}" if graph.scope else place
 
     def peek(self, value: Value) -> Array:
         """The elements of a value for the data at hand, with no guard."""

@@ -14,6 +14,7 @@ from abele import _core, _spill
 from abele._arrays import TensorIn, to_tensor
 from abele._optimizers import AutoScaling
 from abele._optimizers import Options as SessionOptions
+from abele._profile import AutoReport
 
 from .._capture import Capture, Value, slot_of
 from .._capture.elements import Array, numpy_dtype, to_numpy, to_torch, torch_dtype
@@ -25,6 +26,7 @@ from . import executables, parking
 from .host import Host, refresh_others
 from .memory import memory_options
 from .ranks import Ranks, find_ranks
+from .reports import open_report
 from .settings import Plan
 
 RANDOM_STATE = "randomSeed___"
@@ -98,6 +100,7 @@ class Device:
         self.executable = b""  # from a file, for the sessions to come
         self.plan: Plan | None = None  # None in inference
         self.ranks = Ranks()
+        self.report: AutoReport | None = None
         self.states: dict[str, State] = {}
         self.buffer_types: dict[str, Type] = {}  # of the values that the buffers have now
         self._options = options
@@ -108,6 +111,8 @@ class Device:
         self._waiting: dict[str, tuple[int, torch.Tensor]] = {}  # state of no model so far
 
     def close(self) -> None:
+        if self.report:
+            self.report.follow(None)
         self.handle = None
         self.states, self._models, self._waiting = {}, {}, {}
 
@@ -169,6 +174,9 @@ class Device:
             settings = _session_options(self._options, plan, capture)
             settings = settings._replace(**self.ranks._asdict())
             self.handle, index = _core.session_create(model._handle, settings), 0
+            self.report = self.report or open_report(self._options, plan is not None)
+            if self.report:
+                self.report.follow(self.handle)
             if self.executable:
                 executables.offer(self.handle, self.executable)
         else:

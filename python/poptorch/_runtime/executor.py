@@ -168,6 +168,8 @@ class Executor:
                 raise from_core(error) from error
             self._has_run = True
             link.calls += 1
+            if self._device.report:
+                self._device.report.count_call()
             return result
 
     def _get_ready(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -20,6 +20,7 @@ from ..enums import CommGroupType, OutputMode, ReductionType
 from ..options import Options
 from ..poptorch_core import Error, capturing
 from .host import Slot, find_slots
+from .reports import names_modules
 from .strided_groups import StridedGroups
 
 REPLICA_INPUT = "replica:0"
@@ -123,7 +124,13 @@ class Capturer:
         with compile_hooks(), self._in_first_modes(), capturing(self._options):
             Block.useAutoId()
             captured = capture(
-                self._module, call, inputs, training=self._trains, device=values, settled=settled
+                self._module,
+                call,
+                inputs,
+                training=self._trains,
+                device=values,
+                settled=settled,
+                names_modules=names_modules(self._options),
             )
         output_form, passed, slots, rebound = found
         for position in passed:

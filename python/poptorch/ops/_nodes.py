@@ -9,7 +9,7 @@ import abele
 
 from .._capture.elements import numpy_dtype, to_numpy, to_torch, torch_dtype
 from .._capture.graph import OPSET, Value, add_node
-from .._capture.recorder import is_capturing, recorder, user_line
+from .._capture.recorder import is_capturing, recorder
 from .._capture.tensor import read, wrap
 from .._impl import translated_errors
 from ..poptorch_core import Error
@@ -26,7 +26,7 @@ def expect_tensors(op: str, **arguments: object) -> None:
 def operands(op: str, tensors: Sequence[torch.Tensor]) -> list[Value]:
     """Their values, for a node of the capture that is about to be added."""
     graph = recorder().graph
-    graph.label = f"{op} at {user_line()}"
+    recorder().begin_operation(op)
     values = [read(x) for x in tensors]
     return values if torch.is_grad_enabled() else list(map(graph.without_gradient, values))
 

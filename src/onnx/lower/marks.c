@@ -14,6 +14,9 @@ void ab_read_marks(ab_call *c, const char *outer) {
     ab_graph *g = c->g;
     ab_marks m = *ab_marks_at(g, outer);
     m.name = c->node->output_count ? c->node->outputs[0] : NULL;
+    const ab_onnx_attr *layer = ab_find_attr(c, "__layer", ABELE_ATTR_STRING);
+    m.layer = layer ? layer->s : *c->node->name ? c->node->name : m.name;
+    m.op = c->node->op;
     m.stage = ab_int_attr(c, "__pipeline_stage", m.stage);
     m.phase = ab_int_attr(c, "__execution_phase", m.phase);
     m.device = ab_int_attr(c, "__ipu_number", m.device);

@@ -20,8 +20,8 @@ def test_a_kernel_has_its_name_work_and_bytes():
     session = product()
     _core.session_set_profiling(session._handle, True)
     np.testing.assert_array_equal(session.run(np.ones((5, 7)))["y"], np.full((5, 3), 7))
-    [(work, origin, _, flops, moved)] = _core.session_profile(session._handle)
-    assert (work, origin) == ("matmul [5, 7] [7, 3]", "node 'layer' (MatMul)")
+    [(work, origin, _, _, flops, moved, _)] = _core.session_profile(session._handle)
+    assert (work, origin) == ("matmul [5, 7] [7, 3]", "layer")
     assert (flops, moved) == (2 * 5 * 7 * 3, 4 * (5 * 7 + 7 * 3 + 5 * 3))
 
 
