@@ -38,6 +38,7 @@ typedef struct {
     int64_t batch, key_heads, group; // a group is the heads of queries that share a head of keys
     int64_t queries, keys, width, value_width;
     ab_headed in[AB_ATTENTION_DY + 1], out[AB_MAX_RESULTS];
+    int64_t together; // the keys that share a vector, and a row of their sums: 1 or 2
     int64_t block_rows;
     int64_t parts; // the blocks of one group are dealt in turn to this many jobs
     int64_t pitch; // of the rows of scores
@@ -46,7 +47,7 @@ typedef struct {
 
 // How many floats hold one job's gradients of keys and values.
 static inline int64_t ab_attention_sum_floats(const ab_attention_plan *p) {
-    return p->keys * (p->width + p->value_width);
+    return ab_round_up(p->keys, p->together) * (p->width + p->value_width);
 }
 
 void ab_run_attention(const void *plan, ab_worker *w);

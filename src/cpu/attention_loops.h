@@ -36,8 +36,21 @@ typedef struct {
     ab_zeroed_rows zeroed;
 } ab_score_block;
 
+// For at most half a vector of columns. After an odd number of keys, `a` has a zero.
+typedef struct {
+    // Interleaves rows of one vector, in place: each with the next, or with itself if `doubles`.
+    void (*interleave)(float *rows, int64_t count, bool doubles);
+
+    // The keys are the depth, and `b` has them in pairs.
+    void (*mix)(const ab_head_product *product);
+
+    // The keys are the rows. The dense `c` has them in pairs, and `b` is doubled.
+    void (*accumulate)(const ab_head_product *product);
+} ab_pair_loops;
+
 typedef struct ab_attention_loops {
     void (*multiply)(const ab_head_product *product);
+    const ab_pair_loops *pairs;
 
     // How many keys remain without the last ones that the bias leaves no weight.
     int64_t (*reach)(const float *bias, int64_t count);

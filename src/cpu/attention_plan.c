@@ -70,6 +70,7 @@ ab_kernel ab_plan_attention(const ab_target *t, const ab_node *n) {
                              .keys = v[2],
                              .width = q[3],
                              .value_width = v[3],
+                             .together = 2 * ab_max64(q[3], v[3]) <= t->isa->lanes ? 2 : 1,
                              // Long rows of scores must still fit the second-level cache.
                              .block_rows = v[2] > 512 ? AB_QUERY_BLOCK / 2 : AB_QUERY_BLOCK,
                              // An odd number of lines spreads the rows over the cache's sets.

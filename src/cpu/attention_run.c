@@ -48,6 +48,15 @@ static ab_strips pack(const job *j, ab_attention_buffer into, ab_rows x, int64_t
     return (ab_strips){data, depth, width};
 }
 
+// Packs rows of keys or values, or else of a block, to be weighed by the scores.
+static ab_strips pack_rows(const job *j, ab_attention_buffer into, ab_rows x, int64_t count,
+                           int64_t width) {
+    ab_strips rows = pack(j, into, x, count, width);
+    if (j->p->together == 2)
+        j->p->isa->attention->pairs->interleave(buffer(j, into), count, into == AB_BLOCK_STRIPS);
+    return rows;
+}
+
 // scores = the block of an operand * columns. Its rows are first put side by side, where they do
 // not compete for the cache's sets.
 static void score(const job *j, float *scores, int operand, ab_strips columns) {
@@ -63,16 +72,19 @@ static void score(const job *j, float *scores, int operand, ab_strips columns) {
 static void mix(const job *j, int result, float *scores, ab_strips rows, int64_t width,
                 const float *factors) {
     const ab_attention_plan *p = j->p;
-    p->isa->attention->multiply(&(ab_head_product){of_block(j, &p->out[result]),
-                                                   dense(scores, p->pitch), rows, j->block.rows,
-                                                   width, j->block.reach, false, factors});
+    const ab_attention_loops *loops = p->isa->attention;
+    (p->together == 2 ? loops->pairs->mix : loops->multiply)(
+        &(ab_head_product){of_block(j, &p->out[result]), dense(scores, p->pitch), rows,
+                           j->block.rows, width, j->block.reach, false, factors});
 }
 
 // sums += transposed(scores) * the block of an operand
 static void add_to_sums(const job *j, float *sums, float *scores, int operand, int64_t width) {
     const ab_attention_plan *p = j->p;
-    ab_strips block = pack(j, AB_BLOCK_STRIPS, of_block(j, &p->in[operand]), j->block.rows, width);
-    p->isa->attention->multiply(
+    ab_strips block =
+        pack_rows(j, AB_BLOCK_STRIPS, of_block(j, &p->in[operand]), j->block.rows, width);
+    const ab_attention_loops *loops = p->isa->attention;
+    (p->together == 2 ? loops->pairs->accumulate : loops->multiply)(
         &(ab_head_product){dense(sums, width), transposed(dense(scores, p->pitch)), block,
                            j->block.reach, width, j->block.rows, true, NULL});
 }
@@ -150,7 +162,7 @@ static void enter_job(job *j, int64_t index) {
     if (!p->backward) return;
     j->key_sums = p->parts == 1 ? buffer(j, AB_SUMS)
                                 : (float *)j->w->shared + index * ab_attention_sum_floats(p);
-    j->value_sums = j->key_sums + p->keys * p->width;
+    j->value_sums = j->key_sums + ab_round_up(p->keys, p->together) * p->width;
 }
 
 static void pack_head(job *j) {
@@ -158,35 +170,36 @@ static void pack_head(job *j) {
     ab_rows k = of_key_head(j, &p->in[AB_ATTENTION_K]), v = of_key_head(j, &p->in[AB_ATTENTION_V]);
     j->key_columns = pack(j, AB_KEY_COLUMNS, transposed(k), p->width, p->keys);
     if (p->backward) {
-        j->keys = pack(j, AB_KEY_STRIPS, k, p->keys, p->width);
+        j->keys = pack_rows(j, AB_KEY_STRIPS, k, p->keys, p->width);
         j->values = pack(j, AB_VALUES, transposed(v), p->value_width, p->keys);
     } else {
-        j->values = pack(j, AB_VALUES, v, p->keys, p->value_width);
+        j->values = pack_rows(j, AB_VALUES, v, p->keys, p->value_width);
     }
 }
 
-// Adds up the parts of some keys' gradients in a fixed order, and writes them out.
-static void write_sums(const job *j, int result, float *sums, int64_t width, ab_range keys) {
+// Adds up the parts of some rows of sums in a fixed order, and writes out their keys' gradients.
+static void write_sums(const job *j, int result, float *sums, int64_t width, ab_range rows) {
     const ab_attention_plan *p = j->p;
     if (!p->out[result].present) return;
-    int64_t count = keys.end - keys.begin;
-    ab_rows reg[2] = {dense(sums + keys.begin * width, width)},
-            to = of_key_head(j, &p->out[result]);
+    int64_t cols = width * p->together, end = ab_min64(rows.end * p->together, p->keys);
+    ab_rows reg[2] = {dense(sums + rows.begin * cols, cols)}, to = of_key_head(j, &p->out[result]);
     for (int64_t part = 1; part < p->parts; part++) {
-        reg[1] = dense((float *)reg[0].data + part * ab_attention_sum_floats(p), width);
+        reg[1] = dense((float *)reg[0].data + part * ab_attention_sum_floats(p), cols);
         p->isa->sweep[AB_OP_ADD](&(ab_instruction){.in = {0, 1, 1}},
-                                 &(ab_sweep_tile){count, width, reg});
+                                 &(ab_sweep_tile){rows.end - rows.begin, cols, reg});
     }
-    to.data = (float *)to.data + keys.begin * to.row;
-    p->isa->copy(&to, reg, count, width);
+    for (int64_t k = 0, key = rows.begin * p->together; k < p->together && key < end; k++, key++)
+        p->isa->copy(&(ab_rows){{(float *)to.data + key * to.row}, to.row * p->together, to.step},
+                     &(ab_rows){{(float *)reg[0].data + k}, cols, p->together},
+                     ab_ceil_div(end - key, p->together), width);
 }
 
 static void finish_job(job *j, int64_t index) {
     const ab_attention_plan *p = j->p;
-    ab_range keys = ab_part(p->keys, index % p->parts, p->parts);
+    ab_range rows = ab_part(ab_ceil_div(p->keys, p->together), index % p->parts, p->parts);
     enter_job(j, index - index % p->parts);
-    write_sums(j, AB_ATTENTION_K, j->key_sums, p->width, keys);
-    write_sums(j, AB_ATTENTION_V, j->value_sums, p->value_width, keys);
+    write_sums(j, AB_ATTENTION_K, j->key_sums, p->width, rows);
+    write_sums(j, AB_ATTENTION_V, j->value_sums, p->value_width, rows);
 }
 
 static void run_job(job *j, int64_t index) {

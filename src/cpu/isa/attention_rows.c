@@ -199,6 +199,7 @@ static void differentiate(const ab_score_block *b) {
 }
 
 void AB_ISA(ab_multiply_head)(const ab_head_product *p);
+extern const ab_pair_loops AB_ISA(ab_attention_pairs);
 
-const ab_attention_loops AB_ISA(ab_attention_rows) = {AB_ISA(ab_multiply_head), reach, weigh,
-                                                      differentiate};
+const ab_attention_loops AB_ISA(ab_attention_rows) = {
+    AB_ISA(ab_multiply_head), &AB_ISA(ab_attention_pairs), reach, weigh, differentiate};
