@@ -6,15 +6,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/draft.h"
 #include "base/pages.h"
 
-enum { BUFFER_BYTES = 1 << 16, MAX_LINKS = 40, MAX_TEMPORARIES = 10000 };
+enum { BUFFER_BYTES = 1 << 16, MAX_LINKS = 40 };
 
-// The static functions return 0 or an errno value, which this turns into an error.
-static abele_status report(int code, const char *verb, const char *path, abele_error *err) {
+abele_status ab_file_error(int code, const char *verb, const char *path, abele_error *err) {
     if (code == 0) return ABELE_OK;
     abele_status status = code == ENOMEM ? ABELE_NO_MEMORY : ABELE_IO;
     return ab_fail(err, status, "cannot %s '%s': %s", verb, path, strerror(code));
@@ -23,6 +24,27 @@ static abele_status report(int code, const char *verb, const char *path, abele_e
 const char *ab_path_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+int ab_path_beside(const char *path, const char *name, char *to) {
+    size_t folder = name[0] == '/' ? 0 : (size_t)(ab_path_name(path) - path);
+    size_t size = strlen(name) + 1;
+    if (folder + size > PATH_MAX) return ENAMETOOLONG;
+    memmove(to, path, folder);
+    memcpy(to + folder, name, size);
+    return 0;
+}
+
+int ab_follow_links(const char *path, char *to) {
+    int code = ab_path_beside("", path, to);
+    for (int i = 0; i < MAX_LINKS && !code; i++) {
+        char link[PATH_MAX];
+        ssize_t length = readlink(to, link, sizeof link - 1);
+        if (length < 0) return errno == EINVAL || errno == ENOENT ? 0 : errno;
+        link[length] = '\0';
+        code = ab_path_beside(to, link, to);
+    }
+    return code ? code : ELOOP;
 }
 
 // ---- Reading ----
@@ -65,7 +87,7 @@ abele_status ab_file_open(const char *path, ab_file *out, abele_error *err) {
     ab_file_close(out);
     if (code == 0) return ab_fail(err, ABELE_INVALID, "'%s' is empty", path);
     if (code == ENOTSUP) return ab_fail(err, ABELE_IO, "'%s' is a device, not a file", path);
-    return report(code, "read", path, err);
+    return ab_file_error(code, "read", path, err);
 }
 
 void ab_file_close(ab_file *file) {
@@ -79,51 +101,15 @@ void ab_file_close(ab_file *file) {
 // ---- Writing ----
 
 struct ab_writer {
-    int fd, error;
-    uint64_t position;
+    ab_draft draft; // without a path for a device or a pipe
+    int error;
+    bool is_finished;
+    uint64_t position, limit;
     size_t buffered;
-    char path[PATH_MAX];      // as the caller wrote it
-    char target[PATH_MAX];    // with links followed
-    char temporary[PATH_MAX]; // "" when there is none to rename or remove
+    char path[PATH_MAX];   // as the caller wrote it
+    char target[PATH_MAX]; // with links followed
     char buffer[BUFFER_BYTES];
 };
-
-// Writes the path of `name` in the folder of `path`. `to` may be `path`.
-static int path_beside(const char *path, const char *name, char *to) {
-    size_t folder = name[0] == '/' ? 0 : (size_t)(ab_path_name(path) - path);
-    size_t size = strlen(name) + 1;
-    if (folder + size > PATH_MAX) return ENAMETOOLONG;
-    memmove(to, path, folder);
-    memcpy(to + folder, name, size);
-    return 0;
-}
-
-// Unlike realpath, this also follows a link to a file that does not exist yet.
-static int follow_links(char *path) {
-    for (int i = 0; i < MAX_LINKS; i++) {
-        char link[PATH_MAX];
-        ssize_t length = readlink(path, link, sizeof link - 1);
-        if (length < 0) return 0;
-        link[length] = '\0';
-        int code = path_beside(path, link, path);
-        if (code) return code;
-    }
-    return ELOOP;
-}
-
-static int create_temporary(ab_writer *writer, mode_t mode) {
-    int code = EEXIST;
-    for (int i = 0; i < MAX_TEMPORARIES && code == EEXIST; i++) {
-        char name[64];
-        snprintf(name, sizeof name, ".abele-%ld-%d.tmp", (long)getpid(), i);
-        code = path_beside(writer->target, name, writer->temporary);
-        if (code) break;
-        writer->fd = open(writer->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-        if (writer->fd < 0) code = errno;
-    }
-    if (code) writer->temporary[0] = '\0';
-    return code;
-}
 
 static int open_target(ab_writer *writer, const char *path) {
     if (!path[0]) return ENOENT;
@@ -131,14 +117,18 @@ static int open_target(ab_writer *writer, const char *path) {
     bool exists = stat(path, &old) == 0;
     if (!exists && errno != ENOENT) return errno;
     if (exists && !S_ISREG(old.st_mode)) {
-        writer->fd = open(path, O_WRONLY | O_CLOEXEC);
-        return writer->fd < 0 ? errno : 0;
+        writer->draft.fd = open(path, O_WRONLY | O_CLOEXEC);
+        return writer->draft.fd < 0 ? errno : 0;
     }
     if (exists && access(path, W_OK) != 0) return errno;
-    int code = follow_links(writer->target);
-    if (!code) code = create_temporary(writer, exists ? old.st_mode & 0777 : 0666);
+    // A write past this limit would raise a signal, which ends the process.
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0) writer->limit = limit.rlim_cur;
+    mode_t mode = exists ? old.st_mode & 0777 : 0666;
+    int code = ab_follow_links(path, writer->target);
+    if (!code) code = ab_draft_create(&writer->draft, writer->target, mode);
     // This undoes the umask. Some file systems have no permissions, so it may fail.
-    if (!code && exists) (void)fchmod(writer->fd, old.st_mode & 0777);
+    if (!code && exists) (void)fchmod(writer->draft.fd, mode);
     return code;
 }
 
@@ -146,19 +136,19 @@ abele_status ab_writer_open(const char *path, ab_writer **out, abele_error *err)
     *out = NULL;
     ab_writer *writer = calloc(1, sizeof *writer);
     if (!writer) return ab_no_memory(err);
-    writer->fd = -1;
-    int code = path_beside("", path, writer->path);
-    memcpy(writer->target, writer->path, sizeof writer->target);
+    writer->draft.fd = -1;
+    writer->limit = UINT64_MAX;
+    int code = ab_path_beside("", path, writer->path);
     if (!code) code = open_target(writer, path);
     if (code)
         ab_writer_abort(writer);
     else
         *out = writer;
-    return report(code, "write", path, err);
+    return ab_file_error(code, "write", path, err);
 }
 
 static void write_through(ab_writer *writer, const char *bytes, size_t size) {
-    if (!writer->error) writer->error = ab_write_releasing(writer->fd, bytes, size);
+    if (!writer->error) writer->error = ab_write_releasing(writer->draft.fd, bytes, size);
 }
 
 static void flush(ab_writer *writer) {
@@ -168,6 +158,7 @@ static void flush(ab_writer *writer) {
 
 void ab_writer_put(ab_writer *writer, const void *bytes, size_t size) {
     writer->position += size;
+    if (writer->position > writer->limit && !writer->error) writer->error = EFBIG;
     if (size > BUFFER_BYTES - writer->buffered) flush(writer);
     if (size >= BUFFER_BYTES) {
         write_through(writer, bytes, size);
@@ -179,35 +170,47 @@ void ab_writer_put(ab_writer *writer, const void *bytes, size_t size) {
 
 uint64_t ab_writer_position(const ab_writer *writer) { return writer->position; }
 
-// Makes a rename last through a power cut. The new file stands whether or not this works.
-static void sync_folder(const char *path) {
-    char folder[PATH_MAX];
-    int fd = path_beside(path, ".", folder) ? -1 : open(folder, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return;
-    (void)fsync(fd);
-    close(fd);
-}
-
-static int finish(ab_writer *writer) {
-    flush(writer);
-    if (writer->error || !writer->temporary[0]) return writer->error;
-    if (fsync(writer->fd) != 0 && errno != EINVAL) return errno;
-    if (rename(writer->temporary, writer->target) != 0) return errno;
-    writer->temporary[0] = '\0';
-    sync_folder(writer->target);
+// Some file systems cannot do it, and have nothing to report.
+static int sync_descriptor(int fd) {
+    while (fsync(fd) != 0)
+        if (errno != EINTR) return errno == EINVAL || errno == ENOTSUP ? 0 : errno;
     return 0;
 }
 
-abele_status ab_writer_commit(ab_writer *writer, abele_error *err) {
-    abele_status status = report(finish(writer), "write", writer->path, err);
+// Makes a rename last through a power cut. The new file stands whether or not this works.
+static void sync_folder(const char *path) {
+    char folder[PATH_MAX];
+    int fd = ab_path_beside(path, ".", folder) ? -1 : open(folder, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return;
+    (void)sync_descriptor(fd);
+    close(fd);
+}
+
+abele_status ab_writer_finish(ab_writer *writer, abele_error *err) {
+    flush(writer);
+    if (!writer->error && !writer->is_finished && writer->draft.path[0])
+        writer->error = sync_descriptor(writer->draft.fd);
+    writer->is_finished = true;
+    return ab_file_error(writer->error, "write", writer->path, err);
+}
+
+abele_status ab_writer_commit_as(ab_writer *writer, const char *target, abele_error *err) {
+    abele_status status = ab_writer_finish(writer, err);
+    if (status == ABELE_OK && writer->draft.path[0]) {
+        status = ab_file_error(ab_draft_rename(&writer->draft, target), "write", writer->path, err);
+        if (status == ABELE_OK) sync_folder(target);
+    }
     ab_writer_abort(writer);
     return status;
 }
 
+abele_status ab_writer_commit(ab_writer *writer, abele_error *err) {
+    return ab_writer_commit_as(writer, writer->target, err);
+}
+
 void ab_writer_abort(ab_writer *writer) {
     if (!writer) return;
-    if (writer->fd >= 0) close(writer->fd);
-    if (writer->temporary[0]) unlink(writer->temporary);
+    ab_draft_close(&writer->draft);
     free(writer);
 }
 
@@ -215,7 +218,7 @@ abele_status ab_check_writable(const char *path, abele_error *err) {
     // Opening a pipe would wait for its reader, and closing it would end the reader's input.
     struct stat info;
     if (stat(path, &info) == 0 && S_ISFIFO(info.st_mode))
-        return report(access(path, W_OK) == 0 ? 0 : errno, "write", path, err);
+        return ab_file_error(access(path, W_OK) == 0 ? 0 : errno, "write", path, err);
     ab_writer *writer;
     AB_TRY(ab_writer_open(path, &writer, err));
     ab_writer_abort(writer);

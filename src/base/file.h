@@ -32,14 +32,30 @@ void ab_writer_put(ab_writer *writer, const void *bytes, size_t size);
 // How many bytes have been put.
 uint64_t ab_writer_position(const ab_writer *writer);
 
+// Gets the bytes onto the disk and replaces nothing yet. Files that change together are all
+// finished before the first is committed, so that a full disk leaves all the old ones.
+abele_status ab_writer_finish(ab_writer *writer, abele_error *err);
+
 // Each frees the writer. Aborting, which accepts NULL, and a commit that fails leave the old file.
 abele_status ab_writer_commit(ab_writer *writer, abele_error *err);
 void ab_writer_abort(ab_writer *writer);
+
+// Commits under another name in the folder of the file that it was to replace.
+abele_status ab_writer_commit_as(ab_writer *writer, const char *target, abele_error *err);
 
 // Fails if ab_writer_open would, and changes nothing.
 abele_status ab_check_writable(const char *path, abele_error *err);
 
 // What follows the last '/' of a path. What comes before is its folder, "" for the working one.
 const char *ab_path_name(const char *path);
+
+// These two write up to PATH_MAX bytes to `to`, and return 0 or an errno value. The first gives the
+// path of `name` in the folder of `path`, which may be `to`. The second, unlike realpath, also
+// follows a link to a file that does not exist yet.
+int ab_path_beside(const char *path, const char *name, char *to);
+int ab_follow_links(const char *path, char *to);
+
+// "cannot <verb> '<path>'" for an errno value, or ABELE_OK for 0.
+abele_status ab_file_error(int code, const char *verb, const char *path, abele_error *err);
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/pages.h"
+#include "onnx/given_files.h"
 #include "onnx/rewrite.h"
 #include "onnx/save.h"
 #include "onnx/tensor.h"
@@ -41,15 +42,16 @@ static abele_status compare(const checkpoint *c, const ab_saved *saved, const vo
     return ABELE_OK;
 }
 
-// A linked tensor is written even if it is as it was loaded, since an earlier save may have changed
-// its file.
+// A tensor in a file that the program named is written even if it is as it was loaded, since an
+// earlier save may have changed that file.
 static abele_status replace(checkpoint *c, const ab_saved *saved, const ab_symbol *old,
                             abele_error *err) {
     if (!old->message || !ab_same_type(&old->tensor->type, &saved->type))
         return ab_fail(err, ABELE_INVALID, "the model's '%s' is no initializer of type %s",
                        saved->name, ab_type_text(&saved->type).text);
     if (ab_elements(&saved->type) == 0) return ABELE_OK;
-    if (!old->message->file) {
+    uint32_t file = old->message->file;
+    if (!file || !ab_is_given_file(c->rw.model->files.at[file - 1].path)) {
         bool same = false;
         AB_TRY(compare(c, saved, old->tensor->data, &same, err));
         if (same) return ABELE_OK;

@@ -21,8 +21,19 @@ abele_status ab_save_tree(const ab_saving *job, abele_error *err);
 // Puts the bytes of a field, which may be deferred. A lack of memory is noted in the pool.
 void ab_put_field(const ab_saving *job, ab_pb_pool *pool, const ab_field *field, ab_writer *writer);
 
+// Files of linked tensors that are written, and not yet in place. Each holds a descriptor, so when
+// there is no room for another they are committed early.
+typedef struct {
+    ab_writer *writers[128];
+    size_t count;
+} ab_linked_drafts;
+
 // Writes the files of linked tensors that have deferred data, or that the model would not find from
-// job->path. Then turns those tensors into references in job->root.
-abele_status ab_save_linked(ab_saving *job, ab_pb_pool *pool, abele_error *err);
+// job->path. Then turns those tensors into references in job->root. Where the program has not named
+// such a file, its tensors become the model's own instead.
+abele_status ab_write_linked(ab_saving *job, ab_pb_pool *pool, ab_linked_drafts *drafts,
+                             abele_error *err);
+abele_status ab_commit_linked(ab_linked_drafts *drafts, abele_error *err);
+void ab_abort_linked(ab_linked_drafts *drafts);
 
 #endif

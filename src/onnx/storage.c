@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/pages.h"
+#include "onnx/given_files.h"
 #include "onnx/model.h"
 #include "onnx/tensor.h"
 #include "onnx/wire.h"
@@ -146,7 +147,8 @@ static abele_status write_linked(abele_model *model, const char *const *names, s
     const ab_file *bytes = &file->bytes;
     if (!empty) AB_TRY(ab_store_open(model->store, location, &bytes, err));
     file->bytes = *bytes;
-    return name_file(&model->store->pool, location, file, err);
+    AB_TRY(name_file(&model->store->pool, location, file, err));
+    return ab_note_given_file(file->path, err);
 }
 
 abele_status abele_model_link(abele_model *model, const char *const *names, size_t count,
@@ -206,6 +208,7 @@ abele_status abele_model_move_data(abele_model *model, const char *from, const c
     if (!files) return ab_pool_check(&model->store->pool, err);
     AB_TRY(copy_file(path, to, err));
     AB_TRY(name_file(&model->store->pool, to, &moved, err));
+    AB_TRY(ab_note_given_file(moved.path, err));
     for (size_t i = 0; i < model->files.count; i++)
         if (strcmp(files[i].path, path) == 0)
             files[i] = (ab_data_file){moved.location, moved.path, files[i].bytes};
