@@ -26,6 +26,7 @@ typedef struct {
 
 static bool is_tuned(const ab_node *n) {
     if (n->op == AB_OP_CONV_DX && ab_scatters_phases(n)) return false;
+    if (n->op == AB_OP_SCATTER_ADD && !ab_scatters_into_table(n)) return false;
     for (int i = 0; ab_ops[n->op].layout == AB_HEADS && i < n->in_count; i++)
         if (ab_elements(&n->in[i]->type) == 0) return false;
     return n->op != AB_OP_NORM && n->out->type.dtype == ABELE_FLOAT32;
@@ -43,7 +44,7 @@ static ab_planner *planner_of(const ab_node *n) {
     case AB_OP_BITCAST:
     case AB_OP_UNSLICE:
     case AB_OP_CONCAT: return ab_plan_join;
-    case AB_OP_SCATTER_ADD:
+    case AB_OP_SCATTER_ADD: return n->body ? ab_plan_table : ab_plan_scatter;
     case AB_OP_SCATTER_MAX:
     case AB_OP_SCATTER_MUL: return ab_plan_scatter;
     case AB_OP_GATHER:

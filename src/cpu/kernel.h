@@ -68,7 +68,10 @@ typedef ab_kernel ab_planner(const ab_target *t, const ab_node *n);
 
 static inline const ab_node *ab_head(const ab_node *n) { return n->body ? n->body->nodes[0] : n; }
 
-ab_planner ab_plan_sweep, ab_plan_join, ab_plan_check, ab_plan_axis, ab_plan_scatter;
+// Whether a scatter_add is of few whole rows, which ab_plan_table can give an epilogue.
+bool ab_scatters_into_table(const ab_node *n);
+
+ab_planner ab_plan_sweep, ab_plan_join, ab_plan_check, ab_plan_axis, ab_plan_scatter, ab_plan_table;
 ab_planner ab_plan_strips, ab_plan_sparse, ab_plan_control, ab_plan_custom;
 ab_planner ab_plan_matmul, ab_plan_conv, ab_plan_window, ab_plan_softmax, ab_plan_attention;
 

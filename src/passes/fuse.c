@@ -7,7 +7,7 @@ typedef struct group {
     struct group *parent; // the group that has taken this one in
     const ab_type *shape;
     int size;
-    bool closed, reduces, has_head;
+    bool closed, reduces, has_head, scatters;
     const ab_node *last;
     ab_region body;
 } group;
@@ -38,6 +38,7 @@ static void start_group(ab_graph *g, fusion *f, const ab_node *n, bool head) {
                    .size = 1,
                    .reduces = reduces,
                    .has_head = head,
+                   .scatters = head && n->op == AB_OP_SCATTER_ADD,
                    .last = n};
     f->of[n->out->id] = own;
 }
@@ -54,9 +55,11 @@ static void join_operands(fusion *f, const ab_node *n) {
                       !ab_same_shape(other->shape, own->shape)))
             other->closed = true;
     }
-    for (int i = 0; own && i < n->in_count; i++) {
+    // A product can hide an epilogue's traffic behind its arithmetic, so scatters come second.
+    for (int turn = 0; own && turn < 2 * n->in_count; turn++) {
+        int i = turn % n->in_count;
         group *other = group_of(f, n->in[i]);
-        if (!other || other == own || other->closed) continue;
+        if (!other || other == own || other->closed || (other->scatters && turn == i)) continue;
         other->closed = true;
         if (!can_merge(own, other)) continue;
         if (!f->sums && adds_gradients(n) && adds_gradients(n->in[i]->node)) continue;
@@ -64,6 +67,7 @@ static void join_operands(fusion *f, const ab_node *n) {
         own->size += other->size;
         own->reduces |= other->reduces;
         own->has_head |= other->has_head;
+        own->scatters |= other->scatters;
     }
 }
 

@@ -1,5 +1,6 @@
 // The float32 kernels of every instruction set against plain C, and against the float64 loops,
 // which share none of their arithmetic.
+#include "autodiff/autodiff.h"
 #include "support/random_graph.h"
 #include "test.h"
 
@@ -32,11 +33,29 @@ static void compare_isas(ab_test *t, void (*build)(ab_graph *, ab_trial *), cons
     }
 }
 
+// Descent on an embedding, at times with padding or a tied projection. Rows are picked repeatedly.
+static void embedding(ab_graph *g, ab_trial *t) {
+    int64_t rows = ab_roll(&t->dice, 3, 900), cols = ab_roll(&t->dice, 14, 300);
+    ab_value *table = ab_trial_input(t, AB_SHAPE(t->dtype, rows, cols), -1, 1), *gradient;
+    ab_value *picks = ab_trial_input(t, AB_SHAPE(ABELE_INT64, 2, ab_roll(&t->dice, 0, 40)), 0,
+                                     (double)ab_roll(&t->dice, 1, rows));
+    ab_value *y = ab_unary(g, AB_OP_TANH, ab_gather(g, table, picks, 0));
+    if (!ab_roll(&t->dice, 0, 3)) y = ab_matmul(g, y, ab_transpose(g, table, (const int[]){1, 0}));
+    ab_differentiate(g, y, &table, 1, &gradient);
+    if (ab_roll(&t->dice, 0, 1))
+        gradient = ab_mul(g, gradient, ab_trial_input(t, AB_SHAPE(t->dtype, rows, 1), 0, 1));
+    ab_trial_output(t, ab_sub(g, table, ab_scale(g, gradient, 0.1)));
+    if (!ab_roll(&t->dice, 0, 3)) ab_trial_output(t, gradient);
+}
+
+static void test_embedding(ab_test *t) { compare_isas(t, embedding, "embedding", 16); }
 static void test_matmul(ab_test *t) { compare_isas(t, ab_random_matmul, "matmul", 120); }
 static void test_skinny(ab_test *t) { compare_isas(t, ab_random_skinny_matmul, "skinny", 16); }
 static void test_conv(ab_test *t) { compare_isas(t, ab_random_conv, "conv", 120); }
 static void test_winograd(ab_test *t) { compare_isas(t, ab_random_conv_3x3, "3x3", 16); }
-static void test_depthwise(ab_test *t) { compare_isas(t, ab_random_depthwise_3x3, "depthwise", 12); }
+static void test_depthwise(ab_test *t) {
+    compare_isas(t, ab_random_depthwise_3x3, "depthwise", 12);
+}
 static void test_pointwise(ab_test *t) { compare_isas(t, ab_random_conv_1x1, "1x1", 16); }
 static void test_pool(ab_test *t) { compare_isas(t, ab_random_pool, "pool", 50); }
 static void test_softmax(ab_test *t) { compare_isas(t, ab_random_softmax, "softmax", 30); }
@@ -67,6 +86,6 @@ static void test_some_instruction_set_runs(ab_test *t) {
     AB_CHECK(t, ab_test_isa(0), "this machine lacks the instruction set in ABELE_TEST_ISA");
 }
 
-AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_skinny, test_conv, test_winograd, test_pointwise, test_depthwise,
-             test_pool, test_softmax, test_attention, test_indexing, test_sweeps,
-             test_threads_give_the_same_bits_each_run)
+AB_TEST_MAIN(test_some_instruction_set_runs, test_matmul, test_skinny, test_conv, test_winograd,
+             test_pointwise, test_depthwise, test_pool, test_softmax, test_attention, test_indexing,
+             test_embedding, test_sweeps, test_threads_give_the_same_bits_each_run)

@@ -86,6 +86,14 @@ static void descent(ab_graph *g, ab_trial *t) {
         ab_assign(g, ab_sub(g, weights[i], ab_scale(g, gradients[i], 0.1)), i);
 }
 
+static void descent_on_rows(ab_graph *g, ab_trial *t) {
+    ab_value *table = ab_trial_state(t, F32(320, 32), -1, 1), *gradient;
+    ab_value *picks = ab_trial_input(t, AB_SHAPE(ABELE_INT64, 4), 0, 320);
+    ab_differentiate(g, ab_unary(g, AB_OP_TANH, ab_gather(g, table, picks, 0)), &table, 1,
+                     &gradient);
+    ab_assign(g, ab_sub(g, table, ab_scale(g, gradient, 0.1)), 0);
+}
+
 static size_t kernels(const ab_trial *trial) { return trial->program.kernel_count; }
 static size_t copies(const ab_trial *trial) { return (size_t)ab_trial_count(trial, AB_OP_COPY); }
 static size_t unslices(const ab_trial *trial) {
@@ -111,6 +119,7 @@ static void test_each_pass_acts(ab_test *t) {
         {"layout", AB_PASS_LAYOUT, AB_PASS_FUSE, convolutions, copies, 1, 3},
         {"fuse", AB_PASS_FUSE, 0, squared_error, kernels, 1, 3},
         {"epilogue", AB_PASS_EPILOGUE, AB_PASS_OUTLINE, convolutions, kernels, 5, 7},
+        {"epilogue", AB_PASS_EPILOGUE, 0, descent_on_rows, matrices, 0, 10},
         {"schedule", AB_PASS_SCHEDULE, 0, descent, matrices, 7, 11},
         {"reuse", AB_PASS_REUSE, 0, descent, late_writes, 0, 6},
     };
