@@ -1,13 +1,18 @@
 #include "cpu/team.h"
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/arena.h"
+#include "base/clock.h"
 #include "base/fork.h"
 #include "base/type.h"
 
@@ -15,15 +20,27 @@
 // which covers the gap between the steps of a training loop.
 enum { SPINS = 1000, YIELDS = 500 };
 
+// A yield to a busy process gives away a whole time slice, which at each barrier would be ruin.
+// After one that takes this long, nobody yields for so many times as long.
+#define SLOW_YIELD_SECONDS 5e-4
+#define ABSTINENCE 50
+#define LONGEST_ABSTINENCE_SECONDS 1.0
+
+// What spins in place of the yields lasts this long.
+#define LONG_SPIN_SECONDS 2e-4
+
 // Threads arrive at a barrier in squads, whose last arrives for all. Each count is a cache line
 // that they pass from hand to hand, so two short rounds are faster than one long one.
 enum { SQUAD = 8 };
 
 typedef struct {
     alignas(AB_ALIGNMENT) atomic_uint arrived; // of the squad with this number
-    ab_team *team;
+    // The rest is of the thread with this number.
+    alignas(AB_ALIGNMENT) ab_team *team;
     pthread_t thread;
     int index;
+    bool spins;
+    atomic_int core; // where it was last seen
 } member;
 
 struct ab_team {
@@ -33,9 +50,9 @@ struct ab_team {
     ab_job_fn *job; // NULL tells the threads to end
     void *context;
     alignas(AB_ALIGNMENT) atomic_int sleepers;
-    pthread_mutex_t lock;
-    pthread_cond_t wake;
-    int size, started, spins;
+    alignas(AB_ALIGNMENT) _Atomic double yields_from;
+    int size, started;
+    bool fits_cores;
     unsigned forks;
     member members[];
 };
@@ -48,29 +65,64 @@ static void relax(void) {
 #endif
 }
 
-static void wait_for_change(ab_team *team, const atomic_uint *counter, unsigned seen) {
-    for (int i = 0; i < team->spins + YIELDS; i++) {
-        if (*counter != seen) return;
-        if (i < team->spins)
-            relax();
-        else
-            sched_yield();
+static bool spin(const atomic_uint *counter, unsigned seen) {
+    for (int i = 0; i < SPINS; i++) {
+        if (*counter != seen) return true;
+        relax();
     }
-    pthread_mutex_lock(&team->lock);
+    return false;
+}
+
+static int note_core(member *self) {
+    int core = sched_getcpu();
+    if (core != self->core) self->core = core;
+    return core;
+}
+
+// Beside a busy process, the system may put two threads on one core. Spinning then only keeps the
+// awaited one from running.
+static bool has_own_core(member *self) {
+    const ab_team *team = self->team;
+    if (!team->fits_cores) return false;
+    int core = note_core(self);
+    for (int i = 0; core >= 0 && i < team->size; i++)
+        if (i != self->index && team->members[i].core == core) return false;
+    return true;
+}
+
+static bool give_way(member *self, const atomic_uint *counter, unsigned seen) {
+    ab_team *team = self->team;
+    double start = ab_now(), before = start;
+    for (int i = 0; i < YIELDS && *counter == seen && before >= team->yields_from; i++) {
+        sched_yield();
+        double now = ab_now(), pause = ABSTINENCE * (now - before);
+        if (now - before > SLOW_YIELD_SECONDS)
+            team->yields_from =
+                now + (pause < LONGEST_ABSTINENCE_SECONDS ? pause : LONGEST_ABSTINENCE_SECONDS);
+        before = now;
+    }
+    while (self->spins && *counter == seen && ab_now() - start < LONG_SPIN_SECONDS)
+        spin(counter, seen);
+    return *counter != seen;
+}
+
+static void wait_for_change(member *self, atomic_uint *counter, unsigned seen) {
+    ab_team *team = self->team;
+    if (self->spins && spin(counter, seen)) return;
+    bool spins = has_own_core(self);
+    if (spins != self->spins) self->spins = spins;
+    if (give_way(self, counter, seen)) return;
     team->sleepers++;
-    while (*counter == seen) pthread_cond_wait(&team->wake, &team->lock);
+    while (*counter == seen) syscall(SYS_futex, counter, FUTEX_WAIT_PRIVATE, seen, NULL, NULL, 0);
     team->sleepers--;
-    pthread_mutex_unlock(&team->lock);
+    note_core(self);
 }
 
 // The atomics are sequentially consistent: a thread that is about to sleep either sees the new
 // count, or is seen among the sleepers.
 static void advance(ab_team *team, atomic_uint *counter) {
     ++*counter;
-    if (team->sleepers == 0) return;
-    pthread_mutex_lock(&team->lock);
-    pthread_cond_broadcast(&team->wake);
-    pthread_mutex_unlock(&team->lock);
+    if (team->sleepers > 0) syscall(SYS_futex, counter, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
 
 static bool arrives_last(atomic_uint *arrived, int64_t count) {
@@ -86,15 +138,16 @@ void ab_team_barrier(ab_team *team, int thread) {
         arrives_last(&team->arrived, ab_ceil_div(size, SQUAD)))
         advance(team, &team->barriers_passed);
     else
-        wait_for_change(team, &team->barriers_passed, passed);
+        wait_for_change(&team->members[thread], &team->barriers_passed, passed);
 }
 
 static void *serve(void *argument) {
-    const member *self = argument;
+    member *self = argument;
     ab_team *team = self->team;
     for (unsigned done = 0;; done++) {
-        wait_for_change(team, &team->jobs_posted, done);
+        wait_for_change(self, &team->jobs_posted, done);
         if (!team->job) return NULL;
+        note_core(self);
         team->job(team->context, self->index);
         ab_team_barrier(team, self->index);
     }
@@ -104,6 +157,7 @@ void ab_team_run(ab_team *team, ab_job_fn *job, void *context) {
     team->job = job;
     team->context = context;
     advance(team, &team->jobs_posted);
+    note_core(&team->members[0]);
     job(context, 0);
     ab_team_barrier(team, 0);
 }
@@ -114,10 +168,9 @@ abele_status ab_team_start(int size, int cores, ab_team **out, abele_error *err)
     ab_team *team = ab_buffer_alloc(team_bytes(size));
     if (!team) return ab_no_memory(err);
     team->size = size;
-    team->spins = size <= cores ? SPINS : 0;
+    team->fits_cores = size <= cores;
     team->forks = ab_forks();
-    pthread_mutex_init(&team->lock, NULL);
-    pthread_cond_init(&team->wake, NULL);
+    for (int i = 0; i < size; i++) team->members[i] = (member){.team = team, .index = i, .core = -1};
 
     // Signals are the program's business, so they go to its own threads.
     sigset_t all, before;
@@ -125,8 +178,7 @@ abele_status ab_team_start(int size, int cores, ab_team **out, abele_error *err)
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int failure = 0;
     while (!failure && team->started < size - 1) {
-        member *next = &team->members[team->started];
-        *next = (member){.team = team, .index = team->started + 1};
+        member *next = &team->members[team->started + 1];
         failure = pthread_create(&next->thread, NULL, serve, next);
         team->started += !failure;
     }
@@ -147,9 +199,7 @@ void ab_team_stop(ab_team *team) {
     if (!ab_team_is_orphaned(team)) {
         team->job = NULL;
         advance(team, &team->jobs_posted);
-        for (int i = 0; i < team->started; i++) pthread_join(team->members[i].thread, NULL);
-        pthread_cond_destroy(&team->wake);
-        pthread_mutex_destroy(&team->lock);
+        for (int i = 1; i <= team->started; i++) pthread_join(team->members[i].thread, NULL);
     }
     ab_buffer_free(team, team_bytes(team->size));
 }
