@@ -9,12 +9,14 @@ BIN := .venv/bin
 RELEASE := build/release
 SANITIZE := build/sanitize
 FUZZ := build/fuzz
+THREADS := build/threads
+COVERAGE := build/coverage
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 CONFIGURE := $(BIN)/cmake -S . -G Ninja -DABELE_TESTS=ON --log-level=WARNING $(CMAKE_FLAGS)
 CTEST := $(BIN)/ctest --parallel $(JOBS) --output-on-failure --no-tests=error --test-dir
-WITH_ABELE := PYTHONPATH="$(CURDIR)/$(RELEASE)/python" $(BIN)/python
+WITH_ABELE = PYTHONPATH="$(CURDIR)/$(RELEASE)/python" $(BIN)/python
 # Each worker imports PyTorch, so more than a few cost more than they save.
-PYTEST := $(WITH_ABELE) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+PYTEST = $(WITH_ABELE) -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 C_FILES = $(shell find include src cli python examples tests $(wildcard bench) -name '*.[ch]')
 # Without MPI, the files that include mpi.h cannot be analysed.
 MPI_INCLUDES = $(patsubst -I%,--extra-arg=-isystem%,$(filter -I%,$(shell mpicc -show 2>/dev/null)))
@@ -22,7 +24,7 @@ TIDY_FILES = $(filter-out $(if $(MPI_INCLUDES),,$(shell grep -l '<mpi.h>' $(C_FI
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build demo test test-full fuzz lint format bench clean configure
+.PHONY: build demo test test-full test-threads coverage fuzz lint format bench clean configure
 .NOTPARALLEL:
 
 build: configure
@@ -50,6 +52,23 @@ fuzz: .venv/demo.installed .venv/test.installed
 	$(CONFIGURE) -B $(FUZZ) -DCMAKE_C_COMPILER=clang -DABELE_SANITIZE=ON -DABELE_FUZZ=ON -DABELE_MPI=OFF
 	$(BIN)/cmake --build $(FUZZ) --target fuzzers
 	tests/fuzz/run.sh $(FUZZ) $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
+THREAD_TESTS := cpu_team api_threads api_interrupt
+test-threads: .venv/demo.installed
+	$(CONFIGURE) -B $(THREADS) -DABELE_SANITIZE=thread -DABELE_MPI=OFF
+	$(BIN)/cmake --build $(THREADS) --target $(THREAD_TESTS)
+	tests/tsan.sh $(addprefix $(THREADS)/tests/c/,$(THREAD_TESTS))
+
+# `make test` judges the tests. Here one that fails only covers less.
+coverage: RELEASE = $(COVERAGE)
+coverage: .venv/demo.installed .venv/test.installed .venv/coverage.installed
+	$(CONFIGURE) -B $(COVERAGE) -DCMAKE_C_COMPILER=gcc -DCMAKE_C_FLAGS=--coverage \
+		-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+	$(BIN)/cmake --build $(COVERAGE)
+	find $(COVERAGE) -name '*.gcda' -delete
+	-$(CTEST) $(COVERAGE)
+	-$(PYTEST)
+	$(BIN)/gcovr -j $(JOBS) --txt $(COVERAGE)/lines.txt $(COVERAGE)
 
 lint: configure .venv/test.installed .venv/bench.installed .venv/lint.installed
 	$(BIN)/ruff check

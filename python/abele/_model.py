@@ -2,7 +2,6 @@
 
 import operator
 import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -13,6 +12,7 @@ from . import _core
 from ._arrays import Array, Inputs, Path, code_of, dtype_of, to_tensor, to_tensors
 from ._errors import InvalidError, choose
 from ._records import Node, Port, Stored
+from ._locks import new_lock
 
 _T = TypeVar("_T")
 _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS = range(1, 9)
@@ -47,7 +47,7 @@ class Model:
 
     def _adopt(self, handle: object) -> None:
         self._handle = handle
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def _call(self, function: Callable[..., _T], *arguments: object) -> _T:
         with self._lock:

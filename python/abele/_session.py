@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import operator
 import os
-import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -31,6 +30,7 @@ from ._optimizers import Adam, AutoScaling, Memory, Optimizer, Options, Settings
 from ._profile import KernelTime, kernel_times
 from ._progress import Reporter
 from ._records import Metrics, Plan, Progress
+from ._locks import new_lock
 
 _LOSSES = {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "mse": 3, "l1": 4}
 _TENSOR_LOSS = 5
@@ -145,7 +145,7 @@ class Session:
             ),
         )
         self._handle = model._call(_core.session_create, options)
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._trains = loss is not None
         self._takes_target = loss in _LOSSES
         self._shuffle_seeds = itertools.count(operator.index(seed))

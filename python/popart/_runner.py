@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -35,6 +34,7 @@ from ._program import Program
 from ._ranks import find_ranks
 from ._step_io import IStepIO
 from ._tensor_info import TensorInfo
+from abele._locks import new_lock
 
 
 class Runner:
@@ -56,7 +56,7 @@ class Runner:
         # The first is the one that is saved, and the second the one that runs.
         self._given = self._model = _model_io.load(source, self._constant, offloads)
         self._inputs = _model_io.input_infos(self._given, given["inputShapeInfo"])
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._in_callback = self._prepared = self._uploaded = False
         self._nanoseconds: int | None = None
         self._is_timed = self._options.instrumentWithHardwareCycleCounter

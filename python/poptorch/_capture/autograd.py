@@ -15,6 +15,7 @@ from . import checkpoints
 from .graph import Backward, Value
 from .recorder import Uncapturable, is_capturing, recorder, user_line
 from .tensor import read, shadow, wrap, write
+from abele._locks import new_lock
 
 
 class _Context:
@@ -177,7 +178,7 @@ def _attribute(function: Any, name: str) -> Any:
     return type.__getattribute__(function, name)
 
 
-_lock = threading.Lock()
+_lock = new_lock()
 _users = 0
 
 

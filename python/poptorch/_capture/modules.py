@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from .tensor import Traced
+from abele._locks import new_lock
 
 _REGISTRIES = ("_parameters", "_buffers", "_non_persistent_buffers_set")
 _WRITERS = ("__setattr__", "__delattr__", "register_buffer")
@@ -58,7 +59,7 @@ class _Journals(threading.local):
 
 
 _journals = _Journals()
-_lock = threading.Lock()
+_lock = new_lock()
 _originals: dict[str, Any] = {}
 _users = 0
 

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import threading
 import time
 import zlib
 from collections.abc import Callable, Mapping
@@ -31,6 +30,7 @@ from .program import Capturer
 from .ranks import is_collecting
 from .runner import Runner
 from .settings import accumulates_in_half
+from abele._locks import new_lock
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -81,13 +81,13 @@ class Executor:
         module = model.model if isinstance(model, Executor) else model
         if not isinstance(module, torch.nn.Module):
             raise Error(f"the model must be a torch.nn.Module, but is {module!r:.80}")
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._options = _own_options(options, training)
         self._training = training
         self._host = Host(module, self, training)
         self._captured_module = shallow_copy(module)
         self._device = Device(self._options, self._host)
-        self._link = OptimizerLink(self._device, self._host, self._options)
+        self._link = OptimizerLink(self._device, self._host, self._options, self._lock)
         self._groupings = Groupings(
             self._options.replication_factor * self._options.Distributed.numProcesses
         )
@@ -137,8 +137,7 @@ class Executor:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A deep copy or a pickle is a new executor, not yet compiled, of a copy of the module."""
-        with self._lock:
-            self._link.fetch()
+        self._link.fetch()
         return type(self), (self.model, self._options, self._training, self._link.optimizer)
 
     def __copy__(self) -> Self:

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from abele._locks import new_lock
+
 from .._capture.recorder import current
 from ..poptorch_core import Error, capturing
 
@@ -142,6 +144,7 @@ def _with_own_class(module: Any) -> Iterator[None]:
 
 
 _compiled: "weakref.WeakSet[Host]" = weakref.WeakSet()
+_compiled_lock = new_lock()
 
 
 class Host:
@@ -243,11 +246,13 @@ class Host:
     def meet_partners(self) -> None:
         """Links trainers and inference executors that have a tensor in common."""
         own = set(map(id, self.tensors().values()))
-        for other in _compiled:
+        with _compiled_lock:
+            others = list(_compiled)
+            _compiled.add(self)
+        for other in others:
             if other._trains != self._trains and own & set(map(id, other.tensors().values())):
                 self._partners.add(other)
                 other._partners.add(self)
-        _compiled.add(self)
 
     def tell_followers(self) -> None:
         for follower in self._partners if self._trains else ():

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
@@ -60,7 +61,7 @@ class AttributeWatch:
 
 
 class OptimizerLink:
-    def __init__(self, device: Device, host: Host, options: Options) -> None:
+    def __init__(self, device: Device, host: Host, options: Options, lock: AbstractContextManager[object]) -> None:
         self.optimizer: Any = None
         self.is_stale = False  # the device has newer state than the optimizer
         self.was_loaded = False  # the optimizer has state that the device lacks
@@ -69,6 +70,7 @@ class OptimizerLink:
         self._steps_per_call: int = options.device_iterations
         self._device = device
         self._host = host
+        self._lock = lock  # the executor's
         self._watch = AttributeWatch(options.relax_optimizer_checks)
         self._hooks: list[Any] = []
         self._members: list[list[int]] = []  # the ids of each group's parameters, as last read
@@ -124,6 +126,10 @@ class OptimizerLink:
     # ---- From the device ----
 
     def fetch(self) -> None:
+        with self._lock:
+            self._fetch()
+
+    def _fetch(self) -> None:
         device = self._device
         if not self.is_stale or device.plan is None:
             return

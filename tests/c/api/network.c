@@ -48,13 +48,20 @@ static abele_status build(abele_model *model, abele_error *err) {
     return abele_model_add_output(model, "logits", err);
 }
 
-abele_session *ab_network_session(abele_options options, abele_error *err) {
+abele_model *ab_network_model(abele_error *err) {
     abele_model *model = NULL;
+    if (abele_model_create(17, &model, err) == ABELE_OK && build(model, err) == ABELE_OK)
+        return model;
+    abele_model_free(model);
+    return NULL;
+}
+
+abele_session *ab_network_session(abele_options options, abele_error *err) {
+    abele_model *model = ab_network_model(err);
     abele_session *session = NULL;
     options.loss = ABELE_LOSS_CROSS_ENTROPY;
     options.optimizer = abele_optimizer_defaults(ABELE_ADAM);
-    if (abele_model_create(17, &model, err) == ABELE_OK && build(model, err) == ABELE_OK)
-        abele_session_create(model, &options, &session, err);
+    if (model) abele_session_create(model, &options, &session, err);
     abele_model_free(model);
     return session;
 }

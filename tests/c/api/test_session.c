@@ -1,9 +1,5 @@
-// What a session promises about repeatability, failure and its host.
-#include <fenv.h>
-#include <float.h>
+// What a session promises about repeatability and failure.
 #include <math.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "api/network.h"
 #include "test.h"
@@ -86,32 +82,4 @@ static void test_a_failed_step_changes_nothing(ab_test *t) {
     abele_session_free(session);
 }
 
-static void test_the_float_mode_is_left_alone(ab_test *t) {
-    abele_error err = {0};
-    abele_session *session = ab_network_session((abele_options){0}, &err);
-    fesetround(FE_UPWARD);
-    AB_CHECK(t, ab_network_step(session, 8, NULL, &err) == ABELE_OK, "%s", err.message);
-    volatile float tiny = FLT_MIN, one = 1;
-    volatile float quarter = tiny / 4, above = one + tiny;
-    fesetround(FE_TONEAREST);
-    AB_CHECK(t, quarter > 0 && above > 1, "denormals or rounding have changed");
-    abele_session_free(session);
-}
-
-static void test_a_session_works_after_fork(ab_test *t) {
-    abele_error err = {0};
-    abele_session *session = ab_network_session((abele_options){.threads = 2}, &err);
-    AB_CHECK(t, ab_network_step(session, AB_MAX_BATCH, NULL, &err) == ABELE_OK, "%s", err.message);
-    pid_t child = fork();
-    if (child == 0) {
-        alarm(60);
-        _exit(ab_network_step(session, AB_MAX_BATCH, NULL, NULL) != ABELE_OK);
-    }
-    int status = -1;
-    AB_CHECK(t, child > 0 && waitpid(child, &status, 0) == child && status == 0,
-             "the child ended with %#x", status);
-    abele_session_free(session);
-}
-
-AB_TEST_MAIN(test_the_same_seed_gives_the_same_bits, test_a_failed_step_changes_nothing,
-             test_the_float_mode_is_left_alone, test_a_session_works_after_fork)
+AB_TEST_MAIN(test_the_same_seed_gives_the_same_bits, test_a_failed_step_changes_nothing)

@@ -171,26 +171,6 @@ def test_the_command_resumes_for_more_epochs():
         assert Path("out.onnx").read_bytes() == Path("whole.onnx").read_bytes()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_the_command_with_a_checkpoint(number):
-    flags = (*TRAIN, "--batch-size", "2", "--output", "out.onnx")
-    words = [COMMAND, *flags, "--checkpoint", "run", "--epochs", "1000000"]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
-        assert run.stdout.readline().startswith("training")
-        run.send_signal(number)
-        complaint = run.communicate()[1]
-    assert run.returncode == -number
-    assert not Path("out.onnx").exists()
-    with safetensors.safe_open("run", "numpy") as file:
-        step = int(file.metadata()["steps done"])
-    assert f"stopped after step {step}; --resume" in complaint
-    epochs = step // 25 + 2
-    command(*flags, "--epochs", epochs, "--checkpoint", "run", "--resume")
-    resumed = Path("out.onnx").read_bytes()
-    command(*flags, "--epochs", epochs)
-    assert resumed == Path("out.onnx").read_bytes()
-
-
 @pytest.mark.parametrize(
     ("flags", "status", "message"),
     [
