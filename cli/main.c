@@ -32,6 +32,7 @@ static abele_status carry_out(const arguments *args, abele_job **job, abele_erro
 int main(int argc, char **argv) {
     if (argc == 2 && strcmp(argv[1], "--mpi-source") == 0)
         return fputs(abele_mpi_source(), stdout) < 0 || fflush(stdout) != 0;
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ); // or the messages of ranks would mix within a line
     arguments args;
     abele_error err;
     abele_job *job = NULL;

@@ -1,9 +1,13 @@
 #include "signals.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <time.h>
+#include <unistd.h>
 
 // `timeout` and launchers signal a process and then its group, which is one request.
 enum { ECHO_MILLISECONDS = 500 };
@@ -17,7 +21,18 @@ static void end_by(int number) {
     raise(number);
 }
 
+// A log that nobody reads must not hold up the checkpoint. Open MPI's mpirun stops reading.
+static void drop_log_if_full(void) {
+    if (poll(&(struct pollfd){STDOUT_FILENO, POLLOUT, 0}, 1, 0) != 0) return;
+    int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    if (nowhere < 0) return;
+    dup2(nowhere, STDOUT_FILENO);
+    close(nowhere);
+}
+
 static void on_signal(int number) {
+    int code = errno;
+    drop_log_if_full();
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     long long now = time.tv_sec * 1000LL + time.tv_nsec / 1000000, first = 0;
@@ -25,6 +40,7 @@ static void on_signal(int number) {
         caught = number;
     else if (now - first > ECHO_MILLISECONDS)
         end_by(number);
+    errno = code;
 }
 
 void catch_signals(void) {

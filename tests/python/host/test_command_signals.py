@@ -13,6 +13,7 @@ import onnx
 import pytest
 import safetensors
 
+from host_kit import ENDLESS, looping
 from samples import COMMAND, blobs, command, mlp
 
 sys.path.append(str(Path(__file__).parents[1] / "ranks"))
@@ -78,10 +79,22 @@ def test_nohup_is_respected():
     assert run.returncode == -signal.SIGTERM
 
 
-def test_a_later_signal_ends_a_stuck_run_but_an_echo_does_not():
+def test_a_log_that_nobody_reads_is_no_obstacle():
     with training(COMMAND, *CLASSIFY) as run:
-        waiting = Path(f"/proc/{run.pid}/stat")
-        while waiting.read_text().split()[2] != "S":  # for its log, which nobody reads
+        while Path(f"/proc/{run.pid}/stat").read_text().split()[2] != "S":
+            time.sleep(0.01)
+        run.terminate()
+        assert run.wait(60) == -signal.SIGTERM
+        check_resumes("out.onnx.ckpt", run.stderr.read(), command)
+
+
+def test_a_later_signal_ends_a_stuck_run_but_an_echo_does_not():
+    onnx.save(looping(), "model.onnx")
+    for name, trips in (("train.npz", 1), ("endless.npz", ENDLESS)):
+        np.savez(name, x=np.ones((2, 4), np.float32), trips=np.array(trips))
+    flags = ("--loss=y", "--validate=endless.npz", "--checkpoint=run", "--checkpoint-steps=1")
+    with training(COMMAND, *TRAIN, *flags) as run:
+        while not Path("run").exists() and run.poll() is None:
             time.sleep(0.01)
         run.send_signal(signal.SIGINT)
         run.send_signal(signal.SIGTERM)

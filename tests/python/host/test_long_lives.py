@@ -12,13 +12,25 @@ from host_kit import TRAINERS, Popart, Poptorch, check_in_child
 from samples import blobs, loaded, mlp
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-FLAT = 256 << 10
+LIBC = ctypes.CDLL(None)
+
+
+class Heap(ctypes.Structure):
+    """glibc's mallinfo2."""
+
+    _fields_ = [("sizes", ctypes.c_size_t * 10)]
+
+
+def allocated():
+    LIBC.mallinfo2.restype = Heap
+    sizes = LIBC.mallinfo2().sizes
+    return sizes[4] + sizes[7]  # mapped, and in the arenas
 
 
 def resident():
     """What malloc has kept of earlier tests could hide a leak, so it is given back first."""
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
+    LIBC.malloc_trim(0)
     _, pages, of_files, *_ = map(int, Path("/proc/self/statm").read_text().split())
     return (pages - of_files) * os.sysconf("SC_PAGE_SIZE")
 
@@ -34,10 +46,12 @@ def check_flat(work, times):
         gc.freeze()
         for _ in range(times // 10):
             work()
-        memory, opened = resident(), handles()
+        memory, heap, opened = resident(), allocated(), handles()
         for _ in range(times):
             work()
-        assert resident() - memory < FLAT
+        # Which pages of a large heap are in use wanders a little. The bytes in use do not.
+        assert resident() - memory < 1 << 20
+        assert allocated() - heap < 24 << 10
         # A thread that has been joined may still be listed.
         assert all(now <= then + 1 for now, then in zip(handles(), opened, strict=True))
 
@@ -64,11 +78,12 @@ def test_steps_and_reads_of_a_classifier(steps):
 
 
 def test_a_thousand_sessions_with_threads(tmp_path):
-    loaded(mlp()).save(tmp_path / "model.onnx")
-    data = blobs(2048)
+    path = str(tmp_path / "model.onnx")
+    loaded(mlp()).save(path)
+    data = blobs(1024)
 
     def work():
-        session = abele.Session(abele.load(tmp_path / "model.onnx"), "cross-entropy", threads=2)
+        session = abele.Session(abele.load(path), "cross-entropy", threads=2)
         session.step(data["x"], data["y"])
         assert handles()[1] > 1
 
