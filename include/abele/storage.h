@@ -12,9 +12,9 @@
 extern "C" {
 #endif
 
-// As abele_model_load and abele_model_parse, with external tensors linked. A location may name any
-// file, so the model must be trusted. A relative one is tried beside the model, and then in the
-// working directory.
+// As abele_model_load and abele_model_parse, with external tensors linked. A relative location is
+// tried beside the model, and then in the working directory. Any other must lead under the model's
+// folder or $ABELE_DATA_FOLDER, or to a file that this process has already linked.
 ABELE_API abele_status abele_model_load_linked(const char *path, abele_model **out,
                                                abele_error *err);
 ABELE_API abele_status abele_model_parse_linked(const void *bytes, size_t size, abele_model **out,

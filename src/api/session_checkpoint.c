@@ -284,7 +284,7 @@ abele_status ab_take_checkpoint(abele_session *s, const ab_tensor_file *f, abele
     AB_TRY(read_counters(f, &c, err));
     ab_arena arena = {0};
     const abele_tensor **next = find_tensors(s, f, &arena);
-    void *room = ab_arena_alloc(&arena, AB_SLAB_BYTES, 1);
+    void *room = ab_room_to_take(s, &arena);
     if (!next || !room) {
         ab_arena_free(&arena);
         return ab_no_memory(err);

@@ -57,6 +57,13 @@ static void put_held(ab_sink *sink, const ab_copy *copy, void *room) {
         ab_pages_release(held->data, ab_bytes(&held->type) * (size_t)held->copies);
 }
 
+void *ab_room_to_take(const abele_session *s, ab_arena *arena) {
+    size_t bytes = 0;
+    for (size_t i = 0; i < s->held_count; i++)
+        if (ab_bytes(&s->held[i]->type) > bytes) bytes = ab_bytes(&s->held[i]->type);
+    return ab_arena_alloc(arena, bytes < AB_SLAB_BYTES ? bytes : AB_SLAB_BYTES, 1);
+}
+
 void ab_take_held(abele_session *s, ab_held *held, int64_t replica, const abele_tensor *tensor,
                   void *room) {
     size_t size = abele_dtype_size(tensor->dtype), bytes = ab_bytes(&held->type);
@@ -192,7 +199,7 @@ static abele_status take_weights(abele_session *s, ab_tensor_file *f, bool parti
                        f->count ? f->tensors->name : "");
     if (ab_names_get(&f->by_name, AB_CHECKSUM_NAME) && !ab_is_sealed(&f->file))
         return ab_fail(err, ABELE_INVALID, "it is damaged: its checksum does not match its data");
-    void *room = ab_arena_alloc(&f->arena, AB_SLAB_BYTES, 1);
+    void *room = ab_room_to_take(s, &f->arena);
     if (!room) return ab_no_memory(err);
     for (size_t i = 0; i < s->variable_count; i++) {
         ab_held *held = s->variables[i]->held;

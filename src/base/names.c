@@ -22,7 +22,10 @@ uint64_t ab_hash_bytes(uint64_t seed, const void *bytes, size_t size) {
 }
 
 static struct ab_name_entry *find(const ab_names *names, const char *name) {
-    size_t mask = names->capacity - 1, at = ab_hash_bytes(0, name, strlen(name)) & mask;
+    // The seed differs between processes, so that no file can hold names that all collide.
+    static char seed;
+    size_t mask = names->capacity - 1;
+    size_t at = ab_hash_bytes((uintptr_t)&seed, name, strlen(name)) & mask;
     while (names->entries[at].name && strcmp(names->entries[at].name, name) != 0)
         at = (at + 1) & mask;
     return &names->entries[at];

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
+
 const char *abele_version(void) { return ABELE_VERSION; }
 
 void ab_set_error_v(abele_error *err, abele_status status, const char *format, va_list args) {
@@ -11,8 +13,7 @@ void ab_set_error_v(abele_error *err, abele_status status, const char *format, v
     int length = vsnprintf(err->message, sizeof err->message, format, args);
     if (length >= (int)sizeof err->message)
         memcpy(err->message + sizeof err->message - 4, "...", 4);
-    for (char *c = err->message; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
+    ab_make_printable(err->message);
 }
 
 void ab_set_error(abele_error *err, abele_status status, const char *format, ...) {

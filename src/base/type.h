@@ -2,12 +2,8 @@
 #ifndef AB_BASE_TYPE_H
 #define AB_BASE_TYPE_H
 
+#include "base/limits.h"
 #include "base/status.h"
-
-#define AB_MAX_RANK ABELE_MAX_RANK
-
-// The product of a tensor's non-zero dimensions stays below this, so that no offset overflows.
-#define AB_MAX_ELEMENTS ((int64_t)1 << 48)
 
 typedef struct {
     abele_dtype dtype;

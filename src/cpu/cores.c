@@ -47,5 +47,6 @@ int64_t ab_second_cache_bytes(void) {
 #ifdef _SC_LEVEL2_CACHE_SIZE
     if (bytes <= 0) bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
-    return known = bytes > 0 ? ab_max64(LEAST, ab_min64(bytes, MOST)) : USUAL;
+    known = bytes > 0 ? ab_max64(LEAST, ab_min64(bytes, MOST)) : USUAL;
+    return known;
 }

@@ -43,6 +43,11 @@ static abele_status read_member(struct abele_storage *storage, const ab_zip_memb
     return ABELE_OK;
 }
 
+// The archives of macOS have a file of attributes for each file, under a like name.
+static bool holds_array(const ab_zip_member *member) {
+    return has_npy_suffix(member->name) && strstr(member->name, "__MACOSX/") != member->name;
+}
+
 static abele_status read_npz(abele_data *data, abele_error *err) {
     ab_arena *arena = &data->storage->arena;
     ab_zip_member *members;
@@ -51,8 +56,13 @@ static abele_status read_npz(abele_data *data, abele_error *err) {
     abele_tensor *arrays = AB_NEW(arena, abele_tensor, count);
     if (!arrays) return ab_no_memory(err);
     data->arrays = arrays;
+    // Appending to an archive can repeat a name, and NumPy then reads the last.
+    ab_names last = {0};
+    for (size_t i = 0; i < count; i++)
+        if (!ab_names_put(&last, arena, members[i].name, &members[i])) return ab_no_memory(err);
     for (size_t i = 0; i < count; i++) {
-        if (!has_npy_suffix(members[i].name)) continue;
+        if (!holds_array(&members[i]) || ab_names_get(&last, members[i].name) != &members[i])
+            continue;
         abele_tensor *array = &arrays[data->count++];
         array->name =
             ab_arena_copy(arena, members[i].name, strlen(members[i].name) - SUFFIX_LENGTH);

@@ -36,7 +36,7 @@ typedef struct {
 } header;
 
 static bool skip(scanner *s, const char *token) {
-    while (s->at < s->end && (*s->at == ' ' || *s->at == '\n' || *s->at == '\t')) s->at++;
+    while (s->at < s->end && (*s->at == ' ' || (*s->at >= '\t' && *s->at <= '\r'))) s->at++;
     size_t length = strlen(token);
     if ((size_t)(s->end - s->at) < length || memcmp(s->at, token, length) != 0) return false;
     s->at += length;

@@ -5,6 +5,8 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
+#include "base/limits.h"
+#include "base/text.h"
 #include "store/checksum.h"
 
 // The signature and the fixed size of each record.
@@ -118,7 +120,7 @@ static abele_status read_entry(const ab_file *file, uint64_t *offset, ab_arena *
 
 abele_status ab_zip_list(const ab_file *file, ab_arena *arena, ab_zip_member **members,
                          size_t *count, abele_error *err) {
-    uint64_t offset, entries, packed = 0;
+    uint64_t offset, entries, packed = 0, size = 0;
     AB_TRY(find_directory(file, &offset, &entries, err));
     *count = entries;
     *members = AB_NEW(arena, ab_zip_member, entries);
@@ -130,9 +132,15 @@ abele_status ab_zip_list(const ab_file *file, ab_arena *arena, ab_zip_member **m
             member->size / BEST_DEFLATE_RATIO > member->packed_size)
             return damaged("the size of an array", member->offset, err);
         packed += member->packed_size;
+        size += member->size;
     }
     if (record(file, offset, CENTRAL, CENTRAL_SIZE))
         return damaged("its count of arrays", offset, err);
+    if (size > ab_expansion_budget(packed))
+        return ab_fail(err, ABELE_UNSUPPORTED,
+                       "its %" PRIu64 " compressed bytes would become %" PRIu64
+                       ", above the limit of %" PRIu64 "; save it uncompressed, with numpy.savez",
+                       packed, size, ab_expansion_budget(packed));
     return ABELE_OK;
 }
 
@@ -192,7 +200,7 @@ static void put(ab_writer *writer, uint64_t value, size_t width) {
 static void put_description(ab_writer *writer, const ab_zip_member *member) {
     enum { FIRST_OF_JANUARY_1980 = 1 << 5 | 1 };
     put(writer, ZIP64_VERSION, 2);
-    put(writer, UTF8_NAME, 2);
+    put(writer, ab_is_utf8(member->name) ? UTF8_NAME : 0, 2);
     put(writer, STORED, 2);
     put(writer, 0, 2);
     put(writer, FIRST_OF_JANUARY_1980, 2);

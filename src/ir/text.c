@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/element.h"
+#include "base/text.h"
 #include "ir/control.h"
 #include "ir/view.h"
 
@@ -60,6 +61,13 @@ static void put_attributes(printer *p, const ab_node *n) {
     if (ab_ops[n->op].layout == AB_IMAGES) put_window(p, &a->window, rank - 2);
 }
 
+static void put_origin(printer *p, const char *origin) {
+    char text[500];
+    snprintf(text, sizeof text, "%s", origin);
+    ab_make_printable(text);
+    put(p, "  ; %s", text);
+}
+
 static void put_node(printer *p, const ab_node *n, int indent) {
     put(p, "%*s", indent, "");
     for (int i = 0; i < n->out_count; i++) {
@@ -76,8 +84,8 @@ static void put_node(printer *p, const ab_node *n, int indent) {
     put_attributes(p, n);
     if (n->body || ab_has(n, AB_CONTROLS))
         put(p, " {");
-    else if (n->origin && !strchr(n->origin, '\n'))
-        put(p, "  ; %s", n->origin);
+    else if (n->origin)
+        put_origin(p, n->origin);
     put(p, "\n");
 }
 

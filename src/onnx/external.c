@@ -8,9 +8,10 @@
 #include <sys/stat.h>
 
 #include "base/names.h"
+#include "onnx/named_files.h"
 #include "onnx/tensor.h"
 
-enum { MODEL_FOLDER, TARGET_FOLDER, ALLOWED_FOLDER, FOLDER_COUNT };
+enum { MODEL_FOLDER, TARGET_FOLDER, ALLOWED_FOLDER, WORKING_FOLDER, FOLDER_COUNT };
 
 typedef struct {
     ab_store *store;
@@ -20,7 +21,8 @@ typedef struct {
     const char *folders[FOLDER_COUNT]; // without links; NULL for one that does not exist
     ab_data_file *files;
     size_t file_count;
-    ab_names numbers; // of the files, by location
+    ab_names numbers;  // of the files, by location
+    ab_names contents; // by path, since many locations can lead to one file
 } loader;
 
 const char *ab_own_data_infix(const char *location) {
@@ -94,23 +96,36 @@ static const char *find_file(loader *l, const char *location) {
     return found;
 }
 
+static bool is_in_reach(const loader *l, const char *location, const char *path) {
+    bool linked = l->rules->linked, stays = !leaves_folder(location);
+    if (lies_under(path, l->folders[ALLOWED_FOLDER]) || (linked && ab_is_named_file(path)))
+        return true;
+    // PopART's programs write absolute locations, which mostly lead beside the model.
+    if (!stays && !linked) return false;
+    if (lies_under(path, l->folders[MODEL_FOLDER]) || lies_under(path, l->folders[TARGET_FOLDER]))
+        return true;
+    // The working folder stands in for that of bytes. Otherwise no link may lead into it.
+    if (!lies_under(path, l->folders[WORKING_FOLDER])) return false;
+    return !l->rules->model_path || (stays && ab_leads_to(location, &(ab_data_file){.path = path}));
+}
+
 static abele_status check_reach(const loader *l, const char *location, const char *path,
                                 abele_error *err) {
-    bool inside = l->rules->linked;
-    for (int i = leaves_folder(location) ? ALLOWED_FOLDER : 0; path && i < FOLDER_COUNT; i++)
-        inside = inside || lies_under(path, l->folders[i]);
-    if (!path || !inside)
+    if (!path || !is_in_reach(l, location, path))
         return ab_fail(err, ABELE_INVALID,
                        "the location leads outside the model's folder, to no file in a folder "
-                       "that was allowed");
+                       "that was allowed%s",
+                       l->rules->linked ? " (ABELE_DATA_FOLDER allows one)" : "");
     struct stat info;
     if (stat(path, &info) == 0 && S_ISREG(info.st_mode)) return ABELE_OK;
     return ab_fail(err, ABELE_INVALID, "it is not a regular file");
 }
 
 static abele_status add_file(loader *l, const char *location, const char *path, abele_error *err) {
-    const ab_file *bytes;
-    AB_TRY(ab_store_open(l->store, path, &bytes, err));
+    const ab_file *bytes = ab_names_get(&l->contents, path);
+    if (!bytes) AB_TRY(ab_store_open(l->store, path, &bytes, err));
+    if (!ab_names_put(&l->contents, &l->scratch.arena, path, bytes)) return ab_no_memory(err);
+    if (l->rules->linked) ab_note_named_file(path);
     ab_arena *arena = &l->store->pool.arena;
     ab_data_file file = {location, ab_arena_string(arena, path), *bytes};
     size_t *number = AB_NEW(&l->scratch.arena, size_t, 1);
@@ -202,7 +217,8 @@ abele_status ab_external_load(ab_store *store, ab_message *root, const ab_data_r
     const char *path = rules->model_path;
     l.folders[MODEL_FOLDER] = real_folder_of(&l.scratch, path);
     l.folders[TARGET_FOLDER] = real_folder_of(&l.scratch, ab_real_path(&l.scratch, path));
-    l.folders[ALLOWED_FOLDER] = ab_real_path(&l.scratch, rules->linked ? "." : rules->allowed);
+    l.folders[ALLOWED_FOLDER] = ab_real_path(&l.scratch, rules->allowed);
+    l.folders[WORKING_FOLDER] = ab_real_path(&l.scratch, rules->linked ? "." : NULL);
     abele_status status = ab_pool_check(&l.scratch, err);
     if (status == ABELE_OK) status = ab_pb_walk(root, load_tensor, &l, err);
     ab_arena_free(&l.scratch.arena);

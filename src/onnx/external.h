@@ -21,7 +21,8 @@ typedef struct {
 #define AB_AT_END UINT64_MAX
 
 // Where the files of a model may lie: under the folder of `model_path`, of what that links to, or
-// under `allowed`. Either may be NULL. Linked files may lie anywhere.
+// under `allowed`. Either may be NULL. Linked files may also lie under the working folder, or be
+// among those of onnx/named_files.h.
 typedef struct {
     const char *model_path, *allowed;
     bool linked;

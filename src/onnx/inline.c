@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "onnx/expansion.h"
 #include "onnx/sort.h"
 
 // ---- Renaming ----
@@ -12,6 +13,8 @@ typedef struct {
     const ab_names *bound;
     const char *prefix;
     const ab_message *call, *function; // NULL outside a call
+    ab_names attrs;                    // of the call, and the function's defaults
+    size_t ceiling;                    // the bytes of the pool at which copying gives up
 } binding;
 
 static const char *prefixed(const binding *b, const char *name) {
@@ -33,9 +36,7 @@ static bool names_tensor(ab_pb_kind kind, uint32_t number) {
 
 // The caller's attribute or the function's default under the name that the body uses, or NULL.
 static const ab_message *referred_attr(const binding *b, const ab_message *attr) {
-    const char *name = ab_pb_text(attr, AB_ATTR_REFERENCE);
-    const ab_message *given = ab_pb_find(b->call, AB_NODE_ATTR, AB_ATTR_NAME, name);
-    if (!given) given = ab_pb_find(b->function, AB_FUNCTION_DEFAULT, AB_ATTR_NAME, name);
+    const ab_message *given = ab_names_get(&b->attrs, ab_pb_text(attr, AB_ATTR_REFERENCE));
     return ab_pb_with_text(b->pool, given, AB_ATTR_NAME, 0, ab_pb_text(attr, AB_ATTR_NAME));
 }
 
@@ -56,7 +57,7 @@ static const ab_message *bind(const binding *b, const ab_message *message) {
     ab_message *copy = ab_pb_copy(b->pool, message);
     if (!copy) return NULL;
     copy->count = 0;
-    for (size_t i = 0; i < message->count; i++) {
+    for (size_t i = 0; i < message->count && b->pool->arena.bytes <= b->ceiling; i++) {
         ab_field field = message->fields[i];
         if (field.message)
             ab_pb_add_child(b->pool, copy, field.number, bind(b, field.message));
@@ -73,7 +74,8 @@ static const ab_message *bind(const binding *b, const ab_message *message) {
 
 const ab_message *ab_rename_graph(ab_pb_pool *pool, const ab_message *graph, const ab_names *bound,
                                   const char *prefix) {
-    return bind(&(binding){.pool = pool, .bound = bound, .prefix = prefix}, graph);
+    return bind(&(binding){.pool = pool, .bound = bound, .prefix = prefix, .ceiling = SIZE_MAX},
+                graph);
 }
 
 ab_message *ab_identity_new(ab_pb_pool *pool, const char *input, const char *output) {
@@ -90,7 +92,7 @@ typedef struct {
     ab_pb_pool *pool;
     ab_arena scratch;
     ab_functions *functions;
-    int depth;
+    int calls, depth;    // around the node at hand; the second counts messages
     abele_status status; // of the first failure
     abele_error *err;
 } inliner;
@@ -99,6 +101,11 @@ static char *full_name(ab_arena *arena, const char *domain, const char *name,
                        const char *overload) {
     return ab_arena_printf(arena, "%s%s%s%s%s", domain, domain[0] ? "." : "", name,
                            overload[0] ? ":" : "", overload);
+}
+
+const char *ab_callee_name(ab_arena *arena, const ab_message *node) {
+    return full_name(arena, ab_pb_domain(node, AB_NODE_DOMAIN), ab_pb_text(node, AB_NODE_OP),
+                     ab_pb_text(node, AB_NODE_OVERLOAD));
 }
 
 abele_status ab_functions_read(ab_arena *arena, const ab_message *root, ab_functions *out,
@@ -122,10 +129,10 @@ static const ab_message *expand_graph(void *context, const ab_message *graph) {
     inliner *in = context;
     ab_message *copy = ab_pb_copy(in->pool, graph);
     ab_pb_trim(copy, AB_GRAPH_NODE, 0);
-    in->depth++;
+    in->depth += 3;
     AB_PB_EACH (node, graph, AB_GRAPH_NODE)
         if (in->status == ABELE_OK) in->status = expand(in, node->message, copy);
-    in->depth--;
+    in->depth -= 3;
     return copy;
 }
 
@@ -164,12 +171,44 @@ static abele_status bind_outputs(inliner *in, const binding *b, ab_names *bound,
     return ABELE_OK;
 }
 
+static abele_status bind_attrs(inliner *in, const ab_message *holder, uint32_t number, binding *b) {
+    AB_PB_EACH (attr, holder, number) {
+        const char *name = ab_pb_text(attr->message, AB_ATTR_NAME);
+        if (!ab_names_get(&b->attrs, name) &&
+            !ab_names_put(&b->attrs, &in->scratch, name, attr->message))
+            return ab_no_memory(in->err);
+    }
+    return ABELE_OK;
+}
+
+// Counts the work of binding a call, but for that of the nodes in its body.
+static abele_status count_call(inliner *in, const ab_message *function) {
+    size_t bytes = function->count * sizeof(ab_field);
+    for (const ab_field *field = function->fields; field < function->fields + function->count;
+         field++) {
+        if (field->number == AB_FUNCTION_INPUT || field->number == AB_FUNCTION_OUTPUT)
+            bytes += field->value;
+        if (field->number == AB_FUNCTION_DEFAULT)
+            AB_TRY(ab_count_inlined(in->functions, field->message, 0, in->err));
+    }
+    return ab_count_inlined_bytes(in->functions, bytes, in->err);
+}
+
+static abele_status expand_part(inliner *in, binding *b, const ab_message *node,
+                                ab_message *graph) {
+    size_t before = in->pool->arena.bytes;
+    b->ceiling = before + AB_MAX_INLINED_BYTES - in->functions->inlined_bytes;
+    const ab_message *bound = bind(b, node);
+    AB_TRY(ab_pool_check(in->pool, in->err));
+    // What was made is counted as well as what is kept, since a part may be left out.
+    AB_TRY(ab_count_inlined_bytes(in->functions, in->pool->arena.bytes - before, in->err));
+    AB_TRY(ab_count_inlined(in->functions, bound, in->depth, in->err));
+    return expand(in, bound, graph);
+}
+
 static abele_status expand_call(inliner *in, const ab_message *call, const char *name,
                                 ab_message *graph) {
-    if (in->depth >= AB_MAX_CALL_DEPTH)
-        return ab_fail(in->err, ABELE_INVALID,
-                       "function '%s' calls itself, or calls nest more than %d deep", name,
-                       AB_MAX_CALL_DEPTH);
+    if (in->calls == AB_MAX_CALL_DEPTH) return ab_calls_too_deep(name, in->err);
     const char *output = "";
     AB_PB_EACH (field, call, AB_NODE_OUTPUT)
         if (!output[0]) output = field->bytes;
@@ -177,27 +216,23 @@ static abele_status expand_call(inliner *in, const ab_message *call, const char 
     ab_names bound = {0};
     ab_message copies = {0};
     binding b = {in->pool, &bound, ab_arena_printf(&in->scratch, "%s/%s/", output, name), call,
-                 ab_names_get(&in->functions->by_name, name)};
+                 .function = ab_names_get(&in->functions->by_name, name)};
     if (!b.prefix) return ab_no_memory(in->err);
+    AB_TRY(count_call(in, b.function));
+    AB_TRY(bind_attrs(in, call, AB_NODE_ATTR, &b));
+    AB_TRY(bind_attrs(in, b.function, AB_FUNCTION_DEFAULT, &b));
     AB_TRY(bind_inputs(in, &b, &bound));
     AB_TRY(bind_outputs(in, &b, &bound, &copies));
-    in->depth++;
-    AB_PB_EACH (node, b.function, AB_FUNCTION_NODE) {
-        if (++in->functions->inlined_nodes > AB_MAX_INLINED_NODES)
-            return ab_fail(in->err, ABELE_UNSUPPORTED, "functions stand for more than %zu nodes",
-                           AB_MAX_INLINED_NODES);
-        const ab_message *bound_node = bind(&b, node->message);
-        AB_TRY(ab_pool_check(in->pool, in->err));
-        AB_TRY(expand(in, bound_node, graph));
-    }
-    in->depth--;
+    in->calls++;
+    AB_PB_EACH (node, b.function, AB_FUNCTION_NODE)
+        AB_TRY(expand_part(in, &b, node->message, graph));
+    in->calls--;
     AB_PB_EACH (copy, &copies, AB_GRAPH_NODE) ab_pb_add(in->pool, graph, *copy);
     return ABELE_OK;
 }
 
 static abele_status expand(inliner *in, const ab_message *node, ab_message *graph) {
-    const char *name = full_name(&in->scratch, ab_pb_domain(node, AB_NODE_DOMAIN),
-                                 ab_pb_text(node, AB_NODE_OP), ab_pb_text(node, AB_NODE_OVERLOAD));
+    const char *name = ab_callee_name(&in->scratch, node);
     if (!name) return ab_no_memory(in->err);
     if (ab_names_get(&in->functions->by_name, name)) return expand_call(in, node, name, graph);
     ab_pb_add_child(in->pool, graph, AB_GRAPH_NODE,
@@ -207,7 +242,7 @@ static abele_status expand(inliner *in, const ab_message *node, ab_message *grap
 
 abele_status ab_inline(ab_pb_pool *pool, ab_functions *functions, const ab_message *node,
                        ab_message *graph, abele_error *err) {
-    inliner in = {.pool = pool, .functions = functions, .err = err};
+    inliner in = {.pool = pool, .functions = functions, .depth = 2, .err = err};
     abele_status status = expand(&in, node, graph);
     ab_arena_free(&in.scratch);
     AB_TRY(ab_pool_check(pool, err));

@@ -2,21 +2,21 @@
 #ifndef AB_ONNX_INLINE_H
 #define AB_ONNX_INLINE_H
 
+#include "base/limits.h"
 #include "base/names.h"
 #include "onnx/message.h"
 
-// Calls in calls and subgraphs, and all the nodes that a model's calls may stand for.
-#define AB_MAX_CALL_DEPTH 64
-#define AB_MAX_INLINED_NODES ((size_t)1 << 20)
-
 typedef struct {
     ab_names by_name;
-    size_t inlined_nodes;
+    size_t inlined_nodes, inlined_bytes; // see onnx/expansion.h
 } ab_functions;
 
 // Indexes the functions of a ModelProto.
 abele_status ab_functions_read(ab_arena *arena, const ab_message *root, ab_functions *out,
                                abele_error *err);
+
+// The name under which the function that a node calls would be indexed. NULL without memory.
+const char *ab_callee_name(ab_arena *arena, const ab_message *node);
 
 // Adds to `graph` what `node` stands for: nodes that call no function, in their subgraphs either.
 // Tensor t of a call of F whose first output is y is named "y/domain.F/t".

@@ -1,4 +1,5 @@
 // From bytes to a model.
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "abele/storage.h"
@@ -69,6 +70,11 @@ static abele_status load(const ab_data_rules *rules, abele_model **out, abele_er
     return status;
 }
 
+static ab_data_rules linking(const char *path) {
+    const char *folder = getenv("ABELE_DATA_FOLDER");
+    return (ab_data_rules){path, folder && *folder ? folder : NULL, true};
+}
+
 static abele_status parse(const void *bytes, size_t size, bool linked, abele_model **out,
                           abele_error *err) {
     AB_TRY(ab_check_given(out, "the place for the model", err));
@@ -80,7 +86,8 @@ static abele_status parse(const void *bytes, size_t size, bool linked, abele_mod
         ab_store_release(store);
         return ab_no_memory(err);
     }
-    abele_status status = read_model(store, &copy, &(ab_data_rules){.linked = linked}, out, err);
+    ab_data_rules rules = linked ? linking(NULL) : (ab_data_rules){0};
+    abele_status status = read_model(store, &copy, &rules, out, err);
     if (status != ABELE_OK) ab_error_context(err, "cannot read the model");
     return status;
 }
@@ -95,7 +102,8 @@ abele_status abele_model_load_allowing(const char *path, const char *data_folder
 }
 
 abele_status abele_model_load_linked(const char *path, abele_model **out, abele_error *err) {
-    return load(&(ab_data_rules){.model_path = path, .linked = true}, out, err);
+    ab_data_rules rules = linking(path);
+    return load(&rules, out, err);
 }
 
 abele_status abele_model_parse(const void *bytes, size_t size, abele_model **out,

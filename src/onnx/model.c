@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/fork.h"
+#include "onnx/expansion.h"
 #include "onnx/roles.h"
 #include "onnx/view.h"
 #include "onnx/warnings.h"
@@ -39,6 +40,7 @@ static abele_status fill(abele_model *model, const ab_message *root, abele_error
     ab_pb_set_child(model->root, AB_MODEL_GRAPH, model->main);
     AB_TRY(read_opset(model, err));
     AB_TRY(ab_functions_read(&model->arena, root, &model->functions, err));
+    AB_TRY(ab_check_calls(&model->functions, model->main, err));
     return ab_view_read(model, err);
 }
 

@@ -7,6 +7,7 @@
 #include "base/pages.h"
 #include "onnx/given_files.h"
 #include "onnx/model.h"
+#include "onnx/named_files.h"
 #include "onnx/tensor.h"
 #include "onnx/wire.h"
 
@@ -102,7 +103,9 @@ static abele_status name_file(ab_pb_pool *pool, const char *location, ab_data_fi
     file->location = ab_pool_note(pool, ab_arena_string(&pool->arena, location));
     file->path = ab_real_path(pool, location);
     AB_TRY(ab_pool_check(pool, err));
-    return file->path ? ABELE_OK : ab_fail(err, ABELE_IO, "'%s' is gone", location);
+    if (!file->path) return ab_fail(err, ABELE_IO, "'%s' is gone", location);
+    ab_note_named_file(file->path);
+    return ABELE_OK;
 }
 
 // Copies of the initializers, by name, that lie back to back from `offset` in file number `file`.

@@ -5,9 +5,6 @@
 #include "base/element.h"
 #include "onnx/wire.h"
 
-// A few bytes can declare a sparse tensor of any size, and it is made dense.
-#define MAX_DENSE_BYTES ((size_t)4 << 30)
-
 // A list of integers is a second copy, of up to ten bytes an element.
 #define MAX_LISTED_BYTES ((size_t)16 << 20)
 
@@ -15,9 +12,10 @@ static abele_status read_shape(ab_arena *arena, const ab_message *message, uint3
                                abele_dtype dtype, ab_type *out, abele_error *err) {
     const void *dims;
     size_t rank;
+    if (ab_pb_count_numbers(message, number, AB_WIRE_VARINT, &rank) && rank > AB_MAX_RANK)
+        return ab_fail(err, ABELE_UNSUPPORTED, "rank %zu is above the limit of %d", rank,
+                       AB_MAX_RANK);
     AB_TRY(ab_pb_numbers(arena, message, number, AB_WIRE_VARINT, 8, &dims, &rank, err));
-    if (rank > AB_MAX_RANK)
-        return ab_fail(err, ABELE_UNSUPPORTED, "rank %zu is above %d", rank, AB_MAX_RANK);
     *out = (ab_type){.dtype = ABELE_UINT8, .rank = (int)rank};
     memcpy(out->dim, dims, rank * sizeof(int64_t));
     AB_TRY(ab_type_check(out, err));
@@ -93,23 +91,41 @@ static bool indices_fit(const ab_type *indices, int64_t count, int rank) {
            (indices->rank == 1 || (indices->rank == 2 && indices->dim[1] == rank));
 }
 
-static abele_status decode_sparse(ab_arena *arena, const ab_message *message, ab_onnx_tensor *out,
+typedef struct {
+    ab_arena *arena;
+    uint64_t sparse_bytes, dense_bytes; // of the sparse tensors so far, and of what they became
+} decoder;
+
+// A few bytes can declare a sparse tensor of any size.
+static abele_status make_room(decoder *d, const ab_type *values, const ab_type *dense, char **out,
+                              abele_error *err) {
+    d->sparse_bytes += (uint64_t)ab_elements(values) * sizeof(int64_t) + ab_bytes(values);
+    d->dense_bytes += ab_bytes(dense);
+    if (d->dense_bytes > ab_expansion_budget(d->sparse_bytes))
+        return ab_fail(err, ABELE_UNSUPPORTED,
+                       "with this %s, %" PRIu64 " bytes of sparse tensors would become %" PRIu64
+                       ", above the limit of %" PRIu64,
+                       ab_type_text(dense).text, d->sparse_bytes, d->dense_bytes,
+                       ab_expansion_budget(d->sparse_bytes));
+    *out = AB_NEW(d->arena, char, ab_bytes(dense));
+    return *out ? ABELE_OK : ab_no_memory(err);
+}
+
+static abele_status decode_sparse(decoder *d, const ab_message *message, ab_onnx_tensor *out,
                                   abele_error *err) {
     const ab_message *values = ab_pb_child(message, AB_SPARSE_VALUES);
     const ab_message *indices = ab_pb_child(message, AB_SPARSE_INDICES);
     out->name = ab_pb_text(values, AB_TENSOR_NAME);
     if (!values) return ab_fail(err, ABELE_INVALID, "it is sparse and has no values");
-    AB_TRY(read_shape(arena, message, AB_SPARSE_DIMS, values->tensor->type.dtype, &out->type, err));
+    AB_TRY(
+        read_shape(d->arena, message, AB_SPARSE_DIMS, values->tensor->type.dtype, &out->type, err));
     if (!values->tensor->data) return ABELE_OK;
     int64_t count = ab_elements(&values->tensor->type);
     if (count && !(indices && indices_fit(&indices->tensor->type, count, out->type.rank)))
         return ab_fail(err, ABELE_INVALID, "its indices do not fit %" PRId64 " values of rank %d",
                        count, out->type.rank);
-    if (ab_bytes(&out->type) > MAX_DENSE_BYTES)
-        return ab_fail(err, ABELE_UNSUPPORTED, "a sparse %s is above 4 GiB when it is made dense",
-                       ab_type_text(&out->type).text);
-    char *dense = AB_NEW(arena, char, ab_bytes(&out->type));
-    if (!dense) return ab_no_memory(err);
+    char *dense;
+    AB_TRY(make_room(d, &values->tensor->type, &out->type, &dense, err));
     int64_t size = (int64_t)abele_dtype_size(out->type.dtype);
     for (int64_t i = 0; i < count; i++) {
         int64_t at = sparse_position(indices->tensor, &out->type, i);
@@ -124,19 +140,19 @@ static abele_status decode_sparse(ab_arena *arena, const ab_message *message, ab
 
 static abele_status decode(void *context, ab_message *message, abele_error *err) {
     if (message->kind != AB_PB_TENSOR && message->kind != AB_PB_SPARSE) return ABELE_OK;
-    ab_arena *arena = context;
-    ab_onnx_tensor *tensor = AB_NEW(arena, ab_onnx_tensor, 1);
+    decoder *d = context;
+    ab_onnx_tensor *tensor = AB_NEW(d->arena, ab_onnx_tensor, 1);
     if (!tensor) return ab_no_memory(err);
     message->tensor = tensor;
     abele_status status = message->kind == AB_PB_TENSOR
-                              ? decode_dense(arena, message, tensor, err)
-                              : decode_sparse(arena, message, tensor, err);
+                              ? decode_dense(d->arena, message, tensor, err)
+                              : decode_sparse(d, message, tensor, err);
     if (status != ABELE_OK) ab_error_context(err, "tensor '%s'", tensor->name);
     return status;
 }
 
 abele_status ab_decode_tensors(ab_pb_pool *pool, ab_message *root, abele_error *err) {
-    return ab_pb_walk(root, decode, &pool->arena, err);
+    return ab_pb_walk(root, decode, &(decoder){.arena = &pool->arena}, err);
 }
 
 ab_message *ab_tensor_new(ab_pb_pool *pool, const char *name, const ab_type *type,
@@ -211,7 +227,7 @@ abele_status ab_port_read(const ab_message *info, abele_port *out, abele_error *
     int rank = 0;
     AB_PB_EACH (dim, shape, AB_SHAPE_DIM) {
         if (rank == AB_MAX_RANK)
-            return ab_fail(err, ABELE_UNSUPPORTED, "'%s' has rank %zu, which is above %d",
+            return ab_fail(err, ABELE_UNSUPPORTED, "'%s' has rank %zu, above the limit of %d",
                            out->name, ab_pb_count(shape, AB_SHAPE_DIM), AB_MAX_RANK);
         const char *name = ab_pb_text(dim->message, AB_DIM_NAME);
         bool fixed = !name[0] && ab_pb_last(dim->message, AB_DIM_VALUE);

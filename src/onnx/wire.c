@@ -92,6 +92,7 @@ typedef struct {
     const char *start;   // of the outermost message
     size_t size, passed; // its bytes, and about how many were touched since they were released
     abele_error *err;
+    size_t nodes, parts;
 } parser;
 
 // Reading the head of a field in a mapped file makes the pages around it resident.
@@ -133,40 +134,64 @@ static abele_status read_field(parser *p, cursor *in, bool outermost, ab_field *
     return ABELE_OK;
 }
 
-static abele_status parse_message(parser *p, ab_pb_kind kind, cursor in, int depth,
-                                  ab_message **out);
-
-static abele_status parse_content(parser *p, ab_pb_kind kind, const char *start, int depth,
-                                  ab_field *field) {
-    if (kind == AB_PB_OPAQUE) return ABELE_OK;
-    if (field->wire != AB_WIRE_BYTES) return damaged(p, start);
-    if (kind != AB_PB_TEXT && kind != AB_PB_STRING) {
-        cursor in = {field->bytes, field->bytes + field->value};
-        return parse_message(p, kind, in, depth + 1, &field->message);
-    }
-    if (kind == AB_PB_TEXT && memchr(field->bytes, 0, field->value)) return damaged(p, start);
-    field->bytes = ab_arena_copy(&p->pool->arena, field->bytes, field->value);
-    return field->bytes ? ABELE_OK : ab_no_memory(p->err);
+static ab_pb_kind kind_of(ab_pb_kind parent, const ab_field *field) {
+    return field->number < AB_PB_FIELD_LIMIT ? schema[parent][field->number] : AB_PB_OPAQUE;
 }
 
-static abele_status parse_message(parser *p, ab_pb_kind kind, cursor in, int depth,
-                                  ab_message **out) {
+static bool is_string(ab_pb_kind kind) { return kind == AB_PB_TEXT || kind == AB_PB_STRING; }
+
+static cursor content_of(const ab_field *field) {
+    return (cursor){field->bytes, field->bytes + field->value};
+}
+
+static abele_status too_many(const parser *p, const char *subject, size_t limit, const char *what) {
+    return ab_fail(p->err, ABELE_UNSUPPORTED, "%s has more than the limit of %zu %s", subject,
+                   limit, what);
+}
+
+// Finds all that could be wrong with a message, and takes no memory.
+static abele_status check_message(parser *p, ab_pb_kind kind, cursor in, int depth) {
     if (depth > AB_MAX_NESTING)
         return ab_fail(p->err, ABELE_UNSUPPORTED, "its parts nest more than %d deep",
                        AB_MAX_NESTING);
+    for (size_t attributes = 0; in.at < in.end;) {
+        const char *start = in.at;
+        ab_field field;
+        AB_TRY(read_field(p, &in, depth == 0, &field));
+        ab_pb_kind inner = kind_of(kind, &field);
+        if (inner == AB_PB_OPAQUE) continue;
+        if (field.wire != AB_WIRE_BYTES) return damaged(p, start);
+        if (++p->parts > AB_MAX_PARTS) return too_many(p, "it", AB_MAX_PARTS, "parts");
+        if (inner == AB_PB_NODE && ++p->nodes > AB_MAX_NODES)
+            return too_many(p, "it", AB_MAX_NODES, "nodes");
+        if (inner == AB_PB_ATTR && ++attributes > AB_MAX_ATTRIBUTES)
+            return too_many(p, "a node", AB_MAX_ATTRIBUTES, "attributes");
+        if (inner == AB_PB_TEXT && memchr(field.bytes, 0, field.value)) return damaged(p, start);
+        if (!is_string(inner) && field.value)
+            AB_TRY(check_message(p, inner, content_of(&field), depth + 1));
+    }
+    return ABELE_OK;
+}
+
+// Of a message that has been checked.
+static abele_status parse_message(parser *p, ab_pb_kind kind, cursor in, ab_message **out) {
     size_t count = 0;
     ab_field skipped;
     for (cursor ahead = in; ahead.at < ahead.end; count++)
-        AB_TRY(read_field(p, &ahead, depth == 0, &skipped));
+        AB_TRY(read_field(p, &ahead, false, &skipped));
     ab_message *message = AB_NEW(&p->pool->arena, ab_message, 1);
     ab_field *fields = AB_NEW(&p->pool->arena, ab_field, count);
     if (!message || !fields) return ab_no_memory(p->err);
     *message = (ab_message){.kind = kind, .count = count, .capacity = count, .fields = fields};
     for (ab_field *field = fields; field < fields + count; field++) {
-        const char *start = in.at;
-        AB_TRY(read_field(p, &in, depth == 0, field));
-        if (field->number < AB_PB_FIELD_LIMIT)
-            AB_TRY(parse_content(p, schema[kind][field->number], start, depth, field));
+        AB_TRY(read_field(p, &in, false, field));
+        ab_pb_kind inner = kind_of(kind, field);
+        if (is_string(inner)) {
+            field->bytes = ab_arena_copy(&p->pool->arena, field->bytes, field->value);
+            if (!field->bytes) return ab_no_memory(p->err);
+        } else if (inner != AB_PB_OPAQUE) {
+            AB_TRY(parse_message(p, inner, content_of(field), &field->message));
+        }
     }
     *out = message;
     return ABELE_OK;
@@ -174,8 +199,10 @@ static abele_status parse_message(parser *p, ab_pb_kind kind, cursor in, int dep
 
 abele_status ab_pb_parse(ab_pb_pool *pool, ab_pb_kind kind, const void *bytes, size_t size,
                          ab_message **out, abele_error *err) {
-    parser p = {pool, bytes, size, 0, err};
-    return parse_message(&p, kind, (cursor){p.start, p.start + size}, 0, out);
+    parser p = {pool, bytes, size, .err = err};
+    cursor all = {p.start, p.start + size};
+    AB_TRY(check_message(&p, kind, all, 0));
+    return parse_message(&p, kind, all, out);
 }
 
 // Counts the elements, and stores them too unless `to` is NULL.
@@ -196,6 +223,11 @@ static bool read_numbers(const ab_message *message, uint32_t number, ab_wire_typ
         }
     }
     return true;
+}
+
+bool ab_pb_count_numbers(const ab_message *message, uint32_t number, ab_wire_type wire,
+                         size_t *count) {
+    return read_numbers(message, number, wire, 0, NULL, count);
 }
 
 abele_status ab_pb_numbers(ab_arena *arena, const ab_message *message, uint32_t number,

@@ -2,14 +2,13 @@
 #ifndef AB_ONNX_WIRE_H
 #define AB_ONNX_WIRE_H
 
+#include "base/limits.h"
 #include "onnx/message.h"
-
-// Messages in messages, as in the protobuf libraries. A subgraph takes three levels.
-#define AB_MAX_NESTING 100
 
 #define AB_MAX_VARINT_BYTES 10
 
-// Strings are copied, and all other bytes stay where they are.
+// It checks all the bytes, and the limits, before it allocates. Strings are copied, and all other
+// bytes stay where they are.
 abele_status ab_pb_parse(ab_pb_pool *pool, ab_pb_kind kind, const void *bytes, size_t size,
                          ab_message **out, abele_error *err);
 
@@ -18,6 +17,10 @@ abele_status ab_pb_parse(ab_pb_pool *pool, ab_pb_kind kind, const void *bytes, s
 abele_status ab_pb_numbers(ab_arena *arena, const ab_message *message, uint32_t number,
                            ab_wire_type wire, size_t size, const void **out, size_t *count,
                            abele_error *err);
+
+// How many elements that would give. False if the list is damaged.
+bool ab_pb_count_numbers(const ab_message *message, uint32_t number, ab_wire_type wire,
+                         size_t *count);
 
 typedef struct {
     void (*put)(void *context, const void *bytes, size_t size);

@@ -65,6 +65,9 @@ void ab_archive_remember(ab_archive *a, int kind, const void *pointer, size_t si
 // The nodes of an optimised graph, with their layouts and marks. What is read has been verified.
 void ab_archive_graph(ab_archive *a, const ab_graph *graph);
 
+// Raises unless verified nodes lie in memory, and are fused, as the passes leave them.
+void ab_check_layouts(ab_archive *a, const ab_region *nodes);
+
 // False if a node calls outside code, or checks a decision.
 bool ab_can_archive(const ab_region *region);
 

@@ -222,4 +222,5 @@ void ab_archive_graph(ab_archive *a, const ab_graph *graph) {
     if (!ab_reads(a)) return;
     a->g->main = nodes;
     ab_verify(a->g);
+    ab_check_layouts(a, &nodes);
 }

@@ -1,7 +1,10 @@
 #include "store/safetensors.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "base/text.h"
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 }; // the format's own limit
 
@@ -42,10 +45,17 @@ static bool scan_hex(scanner *s, uint32_t *code) {
     return true;
 }
 
+// A byte that is not UTF-8 stands in JSON as a lone surrogate, as Python writes it.
+enum { LONE_BYTE = 0xdc00 };
+
 // Reads what follows "\u", and appends it to *to as UTF-8.
 static bool scan_code_point(scanner *s, char **to) {
     uint32_t code, low;
-    if (!scan_hex(s, &code) || code == 0 || code >> 10 == 0xdc00 >> 10) return false;
+    if (!scan_hex(s, &code) || code == 0) return false;
+    if (code >> 10 == 0xdc00 >> 10) {
+        *(*to)++ = (char)(code & 0xff);
+        return code >= LONE_BYTE + 0x80 && code <= LONE_BYTE + 0xff;
+    }
     if (code >> 10 == 0xd800 >> 10) {
         if (strncmp(s->at, "\\u", 2) != 0) return false;
         s->at += 2;
@@ -110,10 +120,16 @@ static const char *scan_key(scanner *s) {
 // ---- Reading ----
 
 typedef struct {
+    int64_t start, end;
+    const char *name;
+} extent;
+
+typedef struct {
     scanner s;
     const char *text, *data;
     size_t data_size, claimed;
     ab_tensor_file *f;
+    extent *extents; // of the tensors
 } reader;
 
 static abele_status damaged(const reader *r, abele_error *err) {
@@ -179,7 +195,9 @@ static abele_status read_tensor(reader *r, const char *name, abele_error *err) {
     if (size > r->data_size - r->claimed) return ab_fail(err, ABELE_INVALID, "it overlaps another");
     r->claimed += size;
     f->tensors = ab_arena_grow(&f->arena, f->tensors, f->count, sizeof *f->tensors);
-    if (!f->tensors) return ab_no_memory(err);
+    r->extents = ab_arena_grow(&f->arena, r->extents, f->count, sizeof *r->extents);
+    if (!f->tensors || !r->extents) return ab_no_memory(err);
+    r->extents[f->count] = (extent){offsets[0], offsets[1], name};
     f->tensors[f->count++] = ab_tensor_view(name, &type, r->data + offsets[0]);
     return ABELE_OK;
 }
@@ -198,6 +216,24 @@ static abele_status read_entries(reader *r, abele_error *err) {
     return skip(&r->s, '}') ? ABELE_OK : damaged(r, err);
 }
 
+static int by_start(const void *left, const void *right) {
+    const extent *a = left, *b = right;
+    return (a->start > b->start) - (a->start < b->start);
+}
+
+static abele_status check_apart(reader *r, abele_error *err) {
+    if (r->extents) qsort(r->extents, r->f->count, sizeof *r->extents, by_start);
+    const extent *last = NULL;
+    for (size_t i = 0; r->extents && i < r->f->count; i++) {
+        const extent *e = &r->extents[i];
+        if (e->start == e->end) continue;
+        if (last && e->start < last->end)
+            return ab_fail(err, ABELE_INVALID, "tensor '%s' overlaps '%s'", e->name, last->name);
+        last = e;
+    }
+    return ABELE_OK;
+}
+
 static abele_status read_file(ab_tensor_file *f, abele_error *err) {
     const char *bytes = f->file.data;
     uint64_t length = UINT64_MAX;
@@ -211,12 +247,13 @@ static abele_status read_file(ab_tensor_file *f, abele_error *err) {
                        "it is truncated: %zu bytes remain of a header of %" PRIu64, rest, length);
     char *text = ab_arena_copy(&f->arena, bytes + LENGTH_BYTES, length);
     if (!text) return ab_no_memory(err);
-    reader r = {{text}, text, bytes + LENGTH_BYTES + length, rest - length, 0, f};
+    reader r = {{text}, text, bytes + LENGTH_BYTES + length, rest - length, .f = f};
     AB_TRY(read_entries(&r, err));
     if (!skip(&r.s, '\0') || r.s.at != text + length) return damaged(&r, err);
     if (r.claimed != r.data_size)
         return ab_fail(err, ABELE_INVALID, "its tensors take %zu bytes, but it has %zu of data",
                        r.claimed, r.data_size);
+    AB_TRY(check_apart(&r, err));
     for (size_t i = 0; i < f->count; i++) {
         const abele_tensor *tensor = &f->tensors[i];
         if (ab_names_get(&f->by_name, tensor->name))
@@ -248,11 +285,18 @@ static void put_text(ab_sink *sink, const char *text) { ab_sink_put(sink, text, 
 static void put_string(ab_sink *sink, const char *before, const char *text) {
     put_text(sink, before);
     put_text(sink, "\"");
-    for (const char *c = text; *c; c++) {
-        char escape[8] = {*c};
-        if ((unsigned char)*c < ' ' || *c == '"' || *c == '\\')
-            snprintf(escape, sizeof escape, "\\u%04x", (unsigned char)*c);
+    for (const char *c = text; *c;) {
+        size_t size = ab_character_size(c);
+        unsigned byte = (unsigned char)*c;
+        if (size && byte >= ' ' && byte != '"' && byte != '\\') {
+            ab_sink_put(sink, c, size);
+            c += size;
+            continue;
+        }
+        char escape[8];
+        snprintf(escape, sizeof escape, "\\u%04x", size ? byte : LONE_BYTE + byte);
         put_text(sink, escape);
+        c++;
     }
     put_text(sink, "\"");
 }

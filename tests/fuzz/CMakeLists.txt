@@ -7,8 +7,13 @@ if(NOT ABELE_FUZZ)
   return()
 endif()
 
-# The kernels' inner loops are sanitized, but do not guide the search.
+# The kernels' inner loops are sanitized, but do not guide the search. Optimising them once they are
+# unrolled and sanitized would take clang many minutes.
+foreach(isa ${isas})
+  target_compile_options(abele_isa_${isa} PRIVATE -O0)
+endforeach()
 target_compile_options(abele_objects PRIVATE -fsanitize=fuzzer-no-link)
+target_compile_definitions(abele_objects PRIVATE FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
 add_library(fuzz_support STATIC ${support})
 target_link_libraries(fuzz_support PUBLIC abele_static ZLIB::ZLIB m)
 add_custom_target(fuzzers)

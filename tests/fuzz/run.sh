@@ -9,6 +9,8 @@ shift 2
 [ $# -gt 0 ] || mapfile -t names < <(basename -s .c "$here"/*.c)
 
 export UBSAN_OPTIONS=print_stacktrace=1
+# The targets write a file for each input.
+[ ! -w /dev/shm ] || export TMPDIR=${TMPDIR:-/dev/shm}
 failed=0
 for name in "${names[@]}" "$@"; do
     program=$build/tests/fuzz/fuzz_$name
@@ -16,7 +18,9 @@ for name in "${names[@]}" "$@"; do
     rm -rf "$seeds"
     mkdir -p "$seeds" "$corpus" "$build/findings"
     ABELE_FUZZ_SEEDS=$seeds "$program"
-    [ ! -f "$here/seeds/$name.py" ] || python "$here/seeds/$name.py" "$seeds"
+    for script in "$here/seeds/$name.py" "$here/seeds/${name}_seeds.py"; do
+        [ ! -f "$script" ] || python "$script" "$seeds"
+    done
 
     # Later flags override earlier ones.
     flags=(-max_len=16384 -timeout=10 -rss_limit_mb=2048 -malloc_limit_mb=256)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/element.h"
+#include "base/text.h"
 #include "ir/custom.h"
 #include "onnx/lower/call.h"
 
@@ -110,7 +111,10 @@ static abele_status print_gradient(const abele_call *call, abele_error *err) {
 // The program may outlive the model, so it keeps its own copy.
 static const char *text_attr(ab_call *c, const char *name, const char *fallback) {
     const ab_onnx_attr *attr = ab_find_attr(c, name, ABELE_ATTR_STRING);
-    return ab_need(c->g, ab_arena_string(&c->g->arena, attr && *attr->s ? attr->s : fallback));
+    char *text =
+        ab_need(c->g, ab_arena_string(&c->g->arena, attr && *attr->s ? attr->s : fallback));
+    ab_make_printable(text);
+    return text;
 }
 
 static int64_t count_attr(ab_call *c, const char *name, int64_t fallback, int64_t most) {

@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/names.h"
+#include "base/text.h"
 
 void ab_fuzz_fail(const char *format, ...) {
     va_list args;
@@ -19,11 +20,16 @@ void ab_fuzz_fail(const char *format, ...) {
     abort();
 }
 
+void ab_fuzz_printable(const char *text) {
+    for (const char *c = text; *c; c++)
+        AB_FUZZ_REQUIRE((unsigned char)*c >= ' ', "a message has the byte %d", *c);
+    AB_FUZZ_REQUIRE(ab_is_utf8(text), "a message is not UTF-8");
+}
+
 bool ab_fuzz_ok(abele_status status, const abele_error *err) {
     if (status == ABELE_OK) return true;
     AB_FUZZ_REQUIRE(err->status == status && *err->message, "status %d has no message", status);
-    for (const char *c = err->message; *c; c++)
-        AB_FUZZ_REQUIRE((unsigned char)*c >= ' ', "a message has the byte %d", *c);
+    ab_fuzz_printable(err->message);
     return false;
 }
 

@@ -26,6 +26,9 @@ const char *ab_fuzz_write(const char *name, const void *bytes, size_t size);
 #define AB_FUZZ_REQUIRE(condition, ...) ((condition) ? (void)0 : ab_fuzz_fail(__VA_ARGS__))
 _Noreturn void ab_fuzz_fail(const char *format, ...) AB_PRINTF(1, 2);
 
+// Requires UTF-8 without control characters.
+void ab_fuzz_printable(const char *text);
+
 // Whether a call succeeded. One that failed must have left its status and a printable message.
 bool ab_fuzz_ok(abele_status status, const abele_error *err);
 

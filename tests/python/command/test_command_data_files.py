@@ -88,7 +88,15 @@ def test_numpys_own_archives(save, zip64_from, monkeypatch):
 def test_other_writers_headers_and_archives():
     header = '{"shape":(2L,3L,4L),"fortran_order":False,"descr":"=f4"}'
     check(npy_with(header, SAMPLE.tobytes()))
+    check(npy_with(header.replace(",", " ,\r\n"), SAMPLE.tobytes()))
     check(archive({"notes.txt": "hello", "x.npy": npy(SAMPLE)}, comment=b"a comment"))
+
+
+def test_an_archive_that_was_appended_to_or_made_on_macos():
+    file = io.BytesIO(archive({"x.npy": npy(-SAMPLE), "__MACOSX/._x.npy": "attributes"}))
+    with zipfile.ZipFile(file, "a") as zipped, pytest.warns(UserWarning, match="Duplicate"):
+        zipped.writestr("x.npy", npy(SAMPLE))
+    check(file.getvalue(), np.load(io.BytesIO(file.getvalue()))["x"])
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.uint8])

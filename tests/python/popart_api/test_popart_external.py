@@ -123,6 +123,43 @@ def test_a_location_is_tried_beside_the_model_and_then_here():
     assert Path("w.bin").read_bytes() == bytes(48)
 
 
+@pytest.mark.parametrize("way", ["absolute", "parent", "link", "link here"])
+def test_a_model_from_elsewhere_stays_in_its_folder(way, tmp_path, monkeypatch):
+    model = onnx.load_from_string(network("a").getModelProto())
+    for folder in ("model", "private", "here"):
+        os.mkdir(folder)
+    secret = tmp_path / ("here" if way == "link here" else "private") / "secret"
+    secret.write_bytes(VALUES["a"].tobytes())
+    Path("model/link").symlink_to(secret)
+    location = {"absolute": str(secret), "parent": "../private/secret"}.get(way, "link")
+    model.graph.initializer[0].external_data[0].value = location
+    Path("model/m.onnx").write_bytes(model.SerializeToString())
+    monkeypatch.chdir("here")
+    for source in ["../model/m.onnx"] + [model.SerializeToString()] * (location != "link"):
+        with pytest.raises(Error, match=r"outside the model's folder.*ABELE_DATA_FOLDER"):
+            popart.Builder(source)
+    monkeypatch.setenv("ABELE_DATA_FOLDER", str(secret.parent))
+    check_runs("../model/m.onnx")
+
+
+def test_a_location_that_the_program_named_may_lie_anywhere(tmp_path, monkeypatch):
+    os.mkdir("here")
+    monkeypatch.chdir("here")
+    b = network("a", location=str(tmp_path / "w.bin"))
+    b.saveModelProto("m.onnx")
+    check_runs(b.getModelProto())
+    check_runs("m.onnx")
+
+
+def test_an_absolute_location_beside_the_model(tmp_path):
+    model = onnx.load_from_string(network("a").getModelProto())
+    os.mkdir("model")
+    os.rename("w.bin", "model/moved.bin")
+    model.graph.initializer[0].external_data[0].value = str(tmp_path / "model/moved.bin")
+    Path("model/m.onnx").write_bytes(model.SerializeToString())
+    check_runs(popart.Builder("model/m.onnx").getModelProto())
+
+
 def test_saving_writes_the_file_anew_with_the_state_after_it():
     proto = network("a", "b").getModelProto()
     before = Path("w.bin").read_bytes()

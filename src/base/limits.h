@@ -1,0 +1,48 @@
+// The limits on what a file may ask for. docs/reliability.md lists them too.
+#ifndef AB_BASE_LIMITS_H
+#define AB_BASE_LIMITS_H
+
+#include "abele/types.h"
+
+// ---- Tensors ----
+
+#define AB_MAX_RANK ABELE_MAX_RANK
+
+// The product of a tensor's non-zero dimensions stays below this, so that no offset overflows.
+#define AB_MAX_ELEMENTS ((int64_t)1 << 48)
+
+// ---- Models ----
+
+// Messages in messages, as in the protobuf libraries. A subgraph takes three levels.
+#define AB_MAX_NESTING 100
+
+// Calls of functions, in one another.
+#define AB_MAX_CALL_DEPTH 64
+
+// The nodes of a file, and again those that all its calls stand for.
+#define AB_MAX_NODES ((size_t)1 << 20)
+
+// The messages and strings of a file.
+#define AB_MAX_PARTS ((size_t)1 << 24)
+
+// Of one node.
+#define AB_MAX_ATTRIBUTES ((size_t)1 << 10)
+
+// ---- Budgets ----
+
+// A fuzzer gets small budgets, so that it soon reaches their ends.
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+#define AB_BUDGET_UNIT ((size_t)1 << 10)
+#else
+#define AB_BUDGET_UNIT ((size_t)1 << 20)
+#endif
+
+// The names and attributes that all calls of a model stand for.
+#define AB_MAX_INLINED_BYTES (256 * AB_BUDGET_UNIT)
+
+// What `stored` bytes of deflated arrays, or of sparse tensors, may become.
+static inline uint64_t ab_expansion_budget(uint64_t stored) {
+    return 512 * AB_BUDGET_UNIT + 200 * stored;
+}
+
+#endif
