@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/names.h"
-#include "onnx/named_files.h"
+#include "onnx/given_files.h"
 #include "onnx/tensor.h"
 
 enum { MODEL_FOLDER, TARGET_FOLDER, ALLOWED_FOLDER, WORKING_FOLDER, FOLDER_COUNT };
@@ -98,7 +98,7 @@ static const char *find_file(loader *l, const char *location) {
 
 static bool is_in_reach(const loader *l, const char *location, const char *path) {
     bool linked = l->rules->linked, stays = !leaves_folder(location);
-    if (lies_under(path, l->folders[ALLOWED_FOLDER]) || (linked && ab_is_named_file(path)))
+    if (lies_under(path, l->folders[ALLOWED_FOLDER]) || (linked && ab_is_known_file(path)))
         return true;
     // PopART's programs write absolute locations, which mostly lead beside the model.
     if (!stays && !linked) return false;
@@ -125,7 +125,7 @@ static abele_status add_file(loader *l, const char *location, const char *path, 
     const ab_file *bytes = ab_names_get(&l->contents, path);
     if (!bytes) AB_TRY(ab_store_open(l->store, path, &bytes, err));
     if (!ab_names_put(&l->contents, &l->scratch.arena, path, bytes)) return ab_no_memory(err);
-    if (l->rules->linked) ab_note_named_file(path);
+    if (l->rules->linked) ab_note_found_file(path);
     ab_arena *arena = &l->store->pool.arena;
     ab_data_file file = {location, ab_arena_string(arena, path), *bytes};
     size_t *number = AB_NEW(&l->scratch.arena, size_t, 1);

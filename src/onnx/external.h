@@ -22,7 +22,7 @@ typedef struct {
 
 // Where the files of a model may lie: under the folder of `model_path`, of what that links to, or
 // under `allowed`. Either may be NULL. Linked files may also lie under the working folder, or be
-// among those of onnx/named_files.h.
+// among those of onnx/given_files.h.
 typedef struct {
     const char *model_path, *allowed;
     bool linked;

@@ -1,30 +1,34 @@
 #include "onnx/given_files.h"
 
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
 
-typedef struct entry {
-    struct entry *next;
-    char path[];
-} entry;
+#include "base/names.h"
 
-// The list only grows and needs no lock, which a fork could find taken.
-static _Atomic(entry *) newest;
+enum { GIVEN, FOUND };
 
-bool ab_is_given_file(const char *path) {
-    for (const entry *e = newest; e; e = e->next)
-        if (strcmp(e->path, path) == 0) return true;
+// A ring of hashes takes no allocation, and no lock that a fork could find taken.
+static _Atomic uint64_t hashes[1 << 16];
+static atomic_size_t noted;
+
+static uint64_t hash_of(int kind, const char *path) {
+    return ab_hash_bytes(0, path, strlen(path) + 1) << 1 | (uint64_t)kind;
+}
+
+static bool is_noted(uint64_t hash) {
+    for (size_t i = 0; i < noted && i < AB_LEN(hashes); i++)
+        if (hashes[i] == hash) return true;
     return false;
 }
 
-abele_status ab_note_given_file(const char *path, abele_error *err) {
-    if (ab_is_given_file(path)) return ABELE_OK;
-    size_t size = strlen(path) + 1;
-    entry *fresh = malloc(sizeof *fresh + size);
-    if (!fresh) return ab_no_memory(err);
-    memcpy(fresh->path, path, size);
-    fresh->next = newest;
-    while (!atomic_compare_exchange_weak(&newest, &fresh->next, fresh)) continue;
-    return ABELE_OK;
+static void note(uint64_t hash) {
+    if (!is_noted(hash)) hashes[noted++ % AB_LEN(hashes)] = hash;
+}
+
+void ab_note_given_file(const char *path) { note(hash_of(GIVEN, path)); }
+void ab_note_found_file(const char *path) { note(hash_of(FOUND, path)); }
+bool ab_is_given_file(const char *path) { return is_noted(hash_of(GIVEN, path)); }
+
+bool ab_is_known_file(const char *path) {
+    return ab_is_given_file(path) || is_noted(hash_of(FOUND, path));
 }

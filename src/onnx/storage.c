@@ -7,7 +7,6 @@
 #include "base/pages.h"
 #include "onnx/given_files.h"
 #include "onnx/model.h"
-#include "onnx/named_files.h"
 #include "onnx/tensor.h"
 #include "onnx/wire.h"
 
@@ -104,7 +103,7 @@ static abele_status name_file(ab_pb_pool *pool, const char *location, ab_data_fi
     file->path = ab_real_path(pool, location);
     AB_TRY(ab_pool_check(pool, err));
     if (!file->path) return ab_fail(err, ABELE_IO, "'%s' is gone", location);
-    ab_note_named_file(file->path);
+    ab_note_given_file(file->path);
     return ABELE_OK;
 }
 
@@ -150,8 +149,7 @@ static abele_status write_linked(abele_model *model, const char *const *names, s
     const ab_file *bytes = &file->bytes;
     if (!empty) AB_TRY(ab_store_open(model->store, location, &bytes, err));
     file->bytes = *bytes;
-    AB_TRY(name_file(&model->store->pool, location, file, err));
-    return ab_note_given_file(file->path, err);
+    return name_file(&model->store->pool, location, file, err);
 }
 
 abele_status abele_model_link(abele_model *model, const char *const *names, size_t count,
@@ -211,7 +209,6 @@ abele_status abele_model_move_data(abele_model *model, const char *from, const c
     if (!files) return ab_pool_check(&model->store->pool, err);
     AB_TRY(copy_file(path, to, err));
     AB_TRY(name_file(&model->store->pool, to, &moved, err));
-    AB_TRY(ab_note_given_file(moved.path, err));
     for (size_t i = 0; i < model->files.count; i++)
         if (strcmp(files[i].path, path) == 0)
             files[i] = (ab_data_file){moved.location, moved.path, files[i].bytes};
