@@ -1,6 +1,7 @@
 """Train a spiking network of stock snnTorch neurons on Fashion-MNIST, through poptorch.
 
-The data comes from Debian's dataset-fashion-mnist.
+pip install torch snntorch; apt install dataset-fashion-mnist
+python spiking.py --images 12800
 """
 
 import argparse
@@ -19,6 +20,7 @@ import popart  # noqa: F401  (PopTorch's tutorials import it)
 import poptorch
 
 STEPS, BATCH, RATE = 25, 128, 2e-4
+DATA = Path("/usr/share/datasets/fashion-mnist")
 
 
 class Network(nn.Module):
@@ -45,9 +47,11 @@ def built_in_spike(x: Tensor) -> Any:
     return poptorch.custom_op([x], "FastSigmoid", "custom.ops", 1, example_outputs=[x])[0]
 
 
-def fashion(part: str, dtype: torch.dtype, limit: int | None = None) -> TensorDataset:
+def fashion(
+    part: str, dtype: torch.dtype, limit: int | None = None, folder: Path = DATA
+) -> TensorDataset:
     def read(name: str, header: int) -> Tensor:
-        path = Path(f"/usr/share/datasets/fashion-mnist/{part}-{name}-ubyte.gz")
+        path = folder / f"{part}-{name}-ubyte.gz"
         return torch.tensor(np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8)[header:])
 
     images = read("images-idx3", 16).view(-1, 1, 28, 28)[:limit]
@@ -55,26 +59,33 @@ def fashion(part: str, dtype: torch.dtype, limit: int | None = None) -> TensorDa
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description="Train a spiking network on Fashion-MNIST.")
     parser.add_argument("--custom-op", action="store_true", help="use Abele's own spike function")
     parser.add_argument("--images", type=int, help="train on only so many")
+    parser.add_argument("--data", type=Path, default=DATA, help="the folder of the four .gz files")
+    parser.add_argument("--workers", type=int, default=0, help="processes that load the data")
     args = parser.parse_args()
+    if not args.data.is_dir():
+        parser.error(f"there is no {args.data}: install dataset-fashion-mnist, or give --data")
 
     options = poptorch.Options().randomSeed(0)
     options.Precision.halfFloatCasting(poptorch.HalfFloatCastingBehavior.HalfUpcastToFloat)
     net = Network(built_in_spike if args.custom_op else None)
     optimizer = poptorch.optim.Adam(net.parameters(), lr=RATE, betas=(0.9, 0.999))
     trainer = poptorch.trainingModel(net, options=options, optimizer=optimizer)
-    data = fashion("train", torch.float16, args.images)
-    loader = poptorch.DataLoader(options, data, batch_size=BATCH, shuffle=True, num_workers=20)
+    data = fashion("train", torch.float16, args.images, args.data)
+    loader = poptorch.DataLoader(
+        options, data, batch_size=BATCH, shuffle=True, num_workers=args.workers
+    )
     for images, labels in loader:
         trainer(images, labels)
     trainer.detachFromDevice()
 
     runner = poptorch.inferenceModel(net, options=options)
-    test = poptorch.DataLoader(options, fashion("t10k", torch.float16), batch_size=125)
+    held_out = fashion("t10k", torch.float16, folder=args.data)
+    test = poptorch.DataLoader(options, held_out, batch_size=125)
     right = sum(int((runner(images).sum(0).argmax(1) == labels).sum()) for images, labels in test)
-    print(f"test accuracy {right / 100:.2f}%")
+    print(f"test accuracy {right / len(held_out):.2%}")
 
 
 if __name__ == "__main__":

@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+import numpy.typing as npt
+from numpy.typing import DTypeLike, NDArray
 
 from . import _core
+from ._dlpack import SupportsDLPack, as_array
 from ._errors import InvalidError, UnsupportedError
 from ._records import Port
 
 Array: TypeAlias = NDArray[Any]
+ArrayLike: TypeAlias = npt.ArrayLike | SupportsDLPack
 Inputs: TypeAlias = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
 Path: TypeAlias = str | os.PathLike[str]
 TensorIn: TypeAlias = tuple[str | None, int, Array]
@@ -45,7 +48,7 @@ def dtype_of(code: int) -> np.dtype[Any] | str | None:
 
 def to_tensor(name: str | None, value: ArrayLike) -> TensorIn:
     """Copies only an array that is not dense, aligned and in the machine's byte order."""
-    array = np.asarray(value, order="C")
+    array = np.asarray(value if type(value) is np.ndarray else as_array(value), order="C")
     code = _CODES.get(array.dtype)
     if code is None or not array.flags.aligned:
         if array.dtype.hasobject:
@@ -64,7 +67,7 @@ def to_tensors(inputs: Inputs) -> list[TensorIn]:
         return [to_tensor(None, value) for value in inputs]
     if isinstance(inputs, (dict, Mapping)):
         return [to_tensor(name, value) for name, value in inputs.items()]
-    return [to_tensor(None, np.asarray(inputs))]
+    return [to_tensor(None, inputs)]
 
 
 def to_feeds(inputs: Inputs, ports: Sequence[Port]) -> list[TensorIn]:

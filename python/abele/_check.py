@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from . import _core
 from ._arrays import Inputs, to_feeds
 from ._errors import InvalidError
-from ._model import Model
+from ._model import Model, ModelSource, as_model
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class CheckReport:
 
 
 def check(
-    model: Model,
+    model: Model | ModelSource,
     inputs: Inputs | None = None,
     *,
     seed: int = 0,
@@ -41,8 +41,7 @@ def check(
     some are generated from `seed`. `batch_size` takes the first samples of the inputs, or sizes the
     generated ones. With `training`, batch norm and dropout are as in a training step.
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"check needs a Model, as abele.load gives, not {model!r:.80}")
+    model = as_model(model)
     if batch_size is not None and batch_size < 1:
         raise InvalidError(f"batch_size is {batch_size}, but must be at least 1")
     feeds = None if inputs is None else to_feeds(inputs, model.inputs)

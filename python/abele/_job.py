@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from . import _core
-from ._arrays import Array, to_tensor
+from ._arrays import Array, ArrayLike, to_tensor
 from ._errors import InvalidError
 
 _COMBINATIONS = {"sum": 0, "min": 1, "max": 2}
@@ -37,6 +36,7 @@ class Job:
         return Job(*_core.job_split(self, color, key))
 
     def barrier(self) -> None:
+        """Wait until all ranks are here."""
         _core.job_barrier(self)
 
     def broadcast(self, array: ArrayLike, root: int = 0) -> Array:

@@ -3,13 +3,14 @@
 import operator
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from . import _core
-from ._arrays import Array, Inputs, Path, code_of, dtype_of, to_tensor, to_tensors
+from ._arrays import Array, ArrayLike, Inputs, Path, code_of, dtype_of, to_tensor, to_tensors
+from ._dlpack import is_array
 from ._errors import InvalidError, choose
 from ._records import Node, Port, Stored
 from ._locks import new_lock
@@ -19,11 +20,36 @@ _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS = range(1, 9)
 _ROLES: tuple[Literal["constant", "weight", "statistic"], ...] = ("constant", "weight", "statistic")
 
 
-def load(source: Path | bytes | bytearray | memoryview, data_folder: Path | None = None) -> "Model":
-    """Read an ONNX model from a file, or from its serialized bytes.
+class ModelProto(Protocol):
+    """An onnx.ModelProto, described so that the onnx package need not be installed."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+ModelSource: TypeAlias = Path | bytes | bytearray | memoryview | ModelProto
+
+
+def path_or_bytes(source: ModelSource) -> Path | bytes | bytearray | memoryview:
+    """The source itself, or the bytes of a ModelProto."""
+    if isinstance(source, (str, os.PathLike, bytes, bytearray, memoryview)):
+        return source
+    if type(source).__name__ != "ModelProto":
+        raise TypeError(
+            f"a model is a path, serialized bytes or an onnx.ModelProto, but this is {source!r:.80}"
+        )
+    return source.SerializeToString()
+
+
+def as_model(model: "Model | ModelSource") -> "Model":
+    return model if isinstance(model, Model) else load(model)
+
+
+def load(source: ModelSource, data_folder: Path | None = None) -> "Model":
+    """Read an ONNX model from a file, from its serialized bytes or from an onnx.ModelProto.
 
     External data must lie in the model's folder or under `data_folder`.
     """
+    source = path_or_bytes(source)
     if isinstance(source, (bytes, bytearray, memoryview)):
         handle = _core.model_parse(source)
     elif data_folder is None:
@@ -209,7 +235,7 @@ def _attribute(name: str, value: Any) -> tuple[int, object]:
         return _STRING, os.fsdecode(value)
     if isinstance(value, (type, np.dtype)):
         return _INT, code_of(value)
-    if isinstance(value, np.ndarray):
+    if is_array(value):
         return _TENSOR, to_tensor("", value)
     if isinstance(value, Model):
         return _GRAPH, value._handle

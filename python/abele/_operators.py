@@ -9,6 +9,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, TensorOut, code_of, dtype_of, to_array
+from ._dlpack import as_array
 from ._errors import pending
 from ._records import OperatorInfo, Port
 
@@ -108,7 +109,7 @@ def _fitted(results: Any, wanted: list[TensorOut], what: str) -> list[Array]:
         _, code, shape, _ = wanted[i]
         if result is None and what == "gradient":
             result = np.zeros(shape, bool)
-        array = np.asarray(result)
+        array = as_array(result)
         if list(array.shape) != shape:
             raise ValueError(f"{what} {i} has the shape {list(array.shape)}, but must have {shape}")
         dtype = dtype_of(code)

@@ -8,11 +8,10 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from numpy.typing import ArrayLike
-
 from . import _core
 from ._arrays import (
     Array,
+    ArrayLike,
     Inputs,
     Path,
     TensorIn,
@@ -25,7 +24,7 @@ from ._arrays import (
 from ._errors import InvalidError, choose
 from ._job import Job, join
 from ._memory import budget_bytes, offloading
-from ._model import Model
+from ._model import Model, ModelSource, as_model
 from ._optimizers import Adam, AutoScaling, Memory, Optimizer, Options, Settings
 from ._profile import KernelTime, kernel_times
 from ._progress import Reporter
@@ -41,6 +40,8 @@ _SHARD_FROM = 256  # ABELE_DEFAULT_SHARD_FROM
 
 class Session:
     """One copy of a model's weights, and the programs compiled over them.
+
+    `model` is a Model, or whatever `load` takes.
 
     `loss` is None for inference, "cross-entropy", "binary-cross-entropy", "mse", "l1", or the name
     of a tensor whose mean is the loss. The named losses are taken of `loss_tensor`, by default the
@@ -76,7 +77,7 @@ class Session:
 
     def __init__(
         self,
-        model: Model,
+        model: Model | ModelSource,
         loss: str | None = None,
         optimizer: Optimizer | None = None,
         seed: int = 0,
@@ -103,8 +104,7 @@ class Session:
         precision: str = "float32",
         cache: Path | None = None,
     ) -> None:
-        if not isinstance(model, Model):
-            raise TypeError(f"a session needs a Model, as abele.load gives, not {model!r:.80}")
+        model = as_model(model)
         if loss is None and optimizer is not None:
             raise InvalidError("a session with an optimizer needs a loss")
         if loss not in _LOSSES and loss_tensor is not None:

@@ -6,7 +6,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -15,9 +15,10 @@ from onnx import helper
 from onnx.backend import base
 
 from . import _core
-from ._arrays import Array, Path, TensorOut, ValueOut, to_array
+from ._arrays import Array, TensorOut, ValueOut, to_array
+from ._dlpack import as_array
 from ._errors import Error, InvalidError, UnsupportedError
-from ._model import Model, load
+from ._model import Model, ModelSource, load, path_or_bytes
 from ._records import Port
 from ._session import Session
 
@@ -31,16 +32,14 @@ __all__ = [
     "supports_device",
 ]
 
-Source: TypeAlias = onnx.ModelProto | bytes | Path
-
 _SESSION_OPTIONS = ("seed", "threads", "max_programs", "disabled_passes")
 
 
 class BackendRep(base.BackendRep):
     """A model that is ready to run."""
 
-    def __init__(self, source: Source, **options: Any) -> None:
-        self._source = _serialized(source)
+    def __init__(self, source: ModelSource, **options: Any) -> None:
+        self._source = path_or_bytes(source)
         self._options = options
         model = _load_supported(self._source)
         self._input_names = [port.name for port in model.inputs]
@@ -82,23 +81,23 @@ class Backend(base.Backend):
         return device.partition(":")[0] == "CPU"
 
     @classmethod
-    def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:
+    def is_compatible(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether Abele has the device, and the model's operators and input and output types."""
         try:
-            _load_supported(_serialized(model))
+            _load_supported(model)
         except Error:
             return False
         return cls.supports_device(device)
 
     @classmethod
-    def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> BackendRep:
+    def prepare(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> BackendRep:
         if not cls.supports_device(device):
             raise UnsupportedError(f"the device is {device!r}, but Abele runs on 'CPU'")
         return BackendRep(model, **{key: kwargs[key] for key in _SESSION_OPTIONS if key in kwargs})
 
     @classmethod
     def run_model(
-        cls, model: Source, inputs: Any, device: str = "CPU", **kwargs: Any
+        cls, model: ModelSource, inputs: Any, device: str = "CPU", **kwargs: Any
     ) -> tuple[Any, ...]:
         return cls.prepare(model, device, **kwargs).run(inputs)
 
@@ -136,11 +135,7 @@ run_node = Backend.run_node
 supports_device = Backend.supports_device
 
 
-def _serialized(source: Source) -> bytes | Path:
-    return source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
-
-
-def _load_supported(source: bytes | Path) -> Model:
+def _load_supported(source: ModelSource) -> Model:
     model = load(source)
     model.check_operators()
     for port in (*model.inputs, *model.outputs):
@@ -151,7 +146,7 @@ def _load_supported(source: bytes | Path) -> Model:
     return model
 
 
-def _without_defaults(source: bytes | Path, names: frozenset[str]) -> Model:
+def _without_defaults(source: ModelSource, names: frozenset[str]) -> Model:
     """The model, in which these inputs have lost their initializers."""
     is_path = isinstance(source, (str, os.PathLike))
     proto = onnx.load(source) if is_path else onnx.load_from_string(source)  # type: ignore[arg-type]
@@ -162,7 +157,7 @@ def _without_defaults(source: bytes | Path, names: frozenset[str]) -> Model:
         for i in reversed(range(len(tensors))):
             if getattr(tensors[i], "values", tensors[i]).name in names:
                 del tensors[i]
-    return load(proto.SerializeToString())
+    return load(proto)
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, Any]:
@@ -178,7 +173,7 @@ def _check_batch(port: Port, value: Any) -> None:
     """A session runs a model with a batch of 1 on any batch, which the standard does not allow."""
     if value is None or port.is_sequence or not port.shape or port.shape[0] != 1:
         return
-    shape = np.shape(value)
+    shape = as_array(value).shape
     if shape[:1] != (1,):
         raise InvalidError(
             f"input {port.name!r} has the shape {list(shape)}, "
@@ -192,7 +187,7 @@ def _type_of(value: Any) -> onnx.TypeProto:
     if isinstance(value, (list, tuple)):
         code = _type_of(value[0]).tensor_type.elem_type if value else 0
         return helper.make_sequence_type_proto(helper.make_tensor_type_proto(code, None))
-    array = np.asarray(value)
+    array = as_array(value)
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 

@@ -1,4 +1,5 @@
 // abele._core: the C API as plain functions on capsules.
+#include "dlpack.h"
 #include "job.h"
 #include "models.h"
 
@@ -18,6 +19,7 @@ static PyObject *parse_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef functions[] = {
     {"parse_bytes", parse_bytes, METH_VARARGS, NULL},
+    {"relabel_bfloat16", relabel_bfloat16, METH_O, NULL},
     {"dtype_name", dtype_name, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

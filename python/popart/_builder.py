@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from abele import _core
-from abele._arrays import Path, to_tensor
+from abele._arrays import ArrayLike, Path, to_tensor
+from abele._dlpack import as_array, is_array
+from abele._model import ModelSource
 
 from ._annotations import RECOMPUTE, Annotations, attribute_of
 from ._debug_info import record
@@ -19,7 +20,7 @@ from ._errors import popart_exception, translated
 from ._graph import GRAPH, INT, OLDEST_OPSET, TENSOR, Attribute, Graph
 from ._graphcore import AiGraphcore
 from ._input_settings import InputSettings, entry_for
-from ._model_io import ModelSource, id_list
+from ._model_io import id_list
 from ._onnx_table import NEWEST_OPSET
 from ._opsets import AiOnnx
 from ._options import VariableSettings
@@ -38,7 +39,7 @@ def _split(method: str, args: tuple[Any, ...], kind: type) -> tuple[Any, Any]:
 
 
 class Builder(Annotations):
-    """A new model, or one that goes on from serialized bytes or a file."""
+    """A new model, or one that goes on from serialized bytes, a ModelProto or a file."""
 
     def __init__(
         self,
@@ -250,8 +251,8 @@ class Builder(Annotations):
 
 
 def _custom_attribute(name: str, value: Any) -> Attribute:
-    if isinstance(value, np.ndarray):
-        return name, TENSOR, value
+    if is_array(value):
+        return name, TENSOR, as_array(value)
     if isinstance(value, Builder):
         return name, GRAPH, value._graph
     return attribute_of("customOp", name, value)

@@ -8,10 +8,11 @@ import numpy as np
 
 from abele import _core
 from abele._arrays import to_tensor
+from abele._model import ModelSource
 
 from ._debug_info import record
 from ._errors import popart_exception, translated
-from ._model_io import ModelSource, read
+from ._model_io import read
 from ._onnx_table import NEWEST_OPSET
 from ._version import defaultAiOnnxOpset
 

@@ -2,17 +2,16 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import abele
 from abele import _core
 from abele._arrays import Array, Path, to_array
+from abele._model import ModelSource, path_or_bytes
 
 from ._enums import DataType
 from ._errors import popart_exception, translate, translated
 from ._tensor_info import InputShapeInfo, TensorInfo, from_onnx_code
-
-ModelSource: TypeAlias = bytes | bytearray | memoryview | Path
 
 _LONGEST_PATH = 4096
 
@@ -23,13 +22,12 @@ def _names_file(source: bytes) -> bool:
 
 def read(source: ModelSource, missing_data: type[Exception] = popart_exception) -> object:
     """The core's model. `missing_data` is raised for a model file whose external data is gone."""
-    if isinstance(source, (bytes, bytearray, memoryview)) and not (
-        isinstance(source, bytes) and _names_file(source)
+    source = path_or_bytes(source)
+    if isinstance(source, (bytearray, memoryview)) or (
+        isinstance(source, bytes) and not _names_file(source)
     ):
         with translated():
             return _core.model_parse_linked(source)
-    if not isinstance(source, (str, bytes, os.PathLike)):
-        raise TypeError(f"a model is serialized bytes or a path, but this is {source!r:.80}")
     if not os.path.exists(source):
         raise popart_exception(
             f"the model {os.fsdecode(source)!r:.300} is neither a file nor serialized bytes"

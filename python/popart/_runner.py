@@ -11,6 +11,7 @@ import numpy as np
 import abele
 from abele import _core, _profile
 from abele._arrays import Array
+from abele._model import ModelSource
 from abele._optimizers import Options
 
 from . import _core_options, _memory_options, _model_io
@@ -26,7 +27,6 @@ from ._errors import (
 )
 from ._host_weights import HostWeights
 from ._losses import Loss, add_losses
-from ._model_io import ModelSource
 from ._option_checks import Layout, check_engine_options, check_options
 from ._options import SessionOptions
 from ._patterns import Patterns

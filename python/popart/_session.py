@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import abele
 from abele import _core
 from abele._arrays import Path
+from abele._model import ModelSource
 from abele._optimizers import Options
 
 from . import _core_options, _model_io, _reports
@@ -18,7 +19,6 @@ from ._enums import IrSerializationFormat
 from ._errors import popart_exception, popart_runtime_error
 from ._logging import warn
 from ._losses import Loss, add_total
-from ._model_io import ModelSource
 from ._optimizers import Optimizer
 from ._option_checks import Layout
 from ._options import SessionOptions
@@ -170,7 +170,7 @@ class _Session(StatefulRunner):
 
 
 class InferenceSession(_Session):
-    """Computes the anchors of a model, which is serialized bytes or a path."""
+    """Computes the anchors of a model, which is serialized bytes, a ModelProto or a path."""
 
     def __init__(
         self,

@@ -8,12 +8,12 @@ import numpy as np
 
 from abele import _core
 from abele._arrays import Array, Path, to_tensor
+from abele._model import ModelSource
 
 from . import _model_io
 from ._errors import popart_runtime_error
 from ._host_weights import MODEL_STATE, OPTIMIZER_STATE, states
 from ._logging import warn
-from ._model_io import ModelSource
 from ._runner import Runner
 from ._step_io import IWeightsIO
 

@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abele._dlpack import as_array
+
 from ._enums import ReductionType, ScatterReduction
 from ._errors import popart_exception
 from ._model_io import id_list
@@ -166,7 +168,7 @@ _KINDS: dict[str, tuple[str, int, Callable[[Any], Any]]] = {
     "s": ("a string", 3, _string),
     "r": ("a ReductionType", 3, _member(ReductionType, "Sum Mean None")),
     "x": ("a ScatterReduction", 3, _member(ScatterReduction, "sum max min mul none")),
-    "t": ("an array", 4, np.asarray),
+    "t": ("an array", 4, as_array),
     "g": ("a Builder", 5, lambda builder: builder._graph),
     "F": ("a list of numbers", 6, _list_of(_float)),
     "I": ("a list of integers", 7, _list_of(_int)),

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from abele._arrays import Array
+from abele._arrays import Array, ArrayLike
+from abele._dlpack import as_array, is_array
 
 from ._errors import popart_exception
 
@@ -13,13 +14,13 @@ __all__ = ["IStepIO", "IWeightsIO", "PyStepIO", "PyStepIOCallback", "PyWeightsIO
 
 
 def dense(owner: str, id: str, given: Any, written: bool) -> Array:
-    """The array itself. One that is only read may also be anything that NumPy makes one of."""
+    """An array's own memory. One that is only read may be anything that NumPy makes one of."""
     if isinstance(given, np.ndarray):
         array = given
-    elif written or given is None:
-        raise TypeError(f"{owner} needs a NumPy array for '{id}', but got {given!r:.80}")
+    elif given is None or (written and not is_array(given)):
+        raise TypeError(f"{owner} needs a NumPy or DLPack array for '{id}', but got {given!r:.80}")
     else:
-        array = np.asarray(given)
+        array = as_array(given)
     if not array.flags.c_contiguous:
         raise popart_exception(
             f"{owner} uses arrays in place, but the one for '{id}' is not C-contiguous; "
@@ -43,7 +44,7 @@ class IStepIO:
 class PyStepIO(IStepIO):
     """Arrays by tensor id, for all the micro-batches of a run. They are used in place."""
 
-    def __init__(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    def __init__(self, inputs: Mapping[str, ArrayLike], outputs: Mapping[str, ArrayLike]) -> None:
         self._inputs = {id: dense("PyStepIO", id, array, False) for id, array in inputs.items()}
         self._outputs = {id: dense("PyStepIO", id, array, True) for id, array in outputs.items()}
 
@@ -56,9 +57,9 @@ class PyStepIOCallback(IStepIO):
 
     def __init__(
         self,
-        input_callback: Callable[[str, bool], Array | None],
+        input_callback: Callable[[str, bool], ArrayLike | None],
         input_complete_callback: Callable[[str], object],
-        output_callback: Callable[[str], Array],
+        output_callback: Callable[[str], ArrayLike],
         output_complete_callback: Callable[[str], object],
     ) -> None:
         self._input, self._input_complete = input_callback, input_complete_callback
@@ -77,5 +78,5 @@ class IWeightsIO:
 class PyWeightsIO(IWeightsIO):
     """Arrays by the id of a weight. They are used in place, and unknown ids are passed over."""
 
-    def __init__(self, weights: Mapping[str, Array]) -> None:
+    def __init__(self, weights: Mapping[str, ArrayLike]) -> None:
         self._arrays = {id: dense("PyWeightsIO", id, array, False) for id, array in weights.items()}

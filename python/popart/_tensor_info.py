@@ -6,7 +6,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
+
+from abele._arrays import ArrayLike
+from abele._dlpack import as_array, is_array
 
 from ._enums import DataType
 from ._errors import popart_exception
@@ -72,8 +75,9 @@ class TensorInfo:
         if shape is None:
             if isinstance(dataType, TensorInfo):
                 dataType, shape = dataType.dataType(), dataType.shape()
-            elif isinstance(dataType, (np.ndarray, np.generic)):
-                dataType, shape = dataType.dtype, dataType.shape
+            elif is_array(dataType) or isinstance(dataType, np.generic):
+                array = as_array(dataType)
+                dataType, shape = array.dtype, array.shape
             else:
                 raise TypeError(
                     f"TensorInfo takes a type and a shape, or an array, but got only {dataType!r}"
@@ -122,7 +126,7 @@ class TensorInfo:
 
 
 def getTensorInfo(array: ArrayLike) -> TensorInfo:
-    return TensorInfo(np.asarray(array))
+    return TensorInfo(as_array(array))
 
 
 class InputShapeInfo:

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 
 from abele import _core
 from abele._arrays import Path
+from abele._model import ModelSource
 
 from ._errors import translated
-from ._model_io import ModelSource, id_list, read
+from ._model_io import id_list, read
 from ._tensor_info import from_onnx_code, onnx_code
 
 __all__ = ["GraphTransformer"]

@@ -77,7 +77,7 @@ class CallForm:
 
     def _add(self, name: str, value: Any) -> Form:
         tensors: list[torch.Tensor] = []
-        form = describe(value, tensors)
+        form = describe(value, tensors, arrays=True)
         self.labels += [name] * len(tensors)
         return form
 

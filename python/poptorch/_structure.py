@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from abele._dlpack import as_array, is_array
+
 from .poptorch_core import Error
 
 
@@ -62,6 +64,20 @@ class Form(abc.ABC):
         """A value of this form, with the next tensors."""
 
 
+def _as_tensor(value: Any) -> torch.Tensor | None:
+    """Another library's array of numbers, in its own memory where PyTorch can have that."""
+    if not is_array(value):
+        return None
+    array = as_array(value)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        return None
+    if not (array.flags.writeable and array.dtype.isnative) or min(array.strides, default=0) < 0:
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 class TensorForm(Form):
     kind = torch.Tensor
 
@@ -70,9 +86,10 @@ class TensorForm(Form):
         self.shape = tensor.shape
 
     def collect(self, value: Any, name: str, tensors: list[torch.Tensor]) -> None:
-        if not isinstance(value, torch.Tensor):
+        tensor = value if isinstance(value, torch.Tensor) else _as_tensor(value)
+        if tensor is None:
             raise Mismatch(f"Type mismatch for {name}: expected {self.kind} but got {type(value)}")
-        self._collect(value, name, tensors)
+        self._collect(tensor, name, tensors)
 
     def _collect(self, value: Any, name: str, tensors: list[torch.Tensor]) -> None:
         if value.dtype != self.dtype:
@@ -93,9 +110,7 @@ def _are_equal(first: Any, second: Any) -> bool:
     if first is second:
         return True
     if isinstance(first, np.ndarray):
-        return first.dtype == second.dtype and np.array_equal(
-            first, second, first.dtype.kind == "f"
-        )
+        return first.dtype == second.dtype and np.array_equal(first, second)
     try:
         return bool(first == second or (first != first and second != second))
     except (RuntimeError, TypeError, ValueError):  # objects that compare their arrays
@@ -223,19 +238,26 @@ def _holds_tensor(value: Any, seen: set[int]) -> bool:
     return any(_holds_tensor(item, seen) for item in parts.values())
 
 
-def describe(value: Any, tensors: list[torch.Tensor], within: tuple[int, ...] = ()) -> Form:
-    """The form of a value, whose tensors are appended. `within` are the ids of its containers."""
+def describe(
+    value: Any, tensors: list[torch.Tensor], within: tuple[int, ...] = (), *, arrays: bool = False
+) -> Form:
+    """The form of a value, whose tensors are appended. `within` are the ids of its containers.
+
+    With `arrays`, those of other libraries count as tensors, and are otherwise constants.
+    """
     if id(value) in within:
         raise Error(f"a {type(value).__name__} that holds tensors contains itself")
 
     def part(item: Any) -> Form:
-        return describe(item, tensors, (*within, id(value)))
+        return describe(item, tensors, (*within, id(value)), arrays=arrays)
 
     if isinstance(value, torch.Tensor):
         tensors.append(value)
         return TensorForm(value)
     if parser := _parser_of(type(value)):
         return CustomForm(value, parser, list(map(part, parser.yieldTensors(value))))
+    if arrays and (tensor := _as_tensor(value)) is not None:
+        return part(tensor)
     if isinstance(value, (list, tuple)):
         return SequenceForm(type(value), list(map(part, value)))
     is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)

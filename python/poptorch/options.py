@@ -259,8 +259,8 @@ class Options(OptionStore):
         check_type("enabled", enabled, bool)
         return self._record("enableStableNorm", stable_norm=enabled)
 
-    def logDir(self, log_dir: str) -> Self:
-        return self._record("logDir", log_dir=log_dir)
+    def logDir(self, log_dir: str | os.PathLike[str]) -> Self:
+        return self._record("logDir", log_dir=os.fspath(log_dir))
 
     def maxRepeatLogs(self, max_lines: int | None) -> Self:
         return self._record("maxRepeatLogs", max_repeat_logs=0 if max_lines is None else max_lines)

@@ -205,7 +205,8 @@ class Executor:
             self._upload(lambda: runner.compile(args, kwargs))
             bar.update(100)
         tensors: list[torch.Tensor] = []
-        self._example = describe((args, kwargs), tensors).build(x.detach().clone() for x in tensors)
+        form = describe((args, kwargs), tensors, arrays=True)
+        self._example = form.build(x.detach().clone() for x in tensors)
         self._runner, self._has_run = runner, False
         self._compile_seconds = time.perf_counter() - start
         if options.connection_type == ConnectionType.Never:

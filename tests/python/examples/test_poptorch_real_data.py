@@ -39,7 +39,7 @@ def test_the_spiking_network_ends_within_a_point_of_eager_pytorch():
         counts = torch.cat([net(part).sum(0) for part in images.split(500)])
     eager = 100 * (counts.argmax(1) == labels).float().mean().item()
     print(f"eager PyTorch: {eager:.2f}%")
-    assert accuracy_of_script() == pytest.approx(eager, abs=1)
+    assert accuracy_of_script("--workers", 20) == pytest.approx(eager, abs=1)
 
 
 def test_it_also_trains_with_a_custom_operator():
