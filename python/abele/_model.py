@@ -12,8 +12,8 @@ from . import _core
 from ._arrays import Array, ArrayLike, Inputs, Path, code_of, dtype_of, to_tensor, to_tensors
 from ._dlpack import is_array
 from ._errors import InvalidError, choose
-from ._records import Node, Port, Stored
 from ._locks import new_lock
+from ._records import Node, Port, Stored
 
 _T = TypeVar("_T")
 _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS = range(1, 9)

@@ -23,13 +23,13 @@ from ._arrays import (
 )
 from ._errors import InvalidError, choose
 from ._job import Job, join
+from ._locks import new_lock
 from ._memory import budget_bytes, offloading
 from ._model import Model, ModelSource, as_model
 from ._optimizers import Adam, AutoScaling, Memory, Optimizer, Options, Settings
 from ._profile import KernelTime, kernel_times
 from ._progress import Reporter
 from ._records import Metrics, Plan, Progress
-from ._locks import new_lock
 
 _LOSSES = {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "mse": 3, "l1": 4}
 _TENSOR_LOSS = 5

@@ -11,6 +11,7 @@ import numpy as np
 import abele
 from abele import _core, _profile
 from abele._arrays import Array
+from abele._locks import new_lock
 from abele._model import ModelSource
 from abele._optimizers import Options
 
@@ -34,7 +35,6 @@ from ._program import Program
 from ._ranks import find_ranks
 from ._step_io import IStepIO
 from ._tensor_info import TensorInfo
-from abele._locks import new_lock
 
 
 class Runner:

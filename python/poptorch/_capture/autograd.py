@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from torch.autograd.function import BackwardCFunction, Function, FunctionMeta
 
+from abele._locks import new_lock
+
 from . import checkpoints
 from .graph import Backward, Value
 from .recorder import Uncapturable, is_capturing, recorder, user_line
 from .tensor import read, shadow, wrap, write
-from abele._locks import new_lock
 
 
 class _Context:

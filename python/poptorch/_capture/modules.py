@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from .tensor import Traced
 from abele._locks import new_lock
+
+from .tensor import Traced
 
 _REGISTRIES = ("_parameters", "_buffers", "_non_persistent_buffers_set")
 _WRITERS = ("__setattr__", "__delattr__", "register_buffer")

@@ -11,6 +11,7 @@ import torch
 from tqdm import tqdm
 
 import abele
+from abele._locks import new_lock
 
 from .. import optim
 from .._arguments import Parameters
@@ -30,7 +31,6 @@ from .program import Capturer
 from .ranks import is_collecting
 from .runner import Runner
 from .settings import accumulates_in_half
-from abele._locks import new_lock
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
