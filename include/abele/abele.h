@@ -24,6 +24,7 @@
 #include "abele/session.h"
 #include "abele/state.h"
 #include "abele/storage.h"
+#include "abele/suggest.h"
 #include "abele/transform.h"
 #include "abele/types.h"
 

@@ -8,6 +8,7 @@
 #include "cpu/cpu.h"
 #include "onnx/build.h"
 #include "onnx/tensor.h"
+#include "onnx/typos.h"
 #include "onnx/view.h"
 
 struct abele_builder {
@@ -123,7 +124,10 @@ abele_status abele_builder_describe(abele_builder *builder, const char *name, ab
     AB_TRY(
         ab_check_given(builder && name && out && doubt, "the builder, the name or a result", err));
     AB_TRY(ab_shapes_follow(&builder->shapes, false, err));
-    return ab_shapes_describe(&builder->shapes, name, out, doubt, err);
+    abele_status status = ab_shapes_describe(&builder->shapes, name, out, doubt, err);
+    if (status == ABELE_INVALID && !ab_model_sees(builder->model, name))
+        ab_suggest_tensor(builder->model, name, err);
+    return status;
 }
 
 abele_status abele_builder_add_output(abele_builder *builder, const char *name, abele_error *err) {

@@ -2,6 +2,7 @@
 #include "api/inputs.h"
 #include "cpu/cpu.h"
 #include "ir/build.h"
+#include "onnx/typos.h"
 #include "runtime/probe.h"
 
 typedef struct {
@@ -105,7 +106,7 @@ abele_status abele_model_infer(const abele_model *model, const abele_tensor *inp
     if (!model || !name || !out)
         return ab_fail(err, ABELE_INVALID, "the model, the name or the result is NULL");
     if (!ab_model_has_tensor(model, name))
-        return ab_fail(err, ABELE_INVALID, "the model has no tensor '%s'", name);
+        return ab_no_tensor(model, name, err, "the model has no tensor '%s'", name);
     inference job = {.model = model, .inputs = inputs, .input_count = input_count, .name = name};
     ab_arena arena = {0};
     abele_status status = ABELE_OK;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "abele/suggest.h"
 #include "ir/build.h"
 #include "ir/decide.h"
 #include "passes/passes.h"
@@ -37,15 +38,22 @@ static size_t port_of(const ab_onnx_graph *graph, const abele_tensor *tensor, si
     return i;
 }
 
+static abele_status no_input(const ab_onnx_graph *graph, const char *name, abele_error *err) {
+    ab_set_error(err, ABELE_INVALID, "the model has no input '%s'; its inputs are %s", name,
+                 input_names(graph).text);
+    abele_suggestion meant = {.word = name};
+    for (size_t i = 0; i < graph->input_count; i++) abele_suggest(&meant, graph->inputs[i].name);
+    abele_add_suggestion(err, &meant);
+    return ABELE_INVALID;
+}
+
 static abele_status count_given(const ab_onnx_graph *graph, const abele_tensor *given, size_t count,
                                 size_t *counts, abele_error *err) {
     for (size_t i = 0; i < graph->input_count; i++) counts[i] = 0;
     if (count && !given) return ab_fail(err, ABELE_INVALID, "the array of inputs is NULL");
     for (size_t k = 0; k < count; k++) {
         size_t i = port_of(graph, &given[k], k);
-        if (i == graph->input_count && given[k].name)
-            return ab_fail(err, ABELE_INVALID, "the model has no input '%s'; its inputs are %s",
-                           given[k].name, input_names(graph).text);
+        if (i == graph->input_count && given[k].name) return no_input(graph, given[k].name, err);
         if (i == graph->input_count)
             return ab_fail(err, ABELE_INVALID, "%zu inputs are given, and the model's are %s",
                            count, input_names(graph).text);

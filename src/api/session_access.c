@@ -1,6 +1,7 @@
 // Listing, reading and writing a session's state.
 #include <string.h>
 
+#include "abele/suggest.h"
 #include "api/session_ranks.h"
 #include "api/session_stages.h"
 #include "base/element.h"
@@ -123,7 +124,11 @@ abele_status ab_find_held(const abele_session *s, const char *name, ab_held **ou
     if (!name) return ab_fail(err, ABELE_INVALID, "the name is NULL");
     *out = ab_names_get(&s->held_names, name);
     if (*out) return ABELE_OK;
-    return ab_fail(err, ABELE_INVALID, "the model has no weight or statistic '%s'", name);
+    ab_set_error(err, ABELE_INVALID, "the model has no weight or statistic '%s'", name);
+    abele_suggestion meant = {.word = name};
+    for (size_t i = 0; err && i < s->held_count; i++) abele_suggest(&meant, s->held[i]->name);
+    abele_add_suggestion(err, &meant);
+    return ABELE_INVALID;
 }
 
 static abele_status check_replica(const abele_session *s, int64_t replica, int64_t special,

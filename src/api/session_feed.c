@@ -3,6 +3,7 @@
 
 #include "api/session.h"
 #include "base/element.h"
+#include "onnx/typos.h"
 
 // Programs point into the list of inputs, so they go when it moves.
 static abele_status make_room(abele_session *s, size_t count, abele_error *err) {
@@ -43,9 +44,9 @@ static abele_status match_extra(const abele_session *s, abele_mode mode, const a
     *out = (ab_feed){.tensor = tensor, .port = AB_TARGET_PORT};
     if (mode == ABELE_BACKWARD) {
         if (!tensor->name || !ab_model_has_tensor(s->model, tensor->name))
-            return ab_fail(err, ABELE_INVALID,
-                           "the model has no tensor '%s' for an upstream gradient",
-                           tensor->name ? tensor->name : "");
+            return ab_no_tensor(s->model, tensor->name, err,
+                                "the model has no tensor '%s' for an upstream gradient",
+                                tensor->name ? tensor->name : "");
         out->port = AB_UPSTREAM_PORT;
         out->name = tensor->name;
     }

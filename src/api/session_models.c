@@ -2,13 +2,14 @@
 #include <stdlib.h>
 
 #include "api/session_stages.h"
+#include "onnx/typos.h"
 
 static abele_status check_loss(const abele_session *s, const abele_model *model, const char *name,
                                abele_error *err) {
     if (!ab_trains(s)) return ABELE_OK;
     if (name && !ab_model_has_tensor(model, name))
-        return ab_fail(err, ABELE_INVALID, "the model has no tensor '%s' to take the loss of",
-                       name);
+        return ab_no_tensor(model, name, err, "the model has no tensor '%s' to take the loss of",
+                            name);
     if (!name && ab_model_graph(model)->output_count == 0)
         return ab_fail(err, ABELE_INVALID, "the model has no output to take the loss of");
     return ABELE_OK;

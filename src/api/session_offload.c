@@ -6,6 +6,7 @@
 #include "api/session_budget.h"
 #include "api/session_state.h"
 #include "ir/marks.h"
+#include "onnx/typos.h"
 #include "plan/offload.h"
 
 enum { ALL_KINDS = 2 * ABELE_OFFLOAD_ACTIVATIONS - 1 };
@@ -46,8 +47,9 @@ abele_status ab_check_offloaded_names(const abele_session *s, const abele_model 
         const char *name =
             i < o->tensors.count ? o->tensors.names[i] : o->resident.names[i - o->tensors.count];
         if (!ab_names_get(&s->held_names, name) && !ab_model_has_tensor(model, name))
-            return ab_fail(err, ABELE_INVALID,
-                           "the model has no tensor '%s' to offload or to keep resident", name);
+            return ab_no_tensor(model, name, err,
+                                "the model has no tensor '%s' to offload or to keep resident",
+                                name);
     }
     return ABELE_OK;
 }

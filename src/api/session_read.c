@@ -3,6 +3,7 @@
 
 #include "abele/storage.h"
 #include "api/session.h"
+#include "onnx/typos.h"
 
 static const char gradient_prefix[] = "Gradient___";
 
@@ -21,7 +22,7 @@ static bool may_be_of_update(const abele_session *s, const char *name) {
 static abele_status check_tensor(const abele_session *s, const char *name, abele_error *err) {
     if (!name) return ab_fail(err, ABELE_INVALID, "the name is NULL");
     if (!ab_model_has_tensor(s->model, name))
-        return ab_fail(err, ABELE_INVALID, "the model has no tensor '%s'", name);
+        return ab_no_tensor(s->model, name, err, "the model has no tensor '%s'", name);
     return ABELE_OK;
 }
 

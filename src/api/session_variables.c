@@ -3,6 +3,7 @@
 #include "api/session_precision.h"
 #include "api/session_ranks.h"
 #include "api/session_state.h"
+#include "onnx/typos.h"
 #include "train/precision.h"
 
 enum { VALUE, FIRST_MOMENT, STEPS = FIRST_MOMENT + ABELE_MAX_MOMENTS, ACCUMULATOR, PARTS };
@@ -153,8 +154,11 @@ static bool draft_stored(const abele_session *s, const ab_onnx_stored *stored, d
 static abele_status check_listed(const abele_session *s, abele_names list, abele_error *err) {
     for (size_t i = 0; i < list.count; i++) {
         const ab_variable *v = ab_find_variable(s, list.names[i]);
-        if (!v || !v->trained)
-            return ab_fail(err, ABELE_INVALID, "'%s' is no weight that is trained", list.names[i]);
+        if (v && v->trained) continue;
+        ab_set_error(err, ABELE_INVALID, "'%s' is no weight that is trained", list.names[i]);
+        if (!ab_model_has_tensor(s->model, list.names[i]))
+            ab_suggest_tensor(s->model, list.names[i], err);
+        return ABELE_INVALID;
     }
     return ABELE_OK;
 }

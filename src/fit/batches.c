@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "abele/suggest.h"
 #include "base/names.h"
 #include "base/pages.h"
 #include "fit/npy.h"
@@ -35,6 +36,16 @@ static array_list list_arrays(const abele_data *data) {
                                name_of(array), ab_ints_text(array->shape, array->rank).text);
     }
     return list;
+}
+
+static abele_status no_array(const abele_data *data, const char *name, const char *role,
+                             abele_error *err) {
+    ab_set_error(err, ABELE_INVALID, "no array is named '%s', for %s; it has %s", name, role,
+                 list_arrays(data).text);
+    abele_suggestion meant = {.word = name};
+    for (size_t i = 0; i < data->count; i++) abele_suggest(&meant, data->arrays[i].name);
+    abele_add_suggestion(err, &meant);
+    return ABELE_INVALID;
 }
 
 static abele_status index_arrays(catalogue *c, ab_arena *arena, abele_error *err) {
@@ -106,9 +117,7 @@ abele_status ab_batches_match(const abele_model *model, const abele_data *data, 
     AB_TRY(index_arrays(&c, arena, err));
     AB_TRY(set_target_apart(&c, target, count, arena, err));
     if (needs_target) {
-        if (!c.target)
-            return ab_fail(err, ABELE_INVALID, "no array is named '%s', for the target; it has %s",
-                           target ? target : "y", list_arrays(data).text);
+        if (!c.target) return no_array(data, target ? target : "y", "the target", err);
         AB_TRY(set_column(out, count, c.target, err));
         out->target = &out->inputs[count];
     }
@@ -116,9 +125,7 @@ abele_status ab_batches_match(const abele_model *model, const abele_data *data, 
         abele_port *port = &out->columns[i].port;
         abele_model_input(model, i, port);
         const abele_tensor *array = find_input(&c, port->name, i, out);
-        if (!array)
-            return ab_fail(err, ABELE_INVALID, "no array is named '%s', for that input; it has %s",
-                           port->name, list_arrays(data).text);
+        if (!array) return no_array(data, port->name, "that input", err);
         AB_TRY(set_column(out, i, array, err));
     }
     return ABELE_OK;

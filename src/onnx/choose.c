@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "onnx/naming.h"
+#include "onnx/typos.h"
 #include "onnx/untie.h"
 
 // The stored tensor that a symbol is, or is a copy of, or NULL.
@@ -42,10 +43,12 @@ static abele_status match(const abele_model *model, const char *pattern, bool **
     for (size_t i = 0; i < model->stored_count; i++)
         if (chosen[i]) return ABELE_OK;
     free(chosen);
-    return ab_fail(err, ABELE_INVALID,
-                   "the pattern '%s' matches none of the model's %zu stored tensors; it must match "
-                   "a whole name, with * for any run of characters",
-                   pattern, model->stored_count);
+    ab_set_error(err, ABELE_INVALID,
+                 "the pattern '%s' matches none of the model's %zu stored tensors; it must match "
+                 "a whole name, with * for any run of characters",
+                 pattern, model->stored_count);
+    ab_suggest_pattern(model, pattern, err);
+    return ABELE_INVALID;
 }
 
 static void mark(abele_model *model, const bool *chosen, bool frozen) {

@@ -6,6 +6,7 @@
 #include "base/fork.h"
 #include "onnx/expansion.h"
 #include "onnx/roles.h"
+#include "onnx/typos.h"
 #include "onnx/view.h"
 #include "onnx/warnings.h"
 
@@ -91,7 +92,7 @@ abele_status ab_model_find(const abele_model *model, const char *name, ab_symbol
     AB_TRY(ab_check_given(model && name, "the model or the name of the tensor", err));
     *out = ab_model_symbol(model, name);
     if (*out) return ABELE_OK;
-    return ab_fail(err, ABELE_INVALID, "the model has no tensor named '%s'", name);
+    return ab_no_tensor(model, name, err, "the model has no tensor named '%s'", name);
 }
 
 bool ab_model_has_tensor(const abele_model *model, const char *name) {
