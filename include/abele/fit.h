@@ -16,12 +16,27 @@ extern "C" {
 
 // ---- Data sets ----
 
+typedef struct abele_loader abele_loader;
+
 // Named arrays. For arrays in memory, set the first two members; nothing is copied.
 typedef struct {
     const abele_tensor *arrays;
     size_t count;
     struct abele_storage *storage; // the memory of a set that the library made, or NULL
+    const abele_loader *loader;    // in place of arrays, for abele_fit and abele_score; or NULL
 } abele_data;
+
+// Batches that the caller makes, in any order and of any shapes. In a job each rank loads batches
+// of its own, but the stages of one pipeline load the same; a rank that runs out waits.
+struct abele_loader {
+    // Sets *batch, which comes empty, to the arrays of batch `index` of an epoch, or leaves it empty
+    // at the end of the epoch. They must last until the next call. Epochs count from 1. The index
+    // starts at 0 and rises by one, but a resumed run then leaps to where it stood.
+    abele_status (*load)(void *context, int64_t epoch, int64_t index, abele_data *batch,
+                         abele_error *err);
+    void *context;
+    int64_t length; // the batches of an epoch, or 0 if that is not known
+};
 
 // Reads a .npz file, or a .npy file as one array named "arr_0". An array of text keeps its name
 // and shape and has no data. The caller frees *out with abele_data_free.
@@ -53,19 +68,52 @@ typedef enum {
 typedef struct {
     abele_fit_event event;
     int64_t epoch, epochs;        // the current one, from 1, and their number
-    int64_t step, steps;          // those done and their number, over all epochs
+    int64_t step, steps;          // those done and their number, over all epochs; 0 while unknown
     abele_metrics batch;          // of the last step
     abele_metrics training;       // of this epoch so far
     abele_metrics validation;     // of this epoch so far
-    double seconds, seconds_left; // the second is an estimate, and NaN before the first step
+    double seconds, seconds_left; // the second is an estimate, and NaN until there is one
     const abele_plan *plan;       // of the step, at ABELE_FIT_START; otherwise NULL
+    double learning_rate;         // of the last step, for the options' optimizer
+    int64_t best_epoch;           // the one whose weights are kept, or 0
+    abele_metrics best;           // its validation
+    bool stops_early;             // the patience has run out
 } abele_progress;
 
-// All zero is one shuffled epoch.
+typedef enum {
+    ABELE_SCHEDULE_CONSTANT,
+    ABELE_SCHEDULE_COSINE, // falls to `min_rate` over the updates that follow the warm-up
+    ABELE_SCHEDULE_LINEAR, // likewise
+    ABELE_SCHEDULE_STEP,   // is multiplied by `gamma` after every `step_size` epochs
+} abele_schedule_kind;
+
+// How the learning rate of each of the session's optimizers changes. It holds within the loop's
+// steps alone: the session keeps the rate that it was given, which is the peak.
+typedef struct {
+    abele_schedule_kind kind;
+    // The number of updates over which the rate rises or, below 1, their share of all. Update k of
+    // these n, counted from 1, has k / n of the rate.
+    double warmup;
+    double min_rate;
+    int64_t step_size; // 0: a third of the epochs
+    double gamma;      // 0: 0.1
+} abele_schedule;
+
+// Choosing among the epochs by their validation. However training ends, the session then has the
+// weights and statistics of the best one so far; the optimizer's state is that of the last step.
+typedef struct {
+    bool keep_best;
+    int64_t patience; // if not 0, implies that, and stops after so many epochs without improvement
+    double min_delta; // an improvement must be larger than this to renew the patience
+    bool by_accuracy; // and not by the loss
+} abele_early_stopping;
+
+// All zero is one shuffled epoch. Weight decay, clipping and accumulation are the session's; see
+// abele_options. A loader takes no batch size, and is not shuffled.
 typedef struct {
     int64_t epochs;
     int64_t batch_size; // 0: the model's fixed batch if that is above 1, or else the default
-    uint64_t seed;      // of the shuffling
+    uint64_t seed;      // of the shuffling, and of fresh weights
     bool in_order;      // do not shuffle
     const char *target; // the name of the array that the loss compares with; NULL: "y"
     const abele_data *validation; // scored after each epoch; may be NULL
@@ -73,8 +121,7 @@ typedef struct {
     bool (*callback)(const abele_progress *progress, void *context);
     void *context;
 
-    // NULL, or where a checkpoint goes after each epoch and when the callback stops training. It is
-    // that of abele_session_save_checkpoint, and also holds the position in the data.
+    // NULL, or where a checkpoint goes after each epoch and when the callback or a loader that fails stops training. It is that of abele_session_save_checkpoint, and also holds the position in the data.
     const char *checkpoint;
     int64_t checkpoint_steps;     // if not 0, one is also written after every so many steps
     bool checkpoint_on_stop_only; // none is written unless the callback stops training
@@ -85,12 +132,23 @@ typedef struct {
     // A batch is always divided among the replicas of all ranks. With this it is divided among
     // their accumulated micro-batches too, so that each batch makes one update.
     bool accumulates_within;
+
+    abele_schedule schedule;
+    abele_early_stopping early_stopping;
+    // Unless the run resumes, draw the weights that are trained anew, as PyTorch's layers do, and
+    // reset their optimizer state and the statistics that are not frozen.
+    bool reinitialize;
+
+    // Paths, or NULL. A resumed run continues both. Once training has begun, a failure to write
+    // either does not stop it, and becomes the session's warning.
+    const char *log;    // a line of JSON for each step and each epoch
+    const char *report; // an HTML page with the curves
 } abele_fit_options;
 
 // Trains a session that has a loss. The last batch of an epoch may be short; if the model takes no
-// other size, the samples before it fill it up. Shapes, labels and
-// indices of both data sets are checked before the first step. A step that fails is named in the
-// error, and the session keeps the steps before it. `options` and `last` may be NULL.
+// other size, the samples before it fill it up. Shapes, labels and indices of both data sets, or
+// the shapes of a loader's first batch, are checked before the first step. A step that fails is
+// named in the error, and the session keeps the steps before it. `options` and `last` may be NULL.
 ABELE_API abele_status abele_fit(abele_session *session, const abele_data *data,
                                  const abele_fit_options *options, abele_progress *last,
                                  abele_error *err);

@@ -2,10 +2,13 @@
 #ifndef AB_API_CHECKPOINT_H
 #define AB_API_CHECKPOINT_H
 
-#include "abele/state.h"
-#include "store/safetensors.h"
+#include "api/session_files.h"
 
-abele_status ab_save_checkpoint(abele_session *s, const ab_note *notes, size_t note_count,
+// It begins the names of tensors that are the writer's own, which a session passes over.
+#define AB_BEST_PREFIX "Best___"
+
+// `more` has the writer's notes and tensors.
+abele_status ab_save_checkpoint(abele_session *s, const ab_state_file *more,
                                 const char *path, abele_error *err);
 
 // Checks the version and the checksum. The caller closes *out, also after a failure.

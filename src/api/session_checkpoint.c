@@ -109,7 +109,7 @@ static const char *copy_name(ab_arena *arena, const ab_held *held, int64_t repli
 
 // ---- Saving ----
 
-static abele_status list_copies(const abele_session *s, ab_arena *arena, ab_state_file *out,
+static abele_status list_copies(const abele_session *s, const ab_state_file *more, ab_arena *arena, ab_state_file *out,
                                 abele_error *err) {
     ab_copy *copies = NULL;
     for (size_t i = 0; i < s->held_count; i++) {
@@ -127,14 +127,19 @@ static abele_status list_copies(const abele_session *s, ab_arena *arena, ab_stat
             copies[out->count++] = (ab_copy){copy_name(arena, held, r), held, r};
         }
     }
+    for (size_t i = 0; i < more->count; i++) {
+        copies = ab_arena_grow(arena, copies, out->count, sizeof *copies);
+        if (!copies) return ab_no_memory(err);
+        copies[out->count++] = more->copies[i];
+    }
     out->copies = copies;
     return ABELE_OK;
 }
 
-static abele_status save(abele_session *s, const ab_note *more, size_t more_count, const char *path,
+static abele_status save(abele_session *s, const ab_state_file *more, const char *path,
                          ab_arena *arena, abele_error *err) {
     AB_TRY(ab_merge_sums(s, err));
-    ab_note *notes = AB_NEW(arena, ab_note, 5 + SUBJECTS + more_count);
+    ab_note *notes = AB_NEW(arena, ab_note, 5 + SUBJECTS + more->note_count);
     if (!notes) return ab_no_memory(err);
     size_t count = 0;
     notes[count++] = (ab_note){version_key, version};
@@ -146,25 +151,25 @@ static abele_status save(abele_session *s, const ab_note *more, size_t more_coun
     notes[count++] = ab_number_note(arena, terms_key, (uint64_t)*ab_counter(s, AB_STATE_TERMS));
     for (int subject = 0; subject < SUBJECTS; subject++)
         notes[count++] = describe(s, subject, arena);
-    for (size_t i = 0; i < more_count; i++) notes[count++] = more[i];
+    for (size_t i = 0; i < more->note_count; i++) notes[count++] = more->notes[i];
     ab_state_file contents = {.notes = notes, .note_count = count, .sealed = true};
-    AB_TRY(list_copies(s, arena, &contents, err));
+    AB_TRY(list_copies(s, more, arena, &contents, err));
     return ab_write_state(s, &contents, path, err);
 }
 
-abele_status ab_save_checkpoint(abele_session *s, const ab_note *notes, size_t note_count,
+abele_status ab_save_checkpoint(abele_session *s, const ab_state_file *more,
                                 const char *path, abele_error *err) {
     AB_READ_SESSION(s, err);
     ab_arena arena = {0};
     int64_t failures = ab_failures(s->world);
-    abele_status status = save(s, notes, note_count, path, &arena, err);
+    abele_status status = save(s, more, path, &arena, err);
     ab_arena_free(&arena);
     if (status != ABELE_OK) return ab_share_failure(s->world, failures, status, err);
     return abele_job_agree(s->world, status, err);
 }
 
 abele_status abele_session_save_checkpoint(abele_session *s, const char *path, abele_error *err) {
-    return ab_save_checkpoint(s, NULL, 0, path, err);
+    return ab_save_checkpoint(s, &(ab_state_file){0}, path, err);
 }
 
 // ---- Loading ----
@@ -197,6 +202,7 @@ static abele_status read_counters(const ab_tensor_file *f, counters *out, abele_
 // The session learns only by compiling that a node updates a constant.
 static abele_status check_known(abele_session *s, const char *name, abele_error *err) {
     if (ab_names_get(&s->held_names, name) || strcmp(name, AB_CHECKSUM_NAME) == 0 ||
+        strncmp(name, AB_BEST_PREFIX, strlen(AB_BEST_PREFIX)) == 0 ||
         (strncmp(name, "Replica", strlen("Replica")) == 0 && strstr(name, "___")))
         return ABELE_OK;
     const ab_symbol *symbol = ab_model_symbol(s->model, name);

@@ -230,7 +230,7 @@ void ab_batches_select(ab_batches *batches, const int64_t *order, int64_t first)
         if (order)
             for (int64_t row = 0; row < count; row++)
                 gather(column, (size_t)row * bytes, (size_t)order[first + row] * bytes, bytes);
-        else if (streams(column))
+        else if (streams(column) && column->gathered)
             gather(column, 0, (size_t)first * bytes, (size_t)count * bytes);
         else
             batches->inputs[i].data = column->data + (size_t)first * bytes;

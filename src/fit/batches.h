@@ -11,7 +11,7 @@ typedef struct {
     ab_type type;
     const char *data;
     abele_port port; // the input that it feeds; all zero for the target
-    char *gathered;  // room for one batch
+    char *gathered;  // room for one batch; NULL where `data` is a copy, and is taken in order
 } ab_column;
 
 typedef struct {

@@ -21,6 +21,13 @@ static const struct {
     {"mean loss", offsetof(ab_position, training.loss), UINT64_MAX},
     {"mean accuracy", offsetof(ab_position, training.accuracy), UINT64_MAX},
     {"terms of the means", offsetof(ab_position, training.count), UINT64_MAX},
+    {"best epoch", offsetof(ab_position, best.epoch), INT64_MAX / 2},
+    {"best epoch's loss", offsetof(ab_position, best.metrics.loss), UINT64_MAX},
+    {"best epoch's accuracy", offsetof(ab_position, best.metrics.accuracy), UINT64_MAX},
+    {"best epoch's terms", offsetof(ab_position, best.metrics.count), UINT64_MAX},
+    {"last improvement", offsetof(ab_position, mark.epoch), INT64_MAX / 2},
+    {"last improvement's loss", offsetof(ab_position, mark.metrics.loss), UINT64_MAX},
+    {"last improvement's accuracy", offsetof(ab_position, mark.metrics.accuracy), UINT64_MAX},
 };
 
 // An array that is too large to hold is known by evenly spaced pieces.
@@ -48,16 +55,19 @@ const char *ab_describe_data(const ab_batches *batches, bool in_order, ab_arena 
     return text;
 }
 
-abele_status ab_save_position(abele_session *session, const ab_position *position, const char *data,
-                              const char *path, abele_error *err) {
+abele_status ab_save_position(abele_session *session, const ab_position *position, const char *data, const ab_state_file *more, const char *path, abele_error *err) {
     ab_arena arena = {0};
-    ab_note notes[1 + AB_LEN(members)] = {{data_key, data}};
+    ab_note *notes = AB_NEW(&arena, ab_note, 1 + AB_LEN(members) + more->note_count);
+    if (!notes) return ab_no_memory(err);
+    ab_state_file all = {.notes = notes, .copies = more->copies, .count = more->count};
+    notes[all.note_count++] = (ab_note){data_key, data};
     for (size_t i = 0; i < AB_LEN(members); i++) {
         uint64_t bits;
         memcpy(&bits, (const char *)position + members[i].offset, sizeof bits);
-        notes[1 + i] = ab_number_note(&arena, members[i].key, bits);
+        notes[all.note_count++] = ab_number_note(&arena, members[i].key, bits);
     }
-    abele_status status = ab_save_checkpoint(session, notes, AB_LEN(notes), path, err);
+    for (size_t i = 0; i < more->note_count; i++) notes[all.note_count++] = more->notes[i];
+    abele_status status = ab_save_checkpoint(session, &all, path, err);
     ab_arena_free(&arena);
     return status;
 }

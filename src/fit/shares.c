@@ -4,7 +4,6 @@
 
 #include "api/session_ahead.h"
 #include "api/session_ranks.h"
-#include "fit/resume.h"
 #include "fit/screen.h"
 
 typedef struct {
@@ -12,12 +11,13 @@ typedef struct {
 } share;
 
 int64_t ab_share_count(const ab_shared_batch *b) {
-    return b->rounds * ab_all_replicas(&b->session->options);
+    const abele_options *o = &b->session->options;
+    return b->rounds * (b->is_own ? o->replicas : ab_all_replicas(o));
 }
 
 // The first shares are the larger, so the first replica always has samples.
 static share share_at(const ab_shared_batch *b, int64_t index) {
-    int64_t samples = ab_batches_size_at(b->batches, b->first);
+    int64_t samples = b->is_empty ? 0 : ab_batches_size_at(b->batches, b->first);
     int64_t each = samples / ab_share_count(b), more = samples % ab_share_count(b);
     return (share){b->first + index * each + ab_min64(index, more), each + (index < more)};
 }
@@ -48,6 +48,7 @@ abele_status ab_compile_shares(const ab_shared_batch *b, abele_mode mode, abele_
 // The share of this rank's micro-batch number `n`.
 static share own_share(const ab_shared_batch *b, int64_t n) {
     const abele_options *o = &b->session->options;
+    if (b->is_own) return share_at(b, n);
     return share_at(b,
                     n / o->replicas * ab_all_replicas(o) + ab_first_replica(o) + n % o->replicas);
 }
@@ -77,7 +78,8 @@ static abele_status run_ahead(const ab_shared_batch *b, abele_mode mode, int64_t
 }
 
 // A loss that is a tensor of the model may be a mean already, so it weighs as its samples do.
-enum { WEIGHT, LOSS, ACCURACY, TERMS };
+// It has no accuracy, and that tally counts its shares.
+enum { WEIGHT, LOSS, ACCURACY, TERMS, SHARES = ACCURACY };
 
 static abele_status run_share(const ab_shared_batch *b, abele_mode mode, share own,
                               abele_metrics *metrics, double *sums, abele_error *err) {
@@ -87,12 +89,12 @@ static abele_status run_share(const ab_shared_batch *b, abele_mode mode, share o
     abele_status status = (mode == ABELE_STEP ? abele_session_step : abele_session_evaluate)(
         b->session, data->inputs, data->input_count, data->target, metrics, err);
     if (status == ABELE_NOT_FINITE && mode == ABELE_STEP)
-        ab_explain_not_finite(data, b->order + own.first, err);
+        ab_explain_not_finite(data, b->order, own.first, err);
     if (status != ABELE_OK || metrics->count <= 0) return status;
     double weight = data->target ? metrics->count : (double)own.count;
     sums[WEIGHT] += weight;
     sums[LOSS] += weight * metrics->loss;
-    sums[ACCURACY] += weight * metrics->accuracy;
+    sums[ACCURACY] += data->target ? weight * metrics->accuracy : 1;
     sums[TERMS] += metrics->count;
     return ABELE_OK;
 }
@@ -102,41 +104,24 @@ abele_status ab_run_shares(const ab_shared_batch *b, abele_mode mode, abele_metr
     const abele_options *o = &b->session->options;
     int64_t failures = ab_failures(o->job);
     double sums[AB_TALLIES] = {0};
+    bool is_whole = b->rounds * ab_all_replicas(o) == 1;
     for (int64_t n = 0; n < b->rounds * o->replicas; n++) {
         abele_status status = run_ahead(b, mode, n, err);
         if (status == ABELE_OK) status = run_share(b, mode, own_share(b, n), metrics, sums, err);
         if (status == ABELE_OK) continue;
-        if (ab_share_count(b) > 1 && mode == ABELE_STEP) ab_abandon_batch(b->session);
+        if (!is_whole && mode == ABELE_STEP) ab_abandon_batch(b->session);
         return ab_share_failure(o->job, failures, status, err);
     }
-    if (ab_share_count(b) == 1) return ABELE_OK;
+    if (is_whole) return ABELE_OK;
     abele_status status = ab_add_up(o->job, "adding up the metrics", sums, ABELE_OK, err);
     if (status != ABELE_OK && mode == ABELE_STEP) ab_abandon_batch(b->session);
     AB_TRY(status);
-    int64_t used = ab_min64(ab_share_count(b), ab_batches_size_at(b->batches, b->first));
-    bool is_one_number = !b->batches->target && sums[TERMS] == (double)used;
+    bool is_one_number = !b->batches->target && sums[TERMS] == sums[SHARES];
     *metrics = sums[WEIGHT] > 0
-                   ? (abele_metrics){sums[LOSS] / sums[WEIGHT], sums[ACCURACY] / sums[WEIGHT],
+                   ? (abele_metrics){sums[LOSS] / sums[WEIGHT], b->batches->target ? sums[ACCURACY] / sums[WEIGHT] : NAN,
                                      is_one_number ? 1 : sums[TERMS]}
                    : (abele_metrics){NAN, NAN, 0};
     return ABELE_OK;
-}
-
-static const char *describe(const char *before, const char *what, const ab_batches *data,
-                            ab_arena *arena) {
-    if (!before || !data) return before;
-    const char *text = ab_describe_data(data, false, arena);
-    return text ? ab_arena_printf(arena, "%s\nbatches of %" PRId64 "\nthe %s %s", before,
-                                  data->size, what, text)
-                : NULL;
-}
-
-abele_status ab_compare_runs(abele_session *s, const char *settings, const ab_batches *training,
-                             const ab_batches *validation, ab_arena *arena, abele_error *err) {
-    if (!s->world) return ABELE_OK;
-    const char *lines = describe(settings, "training data", training, arena);
-    return ab_compare_ranks(s->world, "the run",
-                            describe(lines, "validation data", validation, arena), err);
 }
 
 abele_status ab_any_rank(abele_session *s, bool *flag, abele_error *err) {

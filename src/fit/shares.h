@@ -1,5 +1,5 @@
 // Dividing a batch among the replicas of all ranks. Every rank has the whole data set and the same
-// order of samples, and reads only its own.
+// order of samples, and reads only its own; but a loader's batch is one rank's alone.
 #ifndef AB_FIT_SHARES_H
 #define AB_FIT_SHARES_H
 
@@ -11,6 +11,8 @@ typedef struct {
     const int64_t *order; // as for ab_batches_select
     int64_t first;
     int64_t rounds; // how many micro-batches of it each replica takes
+    bool is_own;    // the other ranks have other batches
+    bool is_empty;  // this rank has none, and passes its turns
 } ab_shared_batch;
 
 int64_t ab_share_count(const ab_shared_batch *batch);
@@ -23,11 +25,6 @@ abele_status ab_compile_shares(const ab_shared_batch *batch, abele_mode mode, ab
 // does.
 abele_status ab_run_shares(const ab_shared_batch *batch, abele_mode mode, abele_metrics *metrics,
                            abele_error *err);
-
-// Fails unless all ranks have these lines, and this data, which may be NULL.
-abele_status ab_compare_runs(abele_session *session, const char *settings,
-                             const ab_batches *training, const ab_batches *validation,
-                             ab_arena *arena, abele_error *err);
 
 // Sets *flag on all ranks if it is set on one.
 abele_status ab_any_rank(abele_session *session, bool *flag, abele_error *err);
