@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ._arrays import TensorIn, TensorOut, ValueOut
+from ._loader import Loader
 
 _Type: TypeAlias = tuple[str, int, list[int], None]
 _Port: TypeAlias = tuple[str, int, list[int | str | None] | None, bool, bool]
@@ -10,7 +11,7 @@ _Attribute: TypeAlias = tuple[str, int, Any]
 _NewPort: TypeAlias = tuple[str, int, list[tuple[int, str | None]] | None]
 _NewNode: TypeAlias = tuple[str, str, str | None, list[str], list[str], list[_Attribute]]
 _Metrics: TypeAlias = tuple[float, float, float]
-_Data: TypeAlias = list[TensorIn] | bytes
+_Data: TypeAlias = list[TensorIn] | bytes | Loader
 
 version: str
 
@@ -177,6 +178,10 @@ def fit(
     callback: Callable[..., bool],
     checkpoint: tuple[bytes | None, int, bool],
     accumulates_within: bool,
+    schedule: tuple[int, float, float, int, float],
+    early_stopping: tuple[bool, int, float, bool],
+    reinitialize: bool,
+    log_and_report: tuple[bytes | None, bytes | None],
     /,
 ) -> None: ...
 def score(session: object, data: _Data, target: str | None, batch_size: int, /) -> _Metrics: ...

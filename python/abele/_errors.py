@@ -84,5 +84,9 @@ def from_status(status: int, message: str) -> BaseException:
 def choose(what: str, value: str, choices: Sequence[str]) -> int:
     """The position of a value among the names of a C enumeration."""
     if value not in choices:
-        raise InvalidError(f"{what} is {value!r}, but must be one of {', '.join(choices)}")
+        from difflib import get_close_matches  # here, to keep the package's import short
+
+        near = get_close_matches(str(value).lower(), choices, 1)
+        hint = f"; did you mean {near[0]!r}?" if near else ""
+        raise InvalidError(f"{what} is {value!r}, but must be one of {', '.join(choices)}{hint}")
     return choices.index(value)

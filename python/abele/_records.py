@@ -91,7 +91,9 @@ class Progress(NamedTuple):
     """Where `Session.fit` stands after a step or an epoch.
 
     Epochs count from 1, and steps run on over all epochs. `batch` is of the last step and
-    `training` of the epoch so far. `validation` comes with the end of an epoch.
+    `training` of the epoch so far. `validation` comes with the end of an epoch. `steps` is 0 and
+    `seconds_left` NaN while they are not known. `learning_rate` is that of the last step, and
+    `best_epoch` the one whose weights are kept.
     """
 
     event: Literal["step", "epoch"]
@@ -104,3 +106,5 @@ class Progress(NamedTuple):
     validation: Metrics | None
     seconds: float
     seconds_left: float
+    learning_rate: float
+    best_epoch: int | None

@@ -6,7 +6,7 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from . import _core
 from ._arrays import (
@@ -23,6 +23,7 @@ from ._arrays import (
 )
 from ._errors import InvalidError, choose
 from ._job import Job, join
+from ._loader import Loader, holds_batches
 from ._locks import new_lock
 from ._memory import budget_bytes, offloading
 from ._model import Model, ModelSource, as_model
@@ -35,6 +36,7 @@ _LOSSES = {None: 0, "cross-entropy": 1, "binary-cross-entropy": 2, "mse": 3, "l1
 _TENSOR_LOSS = 5
 _PRECISIONS = {"float32": 1, "float16": 10, "bfloat16": 16}
 _RECOMPUTED = ("cheap", "norms", "segments", "stages", "all")
+_SCHEDULES = ("constant", "cosine", "linear", "step")
 _SHARD_FROM = 256  # ABELE_DEFAULT_SHARD_FROM
 
 
@@ -349,12 +351,12 @@ class Session:
 
     def fit(
         self,
-        data: Inputs | Path,
+        data: Inputs | Path | Iterable[Any],
         target: ArrayLike | str | None = None,
         *,
         epochs: int = 1,
         batch_size: int | None = None,
-        validation: Inputs | Path | None = None,
+        validation: Inputs | Path | Iterable[Any] | None = None,
         shuffle: bool = True,
         seed: int | None = None,
         callback: Callable[[Progress], bool | None] | None = None,
@@ -363,6 +365,18 @@ class Session:
         checkpoint_steps: int = 0,
         resume: bool = False,
         accumulate_within: bool = False,
+        schedule: Literal["constant", "cosine", "linear", "step"] = "constant",
+        warmup: float = 0,
+        min_lr: float = 0,
+        step_size: int | None = None,
+        gamma: float | None = None,
+        patience: int | None = None,
+        keep_best: bool = False,
+        monitor: Literal["loss", "accuracy"] = "loss",
+        min_delta: float = 0,
+        reinitialize: bool = False,
+        log: Path | None = None,
+        report: Path | None = None,
     ) -> list[Progress]:
         """Train on a data set, and return the progress at the end of each epoch.
 
@@ -370,6 +384,21 @@ class Session:
         in `data` ("y" by default). `validation` is a pair (inputs, target array), or data that
         holds its target. Batches have 32 samples unless the model fixes another number. `seed`
         is that of the shuffling; by default it is the session's, plus one for each earlier call.
+
+        Either may instead be any iterable of batches, such as a torch DataLoader. A batch is
+        (inputs, target), (input, ..., target), or a dict that holds its target. In a job, each rank
+        loads batches of its own.
+
+        The rate rises over `warmup` updates or, below 1, that share of them. A "cosine" or "linear"
+        `schedule` then lowers it to `min_lr`, and "step" multiplies it by `gamma` (0.1) after every
+        `step_size` epochs (a third of them). The session's own rate is the peak, and stays as it is.
+
+        With `keep_best` the session ends with the weights of the epoch whose validation was best by
+        `monitor`. `patience` implies that, and stops after so many epochs that did not improve by
+        more than `min_delta`. `reinitialize` first draws the trained weights anew, from `seed`.
+
+        `log` gets a line of JSON for each step and each epoch, and `report` a page with the curves.
+        `progress` is a bar on a terminal or in a notebook, and plain lines anywhere else.
 
         Each batch is one of the session's accumulated micro-batches. With `accumulate_within` it is
         cut into all of them and makes one update, which lets the stages of a pipeline overlap.
@@ -381,21 +410,32 @@ class Session:
         every `checkpoint_steps` steps, and when Ctrl-C or the callback stops training. With
         `resume`, training goes on from that file until `epochs` are done in all.
         """
-        if epochs < 1:
-            raise InvalidError(f"epochs is {epochs}, but must be at least 1")
+        for what, count in ("epochs", epochs), ("step_size", step_size), ("patience", patience):
+            if count is not None and count < 1:
+                raise InvalidError(f"{what} is {count}, but must be at least 1")
+        if gamma == 0:
+            raise InvalidError("gamma is 0, but must be above 0")
         name = self._target_name(target)
-        held_out = None
-        if self._takes_target and isinstance(validation, tuple) and len(validation) == 2:
-            held_out = self._data_set(validation[0], validation[1], name)
+        training = self._source(data, target, name, epochs)
+        held_out: list[TensorIn] | bytes | Loader | None = None
+        is_pair = isinstance(validation, tuple) and len(validation) == 2
+        if validation is data and isinstance(training, Loader):
+            if isinstance(data, Iterator):
+                raise InvalidError(f"{data!r:.80} cannot give both training and validation batches")
+            held_out = training
+        elif self._takes_target and is_pair and not holds_batches(validation):
+            inputs, labels = cast("tuple[Inputs, ArrayLike]", validation)
+            held_out = self._data_set(inputs, labels, name)
         elif validation is not None:
-            held_out = self._data_set(validation, None, name)
+            held_out = self._source(validation, None, name, epochs)
         reporter = Reporter(
             callback, progress and self._job.rank == 0, held_out is not None, self._warnings
         )
         with self._lock, reporter:
+            warning_before = _core.session_warning(self._handle)
             _core.fit(
                 self._handle,
-                self._data_set(data, target, name),
+                training,
                 held_out,
                 name,
                 epochs,
@@ -405,21 +445,29 @@ class Session:
                 reporter,
                 (_path(checkpoint), checkpoint_steps, resume),
                 accumulate_within,
+                (choose("schedule", schedule, _SCHEDULES), warmup, min_lr, step_size or 0, gamma or 0),
+                (keep_best, patience or 0, min_delta, choose("monitor", monitor, ("loss", "accuracy")) == 1),
+                reinitialize,
+                (_path(log), _path(report)),
             )
+            warning = _core.session_warning(self._handle)
+        if warning and warning != warning_before:
+            self._warned = True
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)
         return reporter.history
 
     def score(
         self,
-        data: Inputs | Path,
+        data: Inputs | Path | Iterable[Any],
         target: ArrayLike | str | None = None,
         *,
         batch_size: int | None = None,
     ) -> Metrics:
         """The loss and accuracy over a data set, given as to `fit`."""
         name = self._target_name(target)
-        arrays = self._data_set(data, target, name)
+        source = self._source(data, target, name, 1)
         with self._lock:
-            return Metrics(*_core.score(self._handle, arrays, name, _batch_size(batch_size)))
+            return Metrics(*_core.score(self._handle, source, name, _batch_size(batch_size)))
 
     def predict(self, data: Inputs | Path, *, batch_size: int | None = None) -> dict[str, Array]:
         """The outputs for a data set, computed in batches if a size is given."""
@@ -441,6 +489,31 @@ class Session:
             name += "_"
         return name
 
+    def _source(
+        self, data: Any, target: ArrayLike | str | None, target_name: str | None, epochs: int
+    ) -> list[TensorIn] | bytes | Loader:
+        has_separate_target = target is not None and not isinstance(target, str)
+        if not holds_batches(data) or (has_separate_target and isinstance(data, (list, tuple))):
+            return self._data_set(data, target, target_name)
+        if has_separate_target:
+            raise InvalidError("batches bring their own targets, so the target can only be a name")
+        return Loader(data, lambda batch: self._batch(batch, target_name), epochs)
+
+    def _batch(self, batch: Any, target_name: str | None) -> list[TensorIn]:
+        if isinstance(batch, Mapping):
+            # Batches often bring more than the model reads, such as their texts.
+            used = [key for key in (*self._input_names, target_name or "y") if key in batch]
+            is_complete = len(used) == len(self._input_names) + self._takes_target
+            return to_tensors({key: batch[key] for key in used} if is_complete else batch)
+        if not self._takes_target or not isinstance(batch, (list, tuple)) or len(batch) < 2:
+            return to_tensors(batch)
+        *inputs, target = batch
+        is_grouped = len(inputs) == 1 and holds_batches(inputs)
+        tensors = to_tensors(inputs[0] if is_grouped else inputs)
+        if target_name is None and [name for name, *_ in tensors] == [None] * len(self._ports):
+            return [*tensors, to_tensor(None, target)]  # even if an input is named "y"
+        return self._with_target(tensors, target, target_name)
+
     def _data_set(
         self, data: Inputs | Path, target: ArrayLike | str | None, target_name: str | None
     ) -> list[TensorIn] | bytes:
@@ -451,14 +524,17 @@ class Session:
                 raise InvalidError(f"the target must be the name of an array in {str(data)!r}")
             return os.fsencode(data)
         tensors = to_tensors(data)
-        if separate is None:
-            return tensors
+        return tensors if separate is None else self._with_target(tensors, separate, target_name)
+
+    def _with_target(
+        self, tensors: list[TensorIn], target: ArrayLike, target_name: str | None
+    ) -> list[TensorIn]:
         if tensors and tensors[0][0] is None:
             names = self._input_names
             if len(tensors) != len(names):
                 raise InvalidError(f"{len(tensors)} arrays were given for the inputs {names}")
             tensors = [(name, *tensor[1:]) for name, tensor in zip(names, tensors, strict=True)]
-        return [*tensors, to_tensor(target_name or "y", separate)]
+        return [*tensors, to_tensor(target_name or "y", target)]
 
 
 def _settings(optimizer: Optimizer) -> Settings:

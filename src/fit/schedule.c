@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/type.h"
+#include "base/status.h"
 
 static bool falls_steadily(const abele_schedule *s) {
     return s->kind == ABELE_SCHEDULE_COSINE || s->kind == ABELE_SCHEDULE_LINEAR;
@@ -57,7 +57,7 @@ double ab_scheduled_rate(const abele_schedule *s, double peak, ab_moment at) {
     double done = (double)at.update, all = (double)at.updates;
     double warmup = s->warmup < 1 ? round(s->warmup * all) : s->warmup;
     if (s->kind == ABELE_SCHEDULE_STEP) {
-        int64_t drops = at.epoch / (s->step_size ? s->step_size : ab_ceil_div(at.epochs, 3));
+        int64_t drops = at.epoch / (s->step_size ? s->step_size : (at.epochs - 1) / 3 + 1);
         peak *= pow(s->gamma != 0 ? s->gamma : 0.1, (double)drops);
     }
     if (done < warmup) return peak * (done + 1) / warmup;
