@@ -1,4 +1,4 @@
-// The command line: its commands, their flags and their help.
+// The command line, parsed.
 #ifndef AB_CLI_ARGUMENTS_H
 #define AB_CLI_ARGUMENTS_H
 
@@ -6,7 +6,17 @@
 
 #include "abele/abele.h"
 
-typedef enum { NO_COMMAND, INSPECT, RUN, TRAIN, BENCH, PROFILE, CHECK } command_id;
+typedef enum {
+    NO_COMMAND,
+    INSPECT,
+    RUN,
+    TRAIN,
+    EVAL,
+    BENCH,
+    PROFILE,
+    CHECK,
+    COMMAND_COUNT
+} command_id;
 
 // A --freeze, --train or --untie.
 typedef struct {
@@ -17,14 +27,18 @@ typedef struct {
 // What was not given is zero, unless a default is stated.
 typedef struct {
     command_id command;
-    bool help, version, json, training, profile, resume;
+    bool help, version, json, training, profile, resume, reinitialize;
     const char *model, *data, *validate, *output, *target, *loss, *from;
     const char *weights, *checkpoint, *cache;
-    const char *trace;
-    int precision;        // by its place among the choices
-    int optimizer;        // an abele_optimizer_kind; Adam by default
-    int pool;             // an abele_pool
-    double learning_rate; // NaN by default
+    const char *trace, *log, *report;
+    int precision;                      // by its place among the choices
+    int optimizer;                      // an abele_optimizer_kind; Adam by default
+    int pool;                           // an abele_pool
+    int monitor;                        // 1 for the accuracy
+    double learning_rate, weight_decay; // NaN by default
+    double momentum, clip_norm;
+    abele_schedule schedule;
+    abele_early_stopping early_stopping;
     int64_t epochs, batch_size, classes, checkpoint_steps;
     int64_t replicas, accumulation, stages;
     bool shard_optimizer;
@@ -32,8 +46,7 @@ typedef struct {
     abele_memory_options memory;
     edit *edits; // in the order given
     size_t edit_count;
-    char
-        beside_output[PATH_MAX]; // where a run that names no checkpoint leaves one if it is stopped
+    char beside_output[PATH_MAX]; // the checkpoint of a run that names none, if it is stopped
 } arguments;
 
 static inline const char *checkpoint_path(const arguments *args) {

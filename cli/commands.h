@@ -6,8 +6,8 @@
 #include "text.h"
 
 typedef abele_status command_fn(const arguments *args, const abele_model *model, abele_error *err);
-command_fn inspect_command, run_command, train_command, bench_command, profile_command,
-    check_command;
+command_fn inspect_command, run_command, train_command, eval_command, bench_command,
+    profile_command, check_command;
 
 // Loads the model and applies the flags that change it. The caller frees *out, also after a
 // failure.
@@ -19,6 +19,10 @@ abele_options inference_options(const arguments *args);
 // The options of a session that trains as the flags say. With no --loss, the loss is the mean of
 // the outputs.
 abele_options training_options(const arguments *args);
+
+// abele_session_create, which explains a --loss that it does not know.
+abele_status create_trainer(const abele_model *model, const abele_options *options,
+                            abele_session **out, abele_error *err);
 
 typedef struct {
     size_t tensors;

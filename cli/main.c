@@ -9,6 +9,7 @@ static abele_status carry_out(const arguments *args, abele_job **job, abele_erro
     static command_fn *const commands[] = {
         [INSPECT] = inspect_command, [RUN] = run_command,         [TRAIN] = train_command,
         [BENCH] = bench_command,     [PROFILE] = profile_command, [CHECK] = check_command,
+        [EVAL] = eval_command,
     };
     if (args->help) print_help(args->command);
     if (args->version) printf("abele %s\n", abele_version());

@@ -37,13 +37,14 @@ abele_options inference_options(const arguments *args) {
                            .cache_folder = args->cache};
 }
 
+static const char *const losses[] = {
+    [ABELE_LOSS_CROSS_ENTROPY] = "cross-entropy",
+    [ABELE_LOSS_BINARY_CROSS_ENTROPY] = "binary-cross-entropy",
+    [ABELE_LOSS_MSE] = "mse",
+    [ABELE_LOSS_L1] = "l1",
+};
+
 abele_options training_options(const arguments *args) {
-    static const char *const losses[] = {
-        [ABELE_LOSS_CROSS_ENTROPY] = "cross-entropy",
-        [ABELE_LOSS_BINARY_CROSS_ENTROPY] = "binary-cross-entropy",
-        [ABELE_LOSS_MSE] = "mse",
-        [ABELE_LOSS_L1] = "l1",
-    };
     abele_options options = inference_options(args);
     options.loss = ABELE_LOSS_TENSOR;
     options.optimizer = abele_optimizer_defaults((abele_optimizer_kind)args->optimizer);
@@ -52,7 +53,24 @@ abele_options training_options(const arguments *args) {
         if (losses[i] && strcmp(args->loss, losses[i]) == 0) options.loss = (abele_loss)i;
     if (options.loss == ABELE_LOSS_TENSOR) options.loss_tensor = args->loss;
     if (!isnan(args->learning_rate)) options.optimizer.learning_rate = args->learning_rate;
+    if (!isnan(args->weight_decay)) options.optimizer.weight_decay = args->weight_decay;
+    options.optimizer.momentum = args->momentum;
     return options;
+}
+
+abele_status create_trainer(const abele_model *model, const abele_options *options,
+                            abele_session **out, abele_error *err) {
+    abele_status status = abele_session_create(model, options, out, err);
+    const char *tensor = options->loss_tensor;
+    if (status != ABELE_INVALID || !tensor || !strstr(err->message, tensor)) return status;
+    static const char known[] =
+        "--loss takes cross-entropy, binary-cross-entropy, mse, l1 or the name of a tensor";
+    abele_suggestion meant = {.word = tensor};
+    for (size_t i = 0; i < LEN(losses); i++) abele_suggest(&meant, losses[i]);
+    if (!meant.nearest) return refuse(err, "%s, and %s", known, err->message);
+    set_error(err, status, "%s, not '%s'", known, tensor);
+    abele_add_suggestion(err, &meant);
+    return status;
 }
 
 int64_t element_count(const abele_tensor *tensor) {

@@ -83,3 +83,10 @@ void show_progress(display *d, const abele_progress *progress) {
     d->shown_at = progress->seconds;
     fflush(stdout);
 }
+
+void show_outcome(const abele_progress *last) {
+    if (last->stops_early) printf("stopped early, after epoch %" PRId64 "\n", last->epoch);
+    if (last->best_epoch)
+        printf("kept the best, epoch %" PRId64 ": %s\n", last->best_epoch,
+               metrics_text("validation ", &last->best).text);
+}

@@ -14,6 +14,9 @@ display new_display(void);
 
 void show_progress(display *d, const abele_progress *progress);
 
+// Says whether training stopped early, and which epoch it kept.
+void show_outcome(const abele_progress *last);
+
 // Leaves the cursor on an empty line.
 void clear_bar(display *d);
 

@@ -66,7 +66,13 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
         .checkpoint_steps = args->checkpoint_steps,
         .resume = args->resume,
         .accumulates_within = true,
+        .schedule = args->schedule,
+        .early_stopping = args->early_stopping,
+        .reinitialize = args->reinitialize,
+        .log = args->log,
+        .report = args->report,
     };
+    options.early_stopping.by_accuracy = args->monitor == 1;
     abele_job *job = t->job;
     abele_progress last;
     abele_status status = abele_fit(session, data, &options, &last, err);
@@ -85,6 +91,7 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
     bool saves = abele_job_rank(job) < abele_session_options(session)->stages; // one pipeline
     TRY(abele_job_agree(job, saves ? save(session, args->output, err) : ABELE_OK, err));
     if (!t->is_first) return ABELE_OK;
+    show_outcome(&last);
     printf("trained for %s and saved ", duration_text(last.seconds).text);
     put_text(stdout, args->output);
     printf("\n");
@@ -100,14 +107,10 @@ static abele_status create_session(const arguments *args, const abele_model *mod
     options.reduction = ABELE_REDUCE_BY_TERMS;
     options.shard_from = args->shard_optimizer ? ABELE_DEFAULT_SHARD_FROM : 0;
     options.stages = args->stages < INT_MAX ? (int)args->stages : INT_MAX;
-    abele_status status = abele_session_create(model, &options, out, err);
-    if (status == ABELE_INVALID && options.loss == ABELE_LOSS_TENSOR && options.loss_tensor &&
-        strstr(err->message, options.loss_tensor))
-        return refuse(err,
-                      "%s; --loss takes cross-entropy, binary-cross-entropy, mse, l1 or the "
-                      "name of a tensor",
-                      err->message);
-    return status;
+    abele_clipping clipping = {.max_norm = args->clip_norm};
+    options.clippings = &clipping;
+    options.clipping_count = args->clip_norm > 0;
+    return create_trainer(model, &options, out, err);
 }
 
 abele_status train_command(const arguments *args, const abele_model *model, abele_error *err) {

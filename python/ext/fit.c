@@ -1,6 +1,8 @@
 // The functions of abele/fit.h.
 #include "convert.h"
 
+#include <stdio.h>
+
 // All zero is no arrays.
 typedef struct {
     abele_data set;
@@ -82,8 +84,10 @@ static int to_early_stopping(PyObject *object, void *out) {
     int keep_best, by_accuracy;
     long long patience;
     double min_delta;
-    if (!PyArg_ParseTuple(object, "pLdp", &keep_best, &patience, &min_delta, &by_accuracy)) return 0;
-    *(abele_early_stopping *)out = (abele_early_stopping){keep_best, patience, min_delta, by_accuracy};
+    if (!PyArg_ParseTuple(object, "pLdp", &keep_best, &patience, &min_delta, &by_accuracy))
+        return 0;
+    *(abele_early_stopping *)out =
+        (abele_early_stopping){keep_best, patience, min_delta, by_accuracy};
     return 1;
 }
 
@@ -98,7 +102,8 @@ static bool call_back(const abele_progress *p, void *function) {
                                     (long long)p->epoch, (long long)p->epochs, (long long)p->step,
                                     (long long)p->steps, from_metrics(&p->batch),
                                     from_metrics(&p->training), from_metrics(&p->validation),
-                                    p->seconds, p->seconds_left, p->learning_rate, (long long)p->best_epoch, from_plan(p->plan));
+                                    p->seconds, p->seconds_left, p->learning_rate,
+                                    (long long)p->best_epoch, from_plan(p->plan));
     bool go_on = result && result != Py_False;
     Py_XDECREF(result);
     set_patience(patient);
@@ -115,10 +120,12 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
     int shuffle, resume, within, reinitialize;
     Py_ssize_t path_size;
     PyObject *function, *result = NULL;
-    if (PyArg_ParseTuple(args, "O&O&O&zLLKpO(z#Lp)pO&O&p(z#z#)", to_session, &session, to_data, &training, to_data,
-                         &validation, &options.target, &epochs, &batch_size, &seed, &shuffle,
-                         &function, &options.checkpoint, &path_size, &checkpoint_steps, &resume,
-                         &within, to_schedule, &options.schedule, to_early_stopping, &options.early_stopping, &reinitialize, &options.log, &path_size, &options.report, &path_size)) {
+    if (PyArg_ParseTuple(args, "O&O&O&zLLKpO(z#Lp)pO&O&p(z#z#)", to_session, &session, to_data,
+                         &training, to_data, &validation, &options.target, &epochs, &batch_size,
+                         &seed, &shuffle, &function, &options.checkpoint, &path_size,
+                         &checkpoint_steps, &resume, &within, to_schedule, &options.schedule,
+                         to_early_stopping, &options.early_stopping, &reinitialize, &options.log,
+                         &path_size, &options.report, &path_size)) {
         options.reinitialize = reinitialize;
         options.checkpoint_steps = checkpoint_steps;
         options.resume = resume;

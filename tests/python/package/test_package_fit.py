@@ -1,7 +1,9 @@
 """The training loop, through Session.fit, score and predict."""
 
 import math
+import re
 import signal
+import sys
 import threading
 
 import numpy as np
@@ -139,10 +141,20 @@ def test_ctrl_c_stops_it_and_leaves_the_session_usable():
     assert math.isfinite(session.step(X, Y))
 
 
-def test_the_bar(capsys):
+def test_progress_is_plain_lines_in_a_pipe(capsys):
+    trainer().fit(X, Y, validation=(X, Y), epochs=2)
+    figures = (
+        r"loss [\d.]+  accuracy [\d.]+%  validation loss [\d.]+  validation accuracy [\d.]+%\n"
+    )
+    lines = f"epoch 1/2  step 2/4  {figures}epoch 2/2  step 4/4  {figures}"
+    assert re.fullmatch(lines, capsys.readouterr().err)
+
+
+def test_progress_is_a_bar_on_a_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     trainer().fit(X, Y, validation=(X, Y), epochs=2)
     last = capsys.readouterr().err.split("\r")[-1]
-    for part in "epoch 2/2", "4/4", "accuracy", "validation loss":
+    for part in "epoch 2/2", "100%|", "4/4", "accuracy", "validation loss":
         assert part in last
     trainer().fit(X, Y, progress=False)
     assert capsys.readouterr().err == ""
