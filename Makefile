@@ -68,7 +68,8 @@ coverage: .venv/demo.installed .venv/test.installed .venv/coverage.installed
 	find $(COVERAGE) -name '*.gcda' -delete
 	-$(CTEST) $(COVERAGE)
 	-$(PYTEST)
-	$(BIN)/gcovr -j $(JOBS) --txt $(COVERAGE)/lines.txt $(COVERAGE)
+	$(BIN)/gcovr -j $(JOBS) --sort uncovered-number --sort-reverse --txt $(COVERAGE)/lines.txt \
+		$(COVERAGE)
 
 lint: configure .venv/test.installed .venv/bench.installed .venv/lint.installed
 	$(BIN)/ruff check

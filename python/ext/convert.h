@@ -23,10 +23,11 @@ extern PyMethodDef model_functions[], session_functions[], fit_functions[], oper
 extern PyMethodDef check_functions[], executor_functions[], guard_functions[], outline_functions[];
 extern PyMethodDef profile_functions[];
 
-// interrupt.c. With patience, the first exception of a handler stays set but does not end the call.
+// interrupt.c. While steps are finished, the first exception of a handler stays set but ends
+// nothing.
 bool find_main_thread(void);
 bool handle_signals(void *context);
-bool set_patience(bool patient); // returns what it was
+bool finish_steps(bool finishing); // returns what it was
 
 // Raises the abele.Error of the status, unless an exception is set, and returns NULL.
 PyObject *raise_error(const abele_error *err);

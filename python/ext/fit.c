@@ -27,13 +27,13 @@ static abele_status load(void *context, int64_t epoch, int64_t index, abele_data
                          abele_error *err) {
     data *d = context;
     PyGILState_STATE state = PyGILState_Ensure();
-    bool patient = set_patience(false);
+    bool finishing = finish_steps(false);
     drop_tensors(d);
     if (!PyErr_Occurred())
         d->batch = PyObject_CallFunction(d->function, "LL", (long long)epoch, (long long)index);
     if (d->batch) batch->arrays = d->tensors = to_tensors(d->batch, &batch->count);
     bool was_interrupted = !d->tensors && PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
-    set_patience(patient);
+    finish_steps(finishing);
     PyGILState_Release(state);
     if (d->tensors) return ABELE_OK;
     snprintf(err->message, sizeof err->message, "the iterable raised an exception");
@@ -94,7 +94,7 @@ static int to_early_stopping(PyObject *object, void *out) {
 // Stops training when the Python function returns False or raises, as it does on Ctrl-C.
 static bool call_back(const abele_progress *p, void *function) {
     PyGILState_STATE state = PyGILState_Ensure();
-    bool patient = set_patience(false);
+    bool finishing = finish_steps(false);
     PyObject *result =
         PyErr_Occurred()
             ? NULL
@@ -106,7 +106,7 @@ static bool call_back(const abele_progress *p, void *function) {
                                     (long long)p->best_epoch, from_plan(p->plan));
     bool go_on = result && result != Py_False;
     Py_XDECREF(result);
-    set_patience(patient);
+    finish_steps(finishing);
     PyGILState_Release(state);
     return go_on;
 }
@@ -141,9 +141,9 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
         abele_error err;
         abele_status status;
         // A checkpoint needs the step to finish.
-        bool patient = set_patience(options.checkpoint != NULL);
+        bool finishing = finish_steps(options.checkpoint != NULL);
         WITHOUT_GIL(status = abele_fit(session, &training.set, &options, NULL, &err));
-        set_patience(patient);
+        finish_steps(finishing);
         if (!PyErr_Occurred()) result = none_or_error(status, &err);
     }
     free_data(&validation);

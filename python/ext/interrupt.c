@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 static unsigned long main_thread;
-static bool is_patient; // only the main thread touches it
+static bool finishes_steps; // only the main thread touches it
 
 // Handlers run on no other.
 static bool on_main_thread(void) { return PyThread_get_thread_ident() == main_thread; }
@@ -24,22 +24,22 @@ bool find_main_thread(void) {
     return !PyErr_Occurred();
 }
 
-bool set_patience(bool patient) {
+bool finish_steps(bool finishing) {
     if (!on_main_thread()) return false;
-    bool before = is_patient;
-    is_patient = patient;
+    bool before = finishes_steps;
+    finishes_steps = finishing;
     return before;
 }
 
 bool handle_signals(void *Py_UNUSED(context)) {
     if (!on_main_thread()) return false;
     PyGILState_STATE state = PyGILState_Ensure();
-    bool patient = set_patience(false);
+    bool finishing = finish_steps(false);
     PyObject *earlier, *value, *traceback;
     PyErr_Fetch(&earlier, &value, &traceback);
     bool raised = PyErr_CheckSignals() < 0;
     if (earlier) PyErr_Restore(earlier, value, traceback);
-    set_patience(patient);
+    finish_steps(finishing);
     PyGILState_Release(state);
-    return patient ? earlier && raised : earlier || raised;
+    return finishing ? earlier && raised : earlier || raised;
 }

@@ -58,7 +58,7 @@ static abele_status call_adapter(const abele_call *call, const char *method, abe
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *waiting, *value, *traceback; // for the end of the step
     PyErr_Fetch(&waiting, &value, &traceback);
-    bool patient = set_patience(false);
+    bool finishing = finish_steps(false);
     bool runs = strcmp(method, "shape") != 0, backward = call->input_gradients != NULL;
     PyObject *attrs = PyList_New(0);
     for (size_t i = 0; attrs && i < call->attr_count; i++)
@@ -76,7 +76,7 @@ static abele_status call_adapter(const abele_call *call, const char *method, abe
         reply && PyUnicode_Check(reply) ? PyUnicode_AsUTF8AndSize(reply, NULL) : NULL;
     if (message) snprintf(err->message, sizeof err->message, "%s", message);
     Py_XDECREF(reply);
-    set_patience(patient);
+    finish_steps(finishing);
     PyErr_Restore(waiting, value, traceback);
     PyGILState_Release(state);
     return done ? ABELE_OK : ABELE_INVALID;
