@@ -7,12 +7,18 @@ if(NOT ABELE_FUZZ)
   return()
 endif()
 
+# See support/null_offsets.c.
+set(see_pointers -fsanitize-recover=pointer-overflow)
+add_compile_options(${see_pointers})
+add_link_options(LINKER:--wrap=__ubsan_handle_pointer_overflow
+                 LINKER:-u,__wrap___ubsan_handle_pointer_overflow)
+
 # The kernels' inner loops are sanitized, but do not guide the search. Optimising them once they are
 # unrolled and sanitized would take clang many minutes.
 foreach(isa ${isas})
-  target_compile_options(abele_isa_${isa} PRIVATE -O0)
+  target_compile_options(abele_isa_${isa} PRIVATE -O0 ${see_pointers})
 endforeach()
-target_compile_options(abele_objects PRIVATE -fsanitize=fuzzer-no-link)
+target_compile_options(abele_objects PRIVATE -fsanitize=fuzzer-no-link ${see_pointers})
 target_compile_definitions(abele_objects PRIVATE FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
 add_library(fuzz_support STATIC ${support})
 target_link_libraries(fuzz_support PUBLIC abele_static ZLIB::ZLIB m)
