@@ -66,11 +66,7 @@ def split_digits(seed: int) -> tuple[Data, Data]:
 
 def train(model: abele.Model, data: Data, seed: int) -> abele.Session:
     session = abele.Session(model, "cross-entropy", abele.AdamW(lr=PEAK_RATE), seed=seed)
-
-    def decay(progress: abele.Progress) -> None:
-        session.learning_rate = PEAK_RATE * (1 - progress.step / progress.steps)
-
-    session.fit(data, epochs=EPOCHS, callback=decay)
+    session.fit(data, epochs=EPOCHS, schedule="linear")
     return session
 
 

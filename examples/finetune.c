@@ -9,17 +9,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { EPOCHS = 3, BATCH_SIZE = 16 };
-static const double peak_rate = 2e-4, warm_up = 0.1;
-
-// Called before the first step and after each one, so it sets the rate of the next.
-static bool steer(const abele_progress *p, void *session) {
+static bool show(const abele_progress *p, void *context) {
+    (void)context;
     if (p->event == ABELE_FIT_EPOCH)
         printf("epoch %d: loss %.4f, test accuracy %.2f%%\n", (int)p->epoch, p->training.loss,
                100 * p->validation.accuracy);
-    double done = (double)(p->step + 1) / (double)(p->steps + 2);
-    double share = done < warm_up ? done / warm_up : (1 - done) / (1 - warm_up);
-    return abele_session_set_learning_rate(session, share * peak_rate, NULL) == ABELE_OK;
+    return true; // go on
 }
 
 static abele_status fine_tune(const abele_model *model, const abele_data *train,
@@ -28,15 +23,16 @@ static abele_status fine_tune(const abele_model *model, const abele_data *train,
         .loss = ABELE_LOSS_CROSS_ENTROPY,
         .optimizer = abele_optimizer_defaults(ABELE_ADAMW),
     };
+    options.optimizer.learning_rate = 2e-4;
     abele_session *session;
     abele_status status = abele_session_create(model, &options, &session, err);
     if (status != ABELE_OK) return status;
     abele_fit_options fit = {
-        .epochs = EPOCHS,
-        .batch_size = BATCH_SIZE,
+        .epochs = 3,
+        .batch_size = 16,
+        .schedule = {.kind = ABELE_SCHEDULE_LINEAR, .warmup = 0.1},
         .validation = test,
-        .callback = steer,
-        .context = session,
+        .callback = show,
     };
     status = abele_fit(session, train, &fit, NULL, err);
     if (status == ABELE_OK) status = abele_session_save(session, output, err);

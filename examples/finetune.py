@@ -43,7 +43,9 @@ def main() -> None:
     model = abele.load(fetch(args.model, "onnx/model.onnx"))
     model.add_head(classes=len(sayings.CLASSES))  # on the mean of the tokens that are not padding
     session = abele.Session(model, "cross-entropy", abele.AdamW(lr=args.lr))
-    history = session.fit(train, validation=test, epochs=args.epochs, batch_size=16)
+    history = session.fit(
+        train, validation=test, epochs=args.epochs, batch_size=16, schedule="linear", warmup=0.1
+    )
     session.save(args.output)
     assert history[-1].validation is not None
     print(f"wrote {args.output}; test accuracy {history[-1].validation.accuracy:.2%}")

@@ -78,6 +78,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether the device is "CPU"."""
         return device.partition(":")[0] == "CPU"
 
     @classmethod
@@ -91,6 +92,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelSource, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Load a model, to run it many times."""
         if not cls.supports_device(device):
             raise UnsupportedError(f"the device is {device!r}, but Abele runs on 'CPU'")
         return BackendRep(model, **{key: kwargs[key] for key in _SESSION_OPTIONS if key in kwargs})
@@ -99,6 +101,7 @@ class Backend(base.Backend):
     def run_model(
         cls, model: ModelSource, inputs: Any, device: str = "CPU", **kwargs: Any
     ) -> tuple[Any, ...]:
+        """Load a model and run it once."""
         return cls.prepare(model, device, **kwargs).run(inputs)
 
     @classmethod

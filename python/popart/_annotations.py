@@ -112,6 +112,7 @@ class Annotations:
     def addNodeAttribute(
         self, attributeName: str, attributeValue: Any, nodeOutputNames: Ids
     ) -> None:
+        """Adds an attribute to the node that has these outputs."""
         id = self._whole_node(nodeOutputNames)
         if attributeName in self._attributes(id):
             raise popart_exception(f"the node of '{id}' already has attribute '{attributeName}'")
@@ -180,6 +181,7 @@ class Annotations:
         return int(self._graph.annotations[name][2])
 
     def virtualGraph(self, nodeOutputNames: Any = None, value: int | None = None) -> Any:
+        """Names the IPU of a node, or of those added within a `with`."""
         return self._annotate("virtualGraph", VIRTUAL_GRAPH, "i", nodeOutputNames, value)
 
     def hasVirtualGraph(self, nodeOutputNames: Ids | None = None) -> bool:
@@ -189,6 +191,7 @@ class Annotations:
         return self._current(VIRTUAL_GRAPH, "virtual graph", nodeOutputNames)
 
     def pipelineStage(self, nodeOutputNames: Any = None, value: int | None = None) -> Any:
+        """Sets the stage of a node, or of those added within a `with`."""
         return self._annotate("pipelineStage", PIPELINE_STAGE, "i", nodeOutputNames, value)
 
     def hasPipelineStage(self, nodeOutputNames: Ids | None = None) -> bool:
@@ -198,6 +201,7 @@ class Annotations:
         return self._current(PIPELINE_STAGE, "pipeline stage", nodeOutputNames)
 
     def executionPhase(self, nodeOutputNames: Any = None, value: int | None = None) -> Any:
+        """Sets the phase of a node, or of those added within a `with`."""
         return self._annotate("executionPhase", EXECUTION_PHASE, "i", nodeOutputNames, value)
 
     def hasExecutionPhase(self, nodeOutputNames: Ids | None = None) -> bool:
@@ -209,11 +213,13 @@ class Annotations:
     def recomputeOutput(
         self, nodeOutputNames: Any = None, value: RecomputeType | None = None
     ) -> Any:
+        """Marks a node, or those added within a `with`, to be kept or computed again."""
         return self._annotate("recomputeOutput", RECOMPUTE, "i", nodeOutputNames, value)
 
     def recomputeOutputInBackwardPass(
         self, nodeOutputNames: Ids, value: RecomputeType = RecomputeType.Recompute
     ) -> None:
+        """Marks a node to be computed again in the backward pass."""
         self._set(nodeOutputNames, _typed("recomputeOutputInBackwardPass", RECOMPUTE, "i", value))
 
     def getRecomputeOutputInBackwardPass(self, nodeOutputNames: Ids) -> bool:
@@ -222,6 +228,7 @@ class Annotations:
     def outputTensorLocation(
         self, nodeOutputNames: Any = None, value: TensorLocation | None = None
     ) -> Any:
+        """Says where the results of a node, or of those added within a `with`, lie."""
         name = "__output_tensor_location"
         return self._annotate("outputTensorLocation", name, "I", nodeOutputNames, value)
 
@@ -276,6 +283,7 @@ class Annotations:
     def setSerializeMatMul(
         self, nodeOutputName: Ids, mode: str, factor: int = 0, keep_precision: bool = False
     ) -> None:
+        """Computes a MatMul in `factor` parts, along the axis that `mode` names."""
         method = "setSerializeMatMul"
         if mode not in _SERIALIZE_MODES:
             raise popart_exception(

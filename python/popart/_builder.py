@@ -69,10 +69,12 @@ class Builder(Annotations):
 
     @property
     def aiOnnx(self) -> AiOnnx:
+        """ONNX's operators, in this model's opset."""
         return AiOnnx(self._graph, self._graph.opset)
 
     @property
     def aiGraphcore(self) -> AiGraphcore:
+        """Graphcore's operators."""
         return AiGraphcore(self._graph)
 
     aiGraphcoreOpset1 = aiGraphcore
@@ -180,6 +182,7 @@ class Builder(Annotations):
         self._graph.add_input(tensorId, code, shape)
 
     def addOutputTensor(self, outputName: str) -> None:
+        """Makes a tensor an output of the graph."""
         id = convert("addOutputTensor", "outputName", "s", outputName)
         with translated():
             _core.builder_add_output(self._graph.handle, id)
@@ -194,6 +197,7 @@ class Builder(Annotations):
         return [size if isinstance(size, int) else -1 for size in shape]
 
     def getTensorDtypeString(self, id: str) -> str:
+        """NumPy's name for its element type, such as "float32"."""
         code, _, doubt = self._graph.describe(id)
         if not code:
             raise popart_exception(f"the type of '{id}' is not known: {doubt}")
@@ -218,6 +222,7 @@ class Builder(Annotations):
 
     @contextlib.contextmanager
     def nameScope(self, name: str) -> Iterator[None]:
+        """Within the `with`, the ids of new tensors begin with this name."""
         self._graph.scopes.append(convert("nameScope", "name", "s", name))
         try:
             yield
@@ -242,10 +247,12 @@ class Builder(Annotations):
             return _core.model_serialize(self._graph.model)
 
     def saveModelProto(self, filename: Path) -> None:
+        """Writes the model as an ONNX file, atomically."""
         with translated():
             _core.model_save(self._graph.model, os.fsencode(filename))
 
     def saveInitializersExternally(self, ids: Iterable[str], filename: Path) -> None:
+        """Moves the data of these initializers to a file, to which the model then points."""
         with translated():
             _core.builder_link(self._graph.handle, id_list(ids), os.fsencode(filename))
 

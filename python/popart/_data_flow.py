@@ -53,6 +53,7 @@ class AnchorReturnType:
         return self._id
 
     def rp(self) -> int:
+        """The period of an anchor that is returned for every N-th batch."""
         if not self._period:
             raise popart_exception(f"only EveryN has a return period, and this is {self._id.name}")
         return self._period
@@ -97,6 +98,7 @@ class DataFlow:
         return f"DataFlow({self._batches}, {self._anchors})"
 
     def batchesPerStep(self) -> int:
+        """How many batches one `run` goes through."""
         return self._batches
 
     def setBatchesPerStep(self, batchesPerStep: int) -> None:
@@ -121,6 +123,7 @@ class DataFlow:
         return id in self._anchors
 
     def art(self, id: str) -> AnchorReturnType:
+        """How this anchor is returned."""
         if id not in self._anchors:
             raise popart_exception(f"'{id}' is not anchored; the anchors are {self.anchors()}")
         return self._anchors[id]

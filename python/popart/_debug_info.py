@@ -43,6 +43,7 @@ def initializePoplarDebugInfo(filename: str | os.PathLike[str], format: str = "j
 
 @atexit.register
 def closePoplarDebugInfo() -> None:
+    """Writes the file that `initializePoplarDebugInfo` began."""
     if _open:
         _open.pop().write()
 

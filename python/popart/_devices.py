@@ -95,12 +95,15 @@ class DeviceManager:
         return DeviceManager._instance
 
     def createCpuDevice(self) -> DeviceInfo:
+        """The CPU."""
         return DeviceInfo()
 
     def createIpuModelDevice(self, opts: Mapping[str, Any] | None = None) -> DeviceInfo:
+        """The CPU, described as a simulated IPU."""
         return _described(DeviceType.IpuModel, opts)
 
     def createSimDevice(self, opts: Mapping[str, Any] | None = None) -> DeviceInfo:
+        """The CPU, described as a simulator."""
         return _described(DeviceType.Sim, opts)
 
     def createOfflineIPUDevice(self, opts: Mapping[str, Any] | None = None) -> DeviceInfo:
@@ -114,6 +117,7 @@ class DeviceManager:
         connectionType: DeviceConnectionType = DeviceConnectionType.Always,
         selectionCriterion: DeviceSelectionCriterion = DeviceSelectionCriterion.First,
     ) -> DeviceInfo:
+        """The CPU, described as so many IPUs."""
         return DeviceInfo(DeviceType.Ipu, numIpus, tilesPerIpu, connectionType)
 
     def acquireDeviceById(
@@ -122,6 +126,7 @@ class DeviceManager:
         pattern: SyncPattern = SyncPattern.Full,
         connectionType: DeviceConnectionType = DeviceConnectionType.Always,
     ) -> DeviceInfo:
+        """The CPU, described as the IPU of this id."""
         return DeviceInfo(DeviceType.Ipu, connectionType=connectionType, id=id)
 
     tryAcquireAvailableDevice = acquireAvailableDevice
@@ -135,6 +140,7 @@ class DeviceManager:
         connectionType: DeviceConnectionType = DeviceConnectionType.Always,
         tilesPerIPU: int = 0,
     ) -> list[DeviceInfo]:
+        """One device of the kind that is asked for."""
         device = DeviceInfo(deviceType, numIpus, tilesPerIPU, connectionType)
         device.detach()
         return [device]

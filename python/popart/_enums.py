@@ -54,6 +54,8 @@ class _Enum(IntEnum):
 
 
 class DataType(_Enum):
+    """An element type."""
+
     UINT8 = 0
     INT8 = 1
     FLOAT8_143 = 2
@@ -79,17 +81,23 @@ class DataType(_Enum):
 
 
 class ReductionType(_Enum):
+    """How the terms of a loss are combined."""
+
     Sum = 0
     Mean = 1
     NoReduction = 2
 
 
 class InitType(_Enum):
+    """What `aiGraphcore.init` fills its tensor with."""
+
     NoInit = 0
     Zero = 1
 
 
 class ScatterReduction(_Enum):
+    """How `scatterreduce` combines the values that meet."""
+
     Sum = 0
     Max = 1
     Min = 2
@@ -98,12 +106,16 @@ class ScatterReduction(_Enum):
 
 
 class TensorRemapType(_Enum):
+    """In which passes `tensorremap` applies."""
+
     FwdBwdReverse = 0
     FwdBwd = 1
     Fwd = 2
 
 
 class RecomputeType(_Enum):
+    """Whether one node's results are kept or computed again."""
+
     Undefined = 0
     Checkpoint = 1
     Recompute = 2
@@ -111,6 +123,8 @@ class RecomputeType(_Enum):
 
 
 class CollectiveOperator(_Enum):
+    """How a collective combines the values of replicas."""
+
     Add = 0
     Mean = 1
     Mul = 2
@@ -123,6 +137,8 @@ class CollectiveOperator(_Enum):
 
 
 class CommGroupType(_Enum):
+    """How replicas are divided into groups."""
+
     All = 0
     Consecutive = 1
     Orthogonal = 2
@@ -130,6 +146,8 @@ class CommGroupType(_Enum):
 
 
 class VariableRetrievalMode(_Enum):
+    """Whether a grouped weight is read for each group or for each replica."""
+
     OnePerGroup = 0
     AllReduceReplicas = 1
     AllReplicas = 2
@@ -139,6 +157,8 @@ class VariableRetrievalMode(_Enum):
 
 
 class AnchorReturnTypeId(_Enum):
+    """Of which micro-batches an anchor is returned."""
+
     Final = 0
     EveryN = 1
     All = 2
@@ -146,11 +166,15 @@ class AnchorReturnTypeId(_Enum):
 
 
 class TileSet(_Enum):
+    """The tiles of an IPU that hold a tensor."""
+
     Compute = 0
     IO = 1
 
 
 class ExchangeStrategy(_Enum):
+    """When an IPU exchanges a tensor with its host."""
+
     JustInTime = 0
     OverlapInnerLoop = 1
     OverlapLoops = 2
@@ -158,11 +182,15 @@ class ExchangeStrategy(_Enum):
 
 
 class ReplicatedStreamMode(_Enum):
+    """Whether replicas get their own slices of an input, or all the same one."""
+
     Replicate = 0
     Broadcast = 1
 
 
 class IrSerializationFormat(_Enum):
+    """The format of a serialized program."""
+
     JSON = 0
 
 
@@ -170,11 +198,15 @@ class IrSerializationFormat(_Enum):
 
 
 class SGDAccumulatorAndMomentum(_Enum):
+    """Whether SGD accumulates gradients in its velocity or apart from it."""
+
     Combined = 0
     Separate = 1
 
 
 class AdamMode(_Enum):
+    """The equations that `Adam` follows."""
+
     Adam = 0
     AdamNoBias = 1
     AdaMax = 2
@@ -183,6 +215,8 @@ class AdamMode(_Enum):
 
 
 class AdaptiveMode(_Enum):
+    """The equations that `Adaptive` follows."""
+
     AdaGrad = 0
     RMSProp = 1
     CenteredRMSProp = 2
@@ -190,11 +224,15 @@ class AdaptiveMode(_Enum):
 
 
 class WeightDecayMode(_Enum):
+    """Whether decay is applied to the weight or added to its gradient."""
+
     Decay = 0
     L2Regularization = 1
 
 
 class GradientTensorTrackingMethod(_Enum):
+    """Which gradients automatic loss scaling watches."""
+
     AllNonViewChangingGradientTensors = 0
     ConvAndMatmulGradients = 1
     GradientsOfUserSpecifiedTensors = 2
@@ -204,6 +242,8 @@ class GradientTensorTrackingMethod(_Enum):
 
 
 class PatternsLevel(_Enum):
+    """A preset list of `Patterns`."""
+
     NoPatterns = 0
     Minimal = 1
     Default = 2
@@ -214,6 +254,8 @@ class PatternsLevel(_Enum):
 
 
 class VirtualGraphMode(_Enum):
+    """How nodes are placed on IPUs."""
+
     Off = 0
     Manual = 1
     Auto = 2
@@ -222,6 +264,8 @@ class VirtualGraphMode(_Enum):
 
 
 class RecomputationType(_Enum):
+    """Which forward results the backward pass computes again."""
+
     NoRecompute = 0
     Standard = 1
     NormOnly = 2
@@ -230,16 +274,22 @@ class RecomputationType(_Enum):
 
 
 class SubgraphCopyingStrategy(_Enum):
+    """When the operands of a subgraph are copied."""
+
     OnEnterAndExit = 0
     JustInTime = 1
 
 
 class MeanReductionStrategy(_Enum):
+    """Whether a mean of gradients is kept as it goes or divided at the end."""
+
     Running = 0
     Post = 1
 
 
 class SyntheticDataMode(_Enum):
+    """What takes the place of the inputs, if anything."""
+
     Off = 0
     Zeros = 1
     RandomNormal = 2
@@ -247,6 +297,8 @@ class SyntheticDataMode(_Enum):
 
 
 class MergeVarUpdateType(_Enum):
+    """How the updates of weights are merged."""
+
     Off = 0
     All = 1
     AutoLoose = 2
@@ -254,32 +306,44 @@ class MergeVarUpdateType(_Enum):
 
 
 class Instrumentation(_Enum):
+    """Which part of a program has its cycles counted."""
+
     Outer = 0
     Inner = 1
 
 
 class TensorStorage(_Enum):
+    """Whether a tensor stays in memory or is offloaded."""
+
     OnChip = 0
     OffChip = 1
 
 
 class ReplicatedTensorSharding(_Enum):
+    """Whether a tensor is divided among the replicas."""
+
     Off = 0
     On = 1
 
 
 class ExecutionPhaseIOSchedule(_Enum):
+    """When a phase loads and stores its tensors."""
+
     Preload = 0
     OnDemand = 1
 
 
 class ExecutionPhaseSchedule(_Enum):
+    """How the loads, the work and the stores of a phase are ordered."""
+
     Interleaving = 0
     Batch = 1
     BatchClusteredIO = 2
 
 
 class AccumulateOuterFragmentSchedule(_Enum):
+    """How an IPU orders the updates that follow accumulation."""
+
     Scheduler = 0
     Serial = 1
     OverlapCycleOptimized = 2
@@ -287,6 +351,8 @@ class AccumulateOuterFragmentSchedule(_Enum):
 
 
 class BatchSerializationTransformContext(_Enum):
+    """Whether a batch is serialized before or after autodiff."""
+
     Fwd = 0
     Bwd = 1
     Forward = Fwd
@@ -294,12 +360,16 @@ class BatchSerializationTransformContext(_Enum):
 
 
 class BatchSerializationMethod(_Enum):
+    """Whether the slices of a batch are written out or looped over."""
+
     UnrollDynamic = 0
     UnrollStatic = 1
     Loop = 2
 
 
 class BatchSerializationBatchSchedule(_Enum):
+    """How the slices of a serialized batch are ordered."""
+
     Scheduler = 0
     Isomorphic = 1
     OverlapOnIo = 2
@@ -310,12 +380,16 @@ class BatchSerializationBatchSchedule(_Enum):
 
 
 class SyncPattern(_Enum):
+    """How IPUs synchronise with their host."""
+
     Full = 0
     SinglePipeline = 1
     ReplicaAndLadder = 2
 
 
 class DeviceType(_Enum):
+    """The kind of device that was asked for. Each is the CPU."""
+
     IpuModel = 0
     Cpu = 1
     Ipu = 2
@@ -324,11 +398,15 @@ class DeviceType(_Enum):
 
 
 class DeviceConnectionType(_Enum):
+    """When a session attaches to its device."""
+
     Always = 0
     OnDemand = 1
     Never = 2
 
 
 class DeviceSelectionCriterion(_Enum):
+    """Which of several free devices is taken."""
+
     First = 0
     Random = 1

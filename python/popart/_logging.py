@@ -49,6 +49,7 @@ class Logger:
 
 
 def getLogger(name: str = "all") -> Logger:
+    """The logger of this name."""
     return Logger(name)
 
 

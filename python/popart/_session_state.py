@@ -32,6 +32,7 @@ class StatefulRunner(Runner):
     # Weights
 
     def weightsFromHost(self) -> None:
+        """From the host's copy of the weights to the device's."""
         with self._in_use():
             self._require_prepared("weightsFromHost")
             self._host.to_device()
@@ -39,6 +40,7 @@ class StatefulRunner(Runner):
             self._uploaded = True
 
     def weightsToHost(self) -> None:
+        """From the device's copy of the weights to the host's, for `readWeights`."""
         with self._in_use():
             self._require_prepared("weightsToHost")
             self._host.from_device()
@@ -102,6 +104,7 @@ class StatefulRunner(Runner):
         return int(state)
 
     def setRandomSeed(self, seedValue: int) -> None:
+        """Seeds dropout and the other random operators."""
         seed = operator.index(seedValue)
         if not 0 <= seed < 2**64:
             raise TypeError(f"a seed is from 0 to 2**64 - 1, but this is {seed}")
@@ -118,11 +121,13 @@ class StatefulRunner(Runner):
             raise popart_runtime_error(f"{call} needs the option enableLoadAndOffloadRNGState")
 
     def getRNGState(self) -> list[int]:
+        """Two numbers with which `setRNGState` repeats the draws that come next."""
         self._require_rng_option("getRNGState")
         high, low = divmod(self._random_state("getRNGState"), 2**32)
         return [low, high]
 
     def setRNGState(self, rngValue: Sequence[int]) -> None:
+        """Takes what `getRNGState` gave."""
         self._require_rng_option("setRNGState")
         words = [operator.index(word) for word in rngValue]
         if len(words) != 2 or not all(0 <= word < 2**32 for word in words):

@@ -95,6 +95,7 @@ def _definitions(internal: bool) -> Iterator[tuple[OperatorIdentifier, OpDefinit
 def getSupportedOperationsDefinition(
     includeInternal: bool,
 ) -> dict[OperatorIdentifier, OpDefinition]:
+    """The operators that a model may use."""
     return dict(_definitions(includeInternal))
 
 

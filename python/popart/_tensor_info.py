@@ -103,6 +103,7 @@ class TensorInfo:
         return len(self._shape)
 
     def nelms(self) -> int:
+        """The number of elements."""
         return math.prod(self._shape)
 
     def nbytes(self) -> int:
@@ -126,6 +127,7 @@ class TensorInfo:
 
 
 def getTensorInfo(array: ArrayLike) -> TensorInfo:
+    """The element type and the shape of an array."""
     return TensorInfo(as_array(array))
 
 

@@ -15,10 +15,13 @@ __all__ = ["GraphTransformer"]
 
 
 class GraphTransformer:
+    """Edits a copy of a model, which is serialized bytes, a ModelProto or a path."""
+
     def __init__(self, modelProtoOrFilename: ModelSource) -> None:
         self._model = read(modelProtoOrFilename)
 
     def getModelProto(self) -> bytes:
+        """The edited model, serialized."""
         with translated():
             return _core.model_serialize(self._model)
 
@@ -65,6 +68,7 @@ class GraphTransformer:
         self._convert("INT64", "INT32", clip)
 
     def convertInitializersToConstants(self, ids: Iterable[str]) -> None:
+        """Makes Constant nodes of them, which training leaves alone."""
         with translated():
             _core.model_make_constants(self._model, id_list(ids))
 
@@ -76,5 +80,6 @@ class GraphTransformer:
         )
 
     def saveInitializersExternally(self, ids: Iterable[str], filename: Path) -> None:
+        """Moves the data of these initializers to a file, to which the model then points."""
         with translated():
             _core.model_link(self._model, id_list(ids), os.fsencode(filename))

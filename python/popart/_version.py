@@ -28,6 +28,7 @@ def packageHash() -> str:
 
 
 def versionString() -> str:
+    """The version of the API, and after a plus `packageHash()`."""
     return "{}.{}.{}+{}".format(*versionNumber(), packageHash())
 
 

@@ -51,10 +51,12 @@ def isPopdistEnvSet() -> bool:
 
 
 def getNumInstances() -> int:
+    """How many instances share the data."""
     return launch().instances
 
 
 def getInstanceIndex() -> int:
+    """This instance among all, from 0."""
     return launch().instance
 
 
@@ -70,11 +72,13 @@ def getNumStages() -> int:
 
 
 def getStageIndex() -> int:
+    """This process within its instance's pipeline, from 0."""
     own = launch()
     return own.rank % own.stages
 
 
 def getNumTotalReplicas() -> int:
+    """The replicas of all instances."""
     instances = getNumInstances()
     total = number_from(_REPLICAS, instances, 1)
     if total % instances:
@@ -83,6 +87,7 @@ def getNumTotalReplicas() -> int:
 
 
 def getNumLocalReplicas() -> int:
+    """The replicas that this instance runs."""
     return getNumTotalReplicas() // getNumInstances()
 
 
@@ -92,6 +97,7 @@ def getReplicaIndexOffset() -> int:
 
 
 def isUniformReplicasPerInstance() -> bool:
+    """True: all instances run the same number of replicas."""
     return True
 
 

@@ -12,6 +12,7 @@ _T = TypeVar("_T")
 
 
 def createPoptorchError(msg: str) -> Error:
+    """A `poptorch.Error` with this message."""
     return Error(msg)
 
 
@@ -54,4 +55,5 @@ def ipuHardwareIsAvailable(num_ipus: int = 1) -> bool:
 
 
 def ipuHardwareVersion() -> int:
+    """Raises, since there is no IPU."""
     raise AssertionError("No IPU hardware available: Abele runs on the CPU")

@@ -59,6 +59,7 @@ class PoplarExecutor(Executor):
     def compileAndExport(
         self, filename: _Path, /, *args: Any, export_model: bool = True, **kwargs: Any
     ) -> None:
+        """`compile` for these arguments, and then `save`."""
         self.compile(*args, **kwargs)
         self.save(filename, export_model)
 
@@ -138,6 +139,7 @@ class PoplarExecutor(Executor):
         return round(1e9 * float((spans[:, 1] - spans[:, 0]).sum()))
 
     def compilationTime(self) -> datetime.timedelta:
+        """How long capturing and compiling took."""
         if not self._options.show_compilation_progress_bar:
             raise Error("Call Options.showCompilationProgressBar(True) to time the compilation.")
         if self._runner is None:

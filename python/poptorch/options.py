@@ -123,12 +123,15 @@ class Options(OptionStore):
     # ---- Batching and results ----
 
     def deviceIterations(self, device_iterations: int) -> Self:
+        """How many batches one call goes through."""
         return self._record_count("deviceIterations", "device_iterations", device_iterations)
 
     def replicationFactor(self, replication_factor: int) -> Self:
+        """How many replicas share each batch, and combine their gradients."""
         return self._record_count("replicationFactor", "replication_factor", replication_factor)
 
     def inputReplicaGrouping(self, input_group_size: int, input_group_type: CommGroupType) -> Self:
+        """Gives the replicas of a group the same inputs."""
         check_count("input_group_size", input_group_size)
         check_type("input_group_type", input_group_type, CommGroupType)
         if input_group_type == CommGroupType.All:
@@ -145,6 +148,7 @@ class Options(OptionStore):
         )
 
     def outputMode(self, output_mode: OutputMode, output_return_period: int | None = None) -> Self:
+        """Of which micro-batches a call returns the results."""
         period = _checked_period(output_mode, output_return_period)
         if output_return_period is not None and output_mode != OutputMode.EveryN:
             logger.info("output_return_period is ignored with %s", output_mode.name)
@@ -157,6 +161,7 @@ class Options(OptionStore):
         output_mode: OutputMode | None = None,
         output_return_period: int = 1,
     ) -> None:
+        """Keeps a tensor of `getTensorNames()` for `getAnchoredTensor(short_name)`."""
         check_type("short_name", short_name, str)
         check_type("long_name", long_name, str)
         mode = OutputMode.Default if output_mode is None else output_mode
@@ -164,6 +169,7 @@ class Options(OptionStore):
         self._record("anchorTensor", anchored_tensors={**self.anchored_tensors, short_name: anchor})
 
     def randomSeed(self, random_seed: int) -> Self:
+        """Seeds the compiled model, and PyTorch too."""
         check_type("random_seed", random_seed, int)
         self._record("randomSeed", random_seed=random_seed)
         torch.manual_seed(random_seed)
@@ -173,15 +179,18 @@ class Options(OptionStore):
         return self._record("broadcastBuffers", broadcast_buffers=broadcast_buffers)
 
     def updatableNamedBuffers(self, buffers: Sequence[str]) -> Self:
+        """The buffers that `copyNamedBuffersToDevice` uploads."""
         check_type("buffers", buffers, list, tuple)
         for name in buffers:
             check_type("the name of a buffer", name, str)
         return self._record("updatableNamedBuffers", updatable_named_buffers=list(buffers))
 
     def allowRecompilation(self, allow: bool = True) -> Self:
+        """Abele's addition: arguments of another shape or form cost a compile, and are no error."""
         return self._record("allowRecompilation", allow_recompilation=allow)
 
     def memoryBudget(self, size: int | str | None) -> Self:
+        """Abele's addition: the most memory to keep resident, in bytes or as "6GiB"."""
         return self._record("memoryBudget", memory_budget=budget_bytes(size))
 
     def enableSyntheticData(self, enabled: bool) -> Self:
@@ -194,12 +203,14 @@ class Options(OptionStore):
         return self._record("connectionType", connection_type=connection_type)
 
     def useOfflineIpuTarget(self, ipu_version: int = 2) -> Self:
+        """The model may be compiled and exported, but not run."""
         check_type("ipu_version", ipu_version, int)
         return self._record(
             "useOfflineIpuTarget", connection_type=ConnectionType.Never, ipu_version=ipu_version
         )
 
     def enableExecutableCaching(self, path: str | os.PathLike[str] | None) -> Self:
+        """Keeps compiled programs in this folder. None turns that off."""
         if path is None:
             self._Popart.set("enableEngineCaching", False)
             return self
@@ -209,12 +220,14 @@ class Options(OptionStore):
         )
 
     def logCycleCount(self, log_cycle_count: bool) -> Self:
+        """Times each call, for `cycleCount()`."""
         check_type("log_cycle_count", log_cycle_count, bool)
         return self._record_backend(
             "logCycleCount", instrumentWithHardwareCycleCounter=log_cycle_count
         )
 
     def showCompilationProgressBar(self, show: bool = True) -> Self:
+        """Whether a compile shows a progress bar."""
         return self._record("showCompilationProgressBar", show_compilation_progress_bar=show)
 
     def relaxOptimizerAttributesChecks(self, relax: bool = True) -> Self:
@@ -223,6 +236,7 @@ class Options(OptionStore):
     # ---- Memory and schedule ----
 
     def setExecutionStrategy(self, strategy: ExecutionStrategy) -> Self:
+        """Says how the model's blocks form stages or phases."""
         check_type("strategy", strategy, ExecutionStrategy)
         self._record("setExecutionStrategy")
         self._execution_strategy = strategy

@@ -3,6 +3,7 @@
 
 #include "api/session.h"
 #include "autodiff/rules.h"
+#include "onnx/attr.h"
 #include "passes/passes.h"
 
 // What is known of a value.
@@ -111,16 +112,7 @@ static void copy_attrs(ab_graph *g, const ab_onnx_node *node, abele_part *part) 
     abele_attr *attrs = NULL;
     for (const ab_onnx_attr *a = node->attrs; a < node->attrs + node->attr_count; a++) {
         if (a->tensor || a->graph || a->type > ABELE_ATTR_STRINGS) continue;
-        abele_attr plain = {a->name,
-                            (abele_attr_type)a->type,
-                            .f = a->f,
-                            .i = a->i,
-                            .s = a->s,
-                            .count = a->count,
-                            .floats = a->floats,
-                            .ints = a->ints,
-                            .strings = a->strings};
-        AB_PUSH(g, attrs, part->attr_count, plain);
+        AB_PUSH(g, attrs, part->attr_count, ab_attr_public(a));
     }
     part->attrs = attrs;
 }

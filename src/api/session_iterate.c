@@ -3,9 +3,9 @@
 
 #include <math.h>
 #include <string.h>
-#include <time.h>
 
 #include "api/session_ahead.h"
+#include "base/clock.h"
 #include "base/element.h"
 #include "base/random.h"
 #include "ir/decide.h"
@@ -237,9 +237,7 @@ static abele_status run_micro_batch(ab_walk *l, const ab_request *request, int64
 }
 
 static void note_time(const abele_iterations *it, int64_t index) {
-    struct timespec now;
-    if (it->times && clock_gettime(CLOCK_MONOTONIC, &now) == 0)
-        it->times[index] = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    if (it->times) it->times[index] = ab_now();
 }
 
 static abele_status set_up(ab_walk *l, int64_t *end, abele_error *err) {

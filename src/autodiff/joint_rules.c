@@ -5,13 +5,7 @@
 #include "ir/build.h"
 #include "ir/control.h"
 #include "ir/custom.h"
-
-typedef struct {
-    ab_value **at;
-    size_t count;
-} list;
-
-static void add(ab_graph *g, list *l, ab_value *x) { AB_PUSH(g, l->at, l->count, x); }
+#include "ir/list.h"
 
 static ab_value *or_zeros(ab_graph *g, ab_value *gradient, const ab_value *x) {
     return gradient ? gradient : ab_full(g, &x->type, 0);
@@ -40,9 +34,9 @@ static const ab_body *backward_branch(ab_graph *g, const ab_node *n, const ab_bo
     for (int k = 0; k < n->out_count; k++)
         if (dy[k]) seeds[k] = ab_parameter(g, &draft, &dy[k]->type);
     ab_value **dx = body_gradients(g, branch, x, active + 1, count, seeds);
-    list results = {0};
+    ab_value_list results = {0};
     for (int i = 0; i < count; i++)
-        if (active[i + 1]) add(g, &results, or_zeros(g, dx[i], x[i]));
+        if (active[i + 1]) ab_list_add(g, &results, or_zeros(g, dx[i], x[i]));
     return ab_end_body(g, &draft, results.at, (int)results.count);
 }
 
@@ -51,10 +45,10 @@ static void if_gradients(ab_graph *g, const ab_node *n, ab_value *const *dy, con
     const ab_control *control = ab_control_of(n);
     const ab_body *yes = backward_branch(g, n, control->bodies[0], dy, active);
     const ab_body *no = backward_branch(g, n, control->bodies[1], dy, active);
-    list in = {0};
-    for (int i = 1; i < n->in_count; i++) add(g, &in, n->in[i]);
+    ab_value_list in = {0};
+    for (int i = 1; i < n->in_count; i++) ab_list_add(g, &in, n->in[i]);
     for (int k = 0; k < n->out_count; k++)
-        if (dy[k]) add(g, &in, dy[k]);
+        if (dy[k]) ab_list_add(g, &in, dy[k]);
     ab_value **results = ab_if(g, n->in[0], yes, no, in.at, (int)in.count);
     for (int i = 1; i < n->in_count; i++)
         if (active[i]) dx[i] = *results++;
@@ -106,14 +100,14 @@ static const ab_body *backward_trip(ab_graph *g, const scan_pass *s) {
 
     ab_value **dx =
         body_gradients(g, ab_control_of(n)->bodies[0], x, s->wanted, n->in_count, seeds);
-    list results = {0};
+    ab_value_list results = {0};
     for (int i = 0; i < n->in_count; i++) {
         if (!s->wanted[i] || is_scanned(s, i)) continue;
         ab_value *own = or_zeros(g, dx[i], x[i]);
-        add(g, &results, sums[i] ? ab_add(g, sums[i], ab_widen(g, own)) : own);
+        ab_list_add(g, &results, sums[i] ? ab_add(g, sums[i], ab_widen(g, own)) : own);
     }
     for (int i = s->carried; i < s->shared; i++)
-        if (s->wanted[i]) add(g, &results, or_zeros(g, dx[i], x[i]));
+        if (s->wanted[i]) ab_list_add(g, &results, or_zeros(g, dx[i], x[i]));
     return ab_end_body(g, &draft, results.at, (int)results.count);
 }
 
@@ -122,20 +116,20 @@ static void scan_gradients(ab_graph *g, const ab_node *n, ab_value *const *dy, c
     const ab_control *control = ab_control_of(n);
     scan_pass s = {n, control->carried, control->carried + control->scanned, dy,
                    AB_ALLOC(g, bool, (size_t)n->in_count)};
-    list in = {0};
+    ab_value_list in = {0};
     for (int i = 0; i < n->in_count; i++) {
         s.wanted[i] = i < s.carried ? ab_is_float(n->in[i]->type.dtype) : active[i];
         if (!s.wanted[i] || is_scanned(&s, i)) continue;
         ab_type sum = sum_type(n->in[i]);
-        add(g, &in, i < s.carried ? or_zeros(g, dy[i], n->in[i]) : ab_full(g, &sum, 0));
+        ab_list_add(g, &in, i < s.carried ? or_zeros(g, dy[i], n->in[i]) : ab_full(g, &sum, 0));
     }
     ab_loop loop = {.body = backward_trip(g, &s), .carried = (int)in.count};
     for (int i = 0; i < s.shared; i++)
-        add(g, &in, i < s.carried ? &n->out[n->out_count - s.carried + i] : n->in[i]);
+        ab_list_add(g, &in, i < s.carried ? &n->out[n->out_count - s.carried + i] : n->in[i]);
     for (int k = s.carried; k < n->out_count; k++)
-        if (dy[k]) add(g, &in, dy[k]);
+        if (dy[k]) ab_list_add(g, &in, dy[k]);
     loop.scanned = (int)in.count - loop.carried;
-    for (int i = s.shared; i < n->in_count; i++) add(g, &in, n->in[i]);
+    for (int i = s.shared; i < n->in_count; i++) ab_list_add(g, &in, n->in[i]);
     loop.operands = in.at;
     loop.count = (int)in.count;
 
@@ -178,13 +172,13 @@ static void custom_gradients(ab_graph *g, const ab_node *n, ab_value *const *dy,
         ab_raise(g, ABELE_UNSUPPORTED, "the custom operator has no %sgradient",
                  forward->backward ? "second " : "");
     ab_type *types = AB_ALLOC(g, ab_type, (size_t)n->in_count);
-    list in = {0};
+    ab_value_list in = {0};
     for (int i = 0; i < n->in_count; i++) {
         types[i] = n->in[i]->type;
-        add(g, &in, n->in[i]);
+        ab_list_add(g, &in, n->in[i]);
     }
-    for (int k = 0; k < n->out_count; k++) add(g, &in, &n->out[k]);
-    for (int k = 0; k < n->out_count; k++) add(g, &in, or_zeros(g, dy[k], &n->out[k]));
+    for (int k = 0; k < n->out_count; k++) ab_list_add(g, &in, &n->out[k]);
+    for (int k = 0; k < n->out_count; k++) ab_list_add(g, &in, or_zeros(g, dy[k], &n->out[k]));
     ab_custom *backward = AB_ALLOC(g, ab_custom, 1);
     *backward = *forward;
     backward->results = (ab_signature){n->in_count, types};
@@ -205,8 +199,8 @@ static ab_value *copy_of(const copies *c, ab_value *x) {
 }
 
 static ab_value *replay(ab_graph *g, const copies *c, ab_value *root) {
-    list pending = {0};
-    add(g, &pending, root);
+    ab_value_list pending = {0};
+    ab_list_add(g, &pending, root);
     for (size_t depth = 1; !copy_of(c, root);) {
         const ab_node *n = pending.at[depth - 1]->node;
         ab_value **in = AB_ALLOC(g, ab_value *, (size_t)n->in_count), *missing = NULL;
@@ -214,7 +208,7 @@ static ab_value *replay(ab_graph *g, const copies *c, ab_value *root) {
             in[i] = copy_of(c, n->in[i]);
             if (!in[i]) missing = n->in[i];
         }
-        if (missing && depth == pending.count) add(g, &pending, NULL);
+        if (missing && depth == pending.count) ab_list_add(g, &pending, NULL);
         if (missing) {
             pending.at[depth++] = missing;
             continue;

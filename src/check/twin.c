@@ -7,7 +7,8 @@
 #include "ir/build.h"
 #include "ir/control.h"
 
-double ab_epsilon(abele_dtype dtype) {
+// The gap between 1 and the next number of a floating-point type, and 0 for other types.
+static double epsilon_of(abele_dtype dtype) {
     switch (dtype) {
     case ABELE_FLOAT64: return DBL_EPSILON;
     case ABELE_FLOAT32: return FLT_EPSILON;
@@ -22,7 +23,7 @@ double ab_coarsest(const ab_node *n, bool in_custom) {
     double gap = 0;
     for (int k = 0; (!in_custom || n->op == AB_OP_CUSTOM) && k < n->in_count + n->out_count; k++) {
         const ab_value *x = k < n->in_count ? n->in[k] : &n->out[k - n->in_count];
-        gap = fmax(gap, ab_epsilon(x->type.dtype));
+        gap = fmax(gap, epsilon_of(x->type.dtype));
     }
     for (int b = 0; ab_has(n, AB_CONTROLS) && b < 2; b++) {
         const ab_body *body = ab_control_of(n)->bodies[b];
@@ -66,8 +67,8 @@ static bool is_exact(const ab_node *n) {
 }
 
 static ab_value *shake(ab_graph *g, ab_noise *noise, ab_value *x, abele_dtype original) {
-    double size = ab_is_half(original) ? copysign(ab_epsilon(original), noise->gain)
-                                       : noise->gain * ab_epsilon(original);
+    double size = ab_is_half(original) ? copysign(epsilon_of(original), noise->gain)
+                                       : noise->gain * epsilon_of(original);
     ab_value *key = ab_int_scalar(g, ABELE_INT64, ab_key_for(noise->seed, AB_FOR_NOISE));
     ab_value *drawn = ab_draw_like(g, key, noise->draws++, &x->type);
     return ab_mul(g, x, ab_shift(g, ab_scale(g, drawn, size), 1));

@@ -4,6 +4,13 @@
 
 #include "ir/graph.h"
 
+// Whether a node gets a kernel.
+static inline bool ab_has_work(const ab_node *n) {
+    for (int k = 0; k < n->out_count; k++)
+        if (ab_elements(&n->out[k].type) > 0) return !ab_has(n, AB_SOURCE | AB_VIEW);
+    return ab_has(n, AB_MAY_FAIL);
+}
+
 // Those of its matrix products and convolutions, when computed directly. A multiply-add is two.
 double ab_node_flops(const ab_node *n);
 

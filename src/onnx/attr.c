@@ -134,3 +134,15 @@ ab_message *ab_node_with_value(ab_pb_pool *pool, const ab_message *node, const c
     ab_pb_add_child(pool, attr, AB_ATTR_T, tensor);
     return ab_node_with_attr(pool, node, replaced, attr);
 }
+
+abele_attr ab_attr_public(const ab_onnx_attr *attr) {
+    return (abele_attr){.name = attr->name,
+                        .type = (abele_attr_type)attr->type,
+                        .f = attr->f,
+                        .i = attr->i,
+                        .s = attr->s,
+                        .count = attr->count,
+                        .floats = attr->floats,
+                        .ints = attr->ints,
+                        .strings = attr->strings};
+}

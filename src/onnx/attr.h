@@ -4,6 +4,9 @@
 
 #include "onnx/message.h"
 
+// The API's form of an attribute, without any tensor or graph. It points into the same memory.
+abele_attr ab_attr_public(const ab_onnx_attr *attr);
+
 // The strings of a repeated field, or NULL when memory runs out.
 const char **ab_strings_read(ab_arena *arena, const ab_message *message, uint32_t number,
                              size_t *count);

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "ir/marks.h"
+#include "ir/work.h"
 #include "plan/heap.h"
 #include "plan/windows.h"
-#include "runtime/device.h"
 
 // A budget leaves smaller tensors in memory, since they cannot free a page.
 enum { MIN_BYTES = 4096 };

@@ -1,8 +1,8 @@
 #include "plan/windows.h"
 
+#include "base/swap.h"
 #include "ir/marks.h"
-#include "runtime/device.h"
-#include "runtime/swap.h"
+#include "ir/work.h"
 
 // A window holds this part of the files or of half the budget, up to MAX_WINDOW_BYTES, unless one
 // kernel needs more.

@@ -2,7 +2,7 @@
 #ifndef AB_RUNTIME_DEVICE_H
 #define AB_RUNTIME_DEVICE_H
 
-#include "ir/graph.h"
+#include "ir/work.h"
 #include "passes/passes.h"
 
 // Where a tensor will be when a kernel runs. The indirection lets programs share an arena that
@@ -19,13 +19,6 @@ static inline ab_address ab_value_address(const ab_address *addresses, const ab_
     ab_address address = addresses[value->storage->id];
     address.offset += value->offset * (int64_t)abele_dtype_size(value->type.dtype);
     return address;
-}
-
-// Whether a node gets a kernel.
-static inline bool ab_has_work(const ab_node *n) {
-    for (int k = 0; k < n->out_count; k++)
-        if (ab_elements(&n->out[k].type) > 0) return !ab_has(n, AB_SOURCE | AB_VIEW);
-    return ab_has(n, AB_MAY_FAIL);
 }
 
 typedef struct ab_worker ab_worker;

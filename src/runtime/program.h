@@ -2,9 +2,9 @@
 #ifndef AB_RUNTIME_PROGRAM_H
 #define AB_RUNTIME_PROGRAM_H
 
+#include "base/swap.h"
 #include "plan/plan.h"
 #include "runtime/device.h"
-#include "runtime/swap.h"
 
 typedef struct ab_paging ab_paging;
 

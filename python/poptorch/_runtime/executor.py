@@ -118,10 +118,12 @@ class Executor:
 
     @property
     def model(self) -> torch.nn.Module:
+        """The module that was wrapped."""
         return self._host.module
 
     @property
     def options(self) -> Options:
+        """The options, which can no longer change."""
         return self._options
 
     def __getattr__(self, name: str) -> Any:
@@ -228,6 +230,7 @@ class Executor:
         self._is_attached = True
 
     def isCompiled(self) -> bool:
+        """Whether `compile` or a first call has happened."""
         return self._runner is not None
 
     def _compiled(self, what: str) -> Runner:
@@ -247,6 +250,7 @@ class Executor:
     # ---- Attaching ----
 
     def isAttachedToDevice(self) -> bool:
+        """Whether the executor holds its copy of the weights."""
         return self._is_attached
 
     @exclusive

@@ -121,10 +121,12 @@ def _out_of_scope(op: str) -> NoReturn:
 
 
 def fps(src: torch.Tensor, ptr: list[int], ratio: float = 0.5, random_start: bool = False) -> Any:
+    """Raises: torch_cluster's operators are out of scope."""
     _out_of_scope("fps")
 
 
 def nearest(x: torch.Tensor, y: torch.Tensor, batch_x: Any = None, batch_y: Any = None) -> Any:
+    """Raises: torch_cluster's operators are out of scope."""
     _out_of_scope("nearest")
 
 

@@ -33,11 +33,13 @@ def identity_loss(x: torch.Tensor, reduction: str) -> torch.Tensor:
 
 
 def nop(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor itself."""
     expect_tensors("nop", tensor=tensor)
     return tensor
 
 
 def set_available_memory(tensor: torch.Tensor, available_memory_proportion: float) -> torch.Tensor:
+    """The tensor itself. The proportion tunes an IPU, and has no effect."""
     expect_tensors("set_available_memory", tensor=tensor)
     return tensor
 
@@ -52,10 +54,12 @@ def _overlapped(op: str, tensors: _T, mode: OverlapMode) -> _T:
 
 
 def set_overlap_for_input(input_tensors: _T, mode: OverlapMode) -> _T:
+    """The tensors themselves. Overlapping is for an IPU's transfers."""
     return _overlapped("set_overlap_for_input", input_tensors, mode)
 
 
 def set_overlap_for_output(output_tensors: _T, mode: OverlapMode) -> _T:
+    """The tensors themselves. Overlapping is for an IPU's transfers."""
     return _overlapped("set_overlap_for_output", output_tensors, mode)
 
 

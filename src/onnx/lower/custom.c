@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "onnx/attr.h"
 #include "onnx/lower/call.h"
 
 // Entries are never changed or freed, so programs and readers need no lock.
@@ -27,15 +28,7 @@ static abele_attr *public_attrs(ab_graph *g, ab_call *c) {
             ab_raise(g, ABELE_UNSUPPORTED,
                      "attribute '%s' has the type %d, which a custom operator cannot take", a->name,
                      a->type);
-        attrs[i] = (abele_attr){.name = a->name,
-                                .type = (abele_attr_type)a->type,
-                                .f = a->f,
-                                .i = a->i,
-                                .s = a->s,
-                                .count = a->count,
-                                .floats = a->floats,
-                                .ints = a->ints,
-                                .strings = a->strings};
+        attrs[i] = ab_attr_public(a);
         if (!a->tensor) continue;
         const ab_value *constant = ab_tensor_value(g, a->tensor);
         abele_tensor *tensor = AB_ALLOC(g, abele_tensor, 1);

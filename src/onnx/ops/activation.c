@@ -10,10 +10,6 @@ static ab_value *exceeds(ab_graph *g, ab_value *x, double number) {
     return ab_binary(g, AB_OP_LT, ab_number(g, x, number), x);
 }
 
-static ab_value *lower_primitive(ab_graph *g, ab_call *c) {
-    return ab_unary(g, (ab_op)c->variant, c->in[0]);
-}
-
 // ---- Piecewise linear ----
 
 ab_value *ab_leaky(ab_graph *g, ab_value *x, ab_value *slope) {
@@ -192,16 +188,16 @@ const ab_operator ab_activation_operators[] = {
     {"LogSoftmax", 1, 1, 1, 1, AB_FLOATS, lower_softmax, AB_OP_LOG_SOFTMAX},
     {"Mish", 18, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_mish, 0},
     {"PRelu", 6, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_prelu, 0},
-    {"Relu", 6, 1, 1, 1, AB_NUMBERS, lower_primitive, AB_OP_RELU},
+    {"Relu", 6, 1, 1, 1, AB_NUMBERS, ab_lower_unary, AB_OP_RELU},
     {"Selu", 6, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_selu, 0},
     {"Shrink", 9, 1, 1, 1, AB_NUMBERS | AB_WIDENS, lower_shrink, 0},
-    {"Sigmoid", 6, 1, 1, 1, AB_FLOATS, lower_primitive, AB_OP_SIGMOID},
+    {"Sigmoid", 6, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_SIGMOID},
     {"Softmax", 1, 1, 1, 1, AB_FLOATS, lower_softmax, AB_OP_SOFTMAX},
     {"Softplus", 1, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_softplus, 0},
     {"Softsign", 1, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_softsign, 0},
     {"SwiGLU", 28, 2, 2, 1, AB_FLOATS | AB_ALIKE | AB_WIDENS, lower_swish, 0},
     {"Swish", 24, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_swish, 0},
-    {"Tanh", 6, 1, 1, 1, AB_FLOATS, lower_primitive, AB_OP_TANH},
+    {"Tanh", 6, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_TANH},
     {"ThresholdedRelu", 10, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_thresholded_relu, 0},
     {0},
 };

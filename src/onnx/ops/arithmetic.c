@@ -31,7 +31,7 @@ ab_value *ab_with_zero_gradient(ab_graph *g, ab_value *y, ab_value *x) {
     return ab_add(g, y, ab_total(g, ab_cast(g, none, y->type.dtype)));
 }
 
-static ab_value *lower_unary(ab_graph *g, ab_call *c) {
+ab_value *ab_lower_unary(ab_graph *g, ab_call *c) {
     return ab_unary(g, (ab_op)c->variant, c->in[0]);
 }
 
@@ -123,29 +123,29 @@ static ab_value *lower_cast(ab_graph *g, ab_call *c) {
 }
 
 const ab_operator ab_arithmetic_operators[] = {
-    {"Abs", 6, 1, 1, 1, AB_NUMBERS, lower_unary, AB_OP_ABS},
+    {"Abs", 6, 1, 1, 1, AB_NUMBERS, ab_lower_unary, AB_OP_ABS},
     {"Add", 6, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_binary, AB_OP_ADD},
     {"Cast", 6, 1, 1, 1, AB_ANY_TYPE, lower_cast, 0},
     {"CastLike", 15, 2, 2, 1, AB_ANY_TYPE, lower_cast, 0},
     {"Ceil", 6, 1, 1, 1, AB_FLOATS, lower_ceil, 0},
     {"Div", 6, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_binary, AB_OP_DIV},
     {"Erf", 9, 1, 1, 1, AB_NUMBERS, lower_erf, 0},
-    {"Exp", 6, 1, 1, 1, AB_FLOATS, lower_unary, AB_OP_EXP},
-    {"Expm1", 29, 1, 1, 1, AB_FLOATS, lower_unary, AB_OP_EXPM1},
-    {"Floor", 6, 1, 1, 1, AB_FLOATS, lower_unary, AB_OP_FLOOR},
-    {"Log", 6, 1, 1, 1, AB_FLOATS, lower_unary, AB_OP_LOG},
-    {"Log1p", 29, 1, 1, 1, AB_FLOATS, lower_unary, AB_OP_LOG1P},
+    {"Exp", 6, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_EXP},
+    {"Expm1", 29, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_EXPM1},
+    {"Floor", 6, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_FLOOR},
+    {"Log", 6, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_LOG},
+    {"Log1p", 29, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_LOG1P},
     {"Max", 6, 1, AB_MANY, 1, AB_NUMBERS | AB_ALIKE, lower_chain, AB_OP_MAX},
     {"Mean", 6, 1, AB_MANY, 1, AB_FLOATS | AB_ALIKE | AB_WIDENS, lower_mean, AB_OP_ADD},
     {"Min", 6, 1, AB_MANY, 1, AB_NUMBERS | AB_ALIKE, lower_chain, AB_OP_MIN},
     {"Mod", 10, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_mod, 0},
     {"Mul", 6, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_binary, AB_OP_MUL},
-    {"Neg", 6, 1, 1, 1, AB_NUMBERS, lower_unary, AB_OP_NEG},
+    {"Neg", 6, 1, 1, 1, AB_NUMBERS, ab_lower_unary, AB_OP_NEG},
     {"Pow", 1, 2, 2, 1, AB_NUMBERS | AB_WIDENS, lower_pow, 0},
     {"Reciprocal", 6, 1, 1, 1, AB_FLOATS, lower_reciprocal, 0},
     {"Round", 11, 1, 1, 1, AB_FLOATS, lower_round, 0},
-    {"Sign", 9, 1, 1, 1, AB_NUMBERS, lower_unary, AB_OP_SIGN},
-    {"Sqrt", 6, 1, 1, 1, AB_FLOATS, lower_unary, AB_OP_SQRT},
+    {"Sign", 9, 1, 1, 1, AB_NUMBERS, ab_lower_unary, AB_OP_SIGN},
+    {"Sqrt", 6, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_SQRT},
     {"Sub", 6, 2, 2, 1, AB_NUMBERS | AB_ALIKE, lower_binary, AB_OP_SUB},
     {"Sum", 6, 1, AB_MANY, 1, AB_FLOATS | AB_ALIKE | AB_WIDENS, lower_chain, AB_OP_ADD},
     {0},

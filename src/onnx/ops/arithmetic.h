@@ -4,6 +4,9 @@
 
 #include "onnx/lower/call.h"
 
+// The lowering of an operator that is the unary primitive in its row's `variant`.
+ab_value *ab_lower_unary(ab_graph *g, ab_call *c);
+
 // The second input of a binary operator, in a shape that NumPy's rule broadcasts as is meant.
 // Before opset 7 the attributes "broadcast" and "axis" say how it lines up with the first.
 ab_value *ab_second_operand(ab_graph *g, ab_call *c);

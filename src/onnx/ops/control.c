@@ -3,17 +3,11 @@
 // data or on the trip. Otherwise it is decided for the data at hand, and the branch or the trips
 // are written out.
 #include "ir/decide.h"
+#include "ir/list.h"
 #include "onnx/lower/scope.h"
 
-typedef struct {
-    ab_value **at;
-    size_t count;
-} list;
-
-static void add(ab_graph *g, list *l, ab_value *x) { AB_PUSH(g, l->at, l->count, x); }
-
-static void add_all(ab_graph *g, list *l, ab_value *const *values, int count) {
-    for (int i = 0; i < count; i++) add(g, l, values[i]);
+static void add_all(ab_graph *g, ab_value_list *l, ab_value *const *values, int count) {
+    for (int i = 0; i < count; i++) ab_list_add(g, l, values[i]);
 }
 
 // PopART lists the outer tensors that a subgraph reads as further inputs. Those are left out.
@@ -112,22 +106,22 @@ static ab_type declared_slice(const loop *l, int stack) {
     return type;
 }
 
-static void collect(ab_graph *g, const loop *l, list *slices, ab_value *const *outputs) {
+static void collect(ab_graph *g, const loop *l, ab_value_list *slices, ab_value *const *outputs) {
     for (int i = 0; i < l->stack_count; i++) {
         AB_EXPECT(g, ab_is_tensor(outputs[i]), "scan output %d is %s", i,
                   ab_value_text(outputs[i]).text);
-        add(g, &slices[i], outputs[i]);
+        ab_list_add(g, &slices[i], outputs[i]);
     }
 }
 
 // The results of a loop that was written out.
 static ab_value **stack_up(ab_graph *g, const loop *l, ab_value *const *carried,
-                           const list *slices) {
-    list results = {0};
+                           const ab_value_list *slices) {
+    ab_value_list results = {0};
     add_all(g, &results, carried, l->carried_count);
     for (int i = 0; i < l->stack_count; i++) {
         ab_type type = slices[i].count ? slices[i].at[0]->type : declared_slice(l, i);
-        add(g, &results, ab_stack(g, slices[i].at, (int64_t)slices[i].count, &type));
+        ab_list_add(g, &results, ab_stack(g, slices[i].at, (int64_t)slices[i].count, &type));
     }
     return results.at;
 }
@@ -152,10 +146,11 @@ static ab_value *as_declared(ab_graph *g, const loop *l, int input, ab_value *sc
     return l->graph->inputs[input].rank == 1 ? ab_unsqueeze(g, scalar, 0) : scalar;
 }
 
-static list trip_inputs(ab_graph *g, const loop *l, ab_value *trip, ab_value *const *carried) {
-    list inputs = {0};
-    add(g, &inputs, as_declared(g, l, 0, trip));
-    add(g, &inputs, as_declared(g, l, 1, ab_scalar(g, ABELE_BOOL, 1)));
+static ab_value_list trip_inputs(ab_graph *g, const loop *l, ab_value *trip,
+                                 ab_value *const *carried) {
+    ab_value_list inputs = {0};
+    ab_list_add(g, &inputs, as_declared(g, l, 0, trip));
+    ab_list_add(g, &inputs, as_declared(g, l, 1, ab_scalar(g, ABELE_BOOL, 1)));
     add_all(g, &inputs, carried, l->carried_count);
     return inputs;
 }
@@ -171,14 +166,14 @@ static void build_loop_body(ab_graph *g, void *context) {
     ab_value *trip = ab_parameter(g, &draft, &l->limit->type);
     ab_value **carried = ab_parameters_like(g, &draft, l->carried, l->carried_count);
     ab_value *limit = ab_parameter(g, &draft, &l->limit->type);
-    list inputs = trip_inputs(g, l, trip, carried), results = {0};
+    ab_value_list inputs = trip_inputs(g, l, trip, carried), results = {0};
     ab_value **outputs = ab_lower_closed(l->c, l->graph, &l->closure, &draft, inputs.at, trip);
     expect_same_types(g, carried, outputs + 1, l->carried_count);
     ab_value *again = next_condition(g, outputs), *next = ab_shift(g, trip, 1);
     const uint8_t *known = ab_known(g, again);
     l->stops_early = !known || !*known;
-    add(g, &results, below_limit(g, again, next, limit));
-    add(g, &results, next);
+    ab_list_add(g, &results, below_limit(g, again, next, limit));
+    ab_list_add(g, &results, next);
     add_all(g, &results, outputs + 1, l->carried_count + l->stack_count);
     l->body = ab_end_body(g, &draft, results.at, (int)results.count);
 }
@@ -192,11 +187,11 @@ static ab_value **run_while(ab_graph *g, ab_loop whole) {
 
 // Stacks need the number of trips. Returns NULL where there is no data to count them on.
 static ab_value **loop_as_node(ab_graph *g, const loop *l) {
-    list in = {0};
-    add(g, &in, below_limit(g, l->condition, first_trip(g), l->limit));
-    add(g, &in, first_trip(g));
+    ab_value_list in = {0};
+    ab_list_add(g, &in, below_limit(g, l->condition, first_trip(g), l->limit));
+    ab_list_add(g, &in, first_trip(g));
     add_all(g, &in, l->carried, l->carried_count);
-    add(g, &in, l->limit);
+    ab_list_add(g, &in, l->limit);
     add_all(g, &in, l->closure.passed, ab_passed_count(l->c, &l->closure));
     ab_loop whole = {l->body, in.at, (int)in.count, l->carried_count + 2, 0};
 
@@ -212,11 +207,11 @@ static ab_value **loop_as_node(ab_graph *g, const loop *l) {
 
 static ab_value **loop_written_out(ab_graph *g, const loop *l) {
     ab_value **carried = l->carried, *again = l->condition;
-    list *slices = AB_ALLOC(g, list, (size_t)l->stack_count);
+    ab_value_list *slices = AB_ALLOC(g, ab_value_list, (size_t)l->stack_count);
     int64_t limit = *(const int64_t *)ab_decide(g, l->limit, "'M'");
     for (int64_t trip = 0; trip < limit && is_true(g, again); trip++) {
         ab_expect_unrollable(g, 1, 1);
-        list inputs = trip_inputs(g, l, ab_int_scalar(g, ABELE_INT64, trip), carried);
+        ab_value_list inputs = trip_inputs(g, l, ab_int_scalar(g, ABELE_INT64, trip), carried);
         ab_value **outputs = ab_lower_subgraph(l->c, l->graph, inputs.at);
         again = next_condition(g, outputs);
         carried = outputs + 1;
@@ -256,29 +251,29 @@ static void build_scan_body(ab_graph *g, void *context) {
     loop *l = context;
     ab_draft draft = ab_begin_body(g);
     ab_value *trip = ab_parameter(g, &draft, &(ab_type){.dtype = ABELE_INT64});
-    list inputs = {0}, results = {0};
+    ab_value_list inputs = {0}, results = {0};
     add_all(g, &inputs, ab_parameters_like(g, &draft, l->carried, l->carried_count),
             l->carried_count);
     for (int i = 0; i < l->scanned_count; i++) {
         ab_type slice = ab_slice_type(&l->scanned[i]->type);
-        add(g, &inputs, ab_parameter(g, &draft, &slice));
+        ab_list_add(g, &inputs, ab_parameter(g, &draft, &slice));
     }
     ab_value **outputs = ab_lower_closed(l->c, l->graph, &l->closure, &draft, inputs.at, trip);
     expect_same_types(g, inputs.at, outputs, l->carried_count);
-    add(g, &results, ab_shift(g, trip, 1));
+    ab_list_add(g, &results, ab_shift(g, trip, 1));
     add_all(g, &results, outputs, l->carried_count + l->stack_count);
     l->body = ab_end_body(g, &draft, results.at, (int)results.count);
 }
 
 static ab_value **scan_written_out(ab_graph *g, const loop *l, int64_t length) {
     ab_value **carried = l->carried;
-    list *slices = AB_ALLOC(g, list, (size_t)l->stack_count);
+    ab_value_list *slices = AB_ALLOC(g, ab_value_list, (size_t)l->stack_count);
     for (int64_t trip = 0; trip < length; trip++) {
         ab_expect_unrollable(g, length - trip, 1);
-        list inputs = {0};
+        ab_value_list inputs = {0};
         add_all(g, &inputs, carried, l->carried_count);
         for (int i = 0; i < l->scanned_count; i++)
-            add(g, &inputs, ab_unstack(g, l->scanned[i], trip));
+            ab_list_add(g, &inputs, ab_unstack(g, l->scanned[i], trip));
         carried = ab_lower_subgraph(l->c, l->graph, inputs.at);
         collect(g, l, slices, carried + l->carried_count);
     }
@@ -294,8 +289,8 @@ static ab_value **scan(ab_graph *g, loop *l) {
                   l->scanned[i]->type.dim[0]);
     l->closure = ab_capture(l->c);
     if (!ab_attempt_bodies(l->c, build_scan_body, l)) return scan_written_out(g, l, length);
-    list in = {0};
-    add(g, &in, first_trip(g));
+    ab_value_list in = {0};
+    ab_list_add(g, &in, first_trip(g));
     add_all(g, &in, l->carried, l->carried_count);
     add_all(g, &in, l->scanned, l->scanned_count);
     add_all(g, &in, l->closure.passed, ab_passed_count(l->c, &l->closure));
@@ -324,11 +319,12 @@ static ab_value **scan_sample(ab_graph *g, loop l, int64_t sample, int64_t lengt
     int64_t full = l.scanned[0]->type.dim[1];
     AB_EXPECT(g, length >= 0 && length <= full,
               "'sequence_lens' holds %" PRId64 ", but must be from 0 to %" PRId64, length, full);
-    list own = {0};
-    for (int i = 0; i < l.carried_count; i++) add(g, &own, ab_unstack(g, l.carried[i], sample));
+    ab_value_list own = {0};
+    for (int i = 0; i < l.carried_count; i++)
+        ab_list_add(g, &own, ab_unstack(g, l.carried[i], sample));
     for (int i = 0; i < l.scanned_count; i++) {
         ab_value *steps = ab_slice_axis(g, ab_unstack(g, l.scanned[i], sample), 0, 0, length);
-        add(g, &own, directed(g, steps, directions[i]));
+        ab_list_add(g, &own, directed(g, steps, directions[i]));
     }
     l.carried = own.at;
     l.scanned = own.at + l.carried_count;
@@ -352,12 +348,12 @@ static ab_value *lower_batched_scan(ab_graph *g, ab_call *c, const loop *l) {
     if (c->in[0]) ab_expect_vector(g, c->in[0], samples, "sequence_lens");
     ab_ints lengths = ab_known_ints(c, 0, "sequence_lens");
     const int64_t *directions = listed(c, "directions", l->scanned_count);
-    list *parts = AB_ALLOC(g, list, (size_t)c->out_count);
+    ab_value_list *parts = AB_ALLOC(g, ab_value_list, (size_t)c->out_count);
     for (int64_t i = 0; i < samples; i++) {
         ab_expect_unrollable(g, samples - i, 1);
         int64_t length = lengths.given ? lengths.at[i] : l->scanned[0]->type.dim[1];
         ab_value **results = scan_sample(g, *l, i, length, directions);
-        for (int k = 0; k < c->out_count; k++) add(g, &parts[k], results[k]);
+        for (int k = 0; k < c->out_count; k++) ab_list_add(g, &parts[k], results[k]);
     }
     for (int k = 0; k < c->out_count; k++)
         c->out[k] = ab_stack(g, parts[k].at, samples, &parts[k].at[0]->type);

@@ -5,10 +5,6 @@
 #include "onnx/ops/arithmetic.h"
 #include "onnx/ops/graphcore.h"
 
-static ab_value *lower_unary(ab_graph *g, ab_call *c) {
-    return ab_unary(g, (ab_op)c->variant, c->in[0]);
-}
-
 static ab_value *lower_binary(ab_graph *g, ab_call *c) {
     return ab_binary(g, (ab_op)c->variant, c->in[0], c->in[1]);
 }
@@ -108,13 +104,13 @@ const ab_operator ab_graphcore_pointwise_operators[] = {
     {"ai.graphcore.BitwiseOr", 0, 2, 2, 1, BITS, lower_binary, AB_OP_OR},
     {"ai.graphcore.BitwiseXnor", 0, 2, 2, 1, BITS, lower_inverted, 0},
     {"ai.graphcore.BitwiseXor", 0, 2, 2, 1, BITS, lower_binary, AB_OP_XOR},
-    {"ai.graphcore.Expm1", 0, 1, 1, 1, REAL, lower_unary, AB_OP_EXPM1},
+    {"ai.graphcore.Expm1", 0, 1, 1, 1, REAL, ab_lower_unary, AB_OP_EXPM1},
     {"ai.graphcore.Fmod", 0, 2, 2, 1, REAL | AB_INTEGERS | AB_ALIKE, lower_binary, AB_OP_REM},
     {"ai.graphcore.Gelu", 0, 1, 1, 1, REAL, lower_gelu, AB_GELU_TANH},
     {"ai.graphcore.GeluErf", 0, 1, 1, 1, REAL, lower_gelu, AB_GELU_ERF},
     {"ai.graphcore.IncrementMod", 0, 1, 1, 1, REAL | AB_INTEGERS, lower_increment_mod, 0},
-    {"ai.graphcore.Log1p", 0, 1, 1, 1, REAL, lower_unary, AB_OP_LOG1P},
-    {"ai.graphcore.NearbyInt", 0, 1, 1, 1, REAL, lower_unary, AB_OP_ROUND},
+    {"ai.graphcore.Log1p", 0, 1, 1, 1, REAL, ab_lower_unary, AB_OP_LOG1P},
+    {"ai.graphcore.NearbyInt", 0, 1, 1, 1, REAL, ab_lower_unary, AB_OP_ROUND},
     {"ai.graphcore.NormalizeImage", 0, 3, 3, 1, AB_NUMBERS, lower_normalize_image, 0},
     {"ai.graphcore.Remainder", 0, 2, 2, 1, REAL | AB_INTEGERS | AB_ALIKE, lower_remainder, 0},
     {"ai.graphcore.Round", 0, 1, 1, 1, REAL, lower_round, 0},

@@ -2,11 +2,7 @@
 // the ends of the domain, and do not overflow before the result does.
 #include <math.h>
 
-#include "onnx/lower/call.h"
-
-static ab_value *lower_primitive(ab_graph *g, ab_call *c) {
-    return ab_unary(g, (ab_op)c->variant, c->in[0]);
-}
+#include "onnx/ops/arithmetic.h"
 
 static ab_value *root(ab_graph *g, ab_value *x) { return ab_unary(g, AB_OP_SQRT, x); }
 
@@ -97,9 +93,9 @@ const ab_operator ab_trigonometry_operators[] = {
     {"Asinh", 9, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_asinh, 0},
     {"Atan", 7, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_atan, 0},
     {"Atanh", 9, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_atanh, 0},
-    {"Cos", 7, 1, 1, 1, AB_FLOATS, lower_primitive, AB_OP_COS},
+    {"Cos", 7, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_COS},
     {"Cosh", 9, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_cosh, 0},
-    {"Sin", 7, 1, 1, 1, AB_FLOATS, lower_primitive, AB_OP_SIN},
+    {"Sin", 7, 1, 1, 1, AB_FLOATS, ab_lower_unary, AB_OP_SIN},
     {"Sinh", 9, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_sinh, 0},
     {"Tan", 7, 1, 1, 1, AB_FLOATS | AB_WIDENS, lower_tan, 0},
     {0},

@@ -48,6 +48,32 @@ def test_the_shared_library_exports_the_api_alone(prefix, libraries):
     assert "soname: [libabele.so." in execute("readelf", "-d", libraries / "libabele.so").stdout
 
 
+def test_the_stripped_library_is_under_3_mb(libraries):
+    execute("strip", libraries / "libabele.so", "-o", "stripped.so")
+    assert os.path.getsize("stripped.so") < 3e6
+
+
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_the_headers_are_cxx_too(prefix, libraries, compiler, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    flags = "-std=c++11", "-Wall", "-Wextra", "-pedantic", "-Werror", f"-I{prefix}/include"
+    headers = sorted((prefix / "include/abele").glob("*.h"))
+    execute(compiler, *flags, "-fsyntax-only", "-x", "c++", *headers)  # each by itself
+
+    # A function that lacked C linkage, or that abele.h left out, would fail here.
+    table = execute("nm", "-D", "--defined-only", libraries / "libabele.so").stdout
+    casts = "".join(f"(function){line.split()[-1]}, " for line in table.splitlines())
+    (tmp_path / "user.cpp").write_text(
+        "#include <abele/abele.h>\ntypedef void (*function)();\n"
+        f"function all[] = {{{casts}}};\n"
+        "int main() { abele_model *model = nullptr; abele_error err;\n"
+        'return abele_model_load("model.onnx", &model, &err); }\n'
+    )
+    execute(compiler, *flags, "user.cpp", f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-labele")
+    execute("./a.out")
+
+
 @pytest.mark.parametrize("target", ["Abele::abele", "Abele::abele_static"])
 def test_find_package(prefix, tmp_path, target):
     shutil.copy(ROOT / "examples/train.c", ".")
@@ -79,6 +105,10 @@ def test_pip(source, tmp_path):
         execute("venv/bin/pip", "wheel", "--no-deps", ROOT, env=PLAIN)
         (what,) = tmp_path.glob("abele-*-abi3-*.whl")
     execute("venv/bin/pip", "install", what, env=PLAIN)
+    (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
+    for name in "abele", "popart", "poptorch", "popdist":
+        assert (packages / name / "py.typed").is_file()
+    assert (packages / "abele/_core.pyi").is_file()
 
     line = "train model.onnx --data data.npz --loss cross-entropy --output out.onnx"
     check_trains("venv/bin/abele", *line.split())

@@ -1,4 +1,4 @@
-#include "runtime/swap.h"
+#include "base/swap.h"
 
 #include <errno.h>
 #include <fcntl.h>

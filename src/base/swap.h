@@ -3,8 +3,8 @@
 // The file has no name, and goes with its mapping. Its space is reserved ahead, so a full disk is
 // an error when it is made. Releasing a page never loses what it holds: the kernel writes the page
 // out and frees it when memory is short, and reads it back when it is touched.
-#ifndef AB_RUNTIME_SWAP_H
-#define AB_RUNTIME_SWAP_H
+#ifndef AB_BASE_SWAP_H
+#define AB_BASE_SWAP_H
 
 #include <sys/types.h>
 
