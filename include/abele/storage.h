@@ -58,6 +58,17 @@ ABELE_API abele_status abele_model_link(abele_model *model, const char *const *n
 ABELE_API abele_status abele_model_move_data(abele_model *model, const char *from, const char *to,
                                              abele_error *err);
 
+// ---- Other files ----
+
+typedef struct {
+    const void *data;
+    size_t size;
+} abele_piece;
+
+// Replaces `path` with these pieces in order, as atomically as a model is saved.
+ABELE_API abele_status abele_save_bytes(const abele_piece *pieces, size_t count, const char *path,
+                                        abele_error *err);
+
 // ---- Copies that take no memory ----
 
 // A writable copy of the bytes in a mapped file without a name, in $TMPDIR or /tmp. It is resident

@@ -112,7 +112,32 @@ static PyObject *model_move_data(PyObject *Py_UNUSED(module), PyObject *args) {
     return none_or_error(status, &err);
 }
 
+// The pieces are a tuple of bytes.
+static PyObject *save_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *tuple;
+    const char *path;
+    if (!PyArg_ParseTuple(args, "O!y", &PyTuple_Type, &tuple, &path)) return NULL;
+    size_t count = (size_t)PyTuple_Size(tuple);
+    abele_piece *pieces = PyMem_Calloc(count, sizeof *pieces);
+    if (!pieces) return PyErr_NoMemory();
+    for (size_t i = 0; i < count; i++) {
+        char *data;
+        Py_ssize_t size;
+        if (PyBytes_AsStringAndSize(PyTuple_GetItem(tuple, (Py_ssize_t)i), &data, &size) < 0) {
+            PyMem_Free(pieces);
+            return NULL;
+        }
+        pieces[i] = (abele_piece){data, (size_t)size};
+    }
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_save_bytes(pieces, count, path, &err));
+    PyMem_Free(pieces);
+    return none_or_error(status, &err);
+}
+
 PyMethodDef storage_functions[] = {
+    {"save_bytes", save_bytes, METH_VARARGS, NULL},
     {"model_load_linked", model_load_linked, METH_VARARGS, NULL},
     {"model_parse_linked", model_parse_linked, METH_VARARGS, NULL},
     {"model_serialize", model_serialize, METH_O, NULL},

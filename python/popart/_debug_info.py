@@ -5,7 +5,9 @@ import json
 import os
 from typing import Any
 
-from ._errors import popart_exception
+from abele import _core
+
+from ._errors import popart_exception, translated
 from ._logging import calling_frame
 
 __all__ = ["closePoplarDebugInfo", "initializePoplarDebugInfo"]
@@ -21,11 +23,9 @@ class _Recording:
         return self.strings.setdefault(text, len(self.strings))
 
     def write(self) -> None:
-        try:
-            with open(self.path, "w", encoding="utf-8") as file:
-                json.dump({"contexts": self.contexts, "stringTable": list(self.strings)}, file)
-        except OSError as error:
-            raise popart_exception(f"cannot write '{self.path}': {error.strerror}") from None
+        text = json.dumps({"contexts": self.contexts, "stringTable": list(self.strings)})
+        with translated():
+            _core.save_bytes((text.encode(),), os.fsencode(self.path))
 
 
 _open: list[_Recording] = []

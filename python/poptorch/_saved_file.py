@@ -7,12 +7,13 @@ checksum. Load only files that you trust.
 
 import os
 import pickle
-import tempfile
 import zlib
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import torch
+
+from abele import _core
 
 from ._impl import require
 from ._logging import logger
@@ -50,6 +51,18 @@ def _checksum(file: BinaryIO, size: int) -> bytes:
     return value.to_bytes(_CHECKSUM_BYTES, "little")
 
 
+class _Pieces:
+    """A file for the pickler. That holds on to the large pieces itself, so they cost nothing."""
+
+    def __init__(self) -> None:
+        self.all: list[bytes] = []
+        self.checksum = 0
+
+    def write(self, piece: Any) -> None:
+        self.all.append(bytes(piece.raw() if isinstance(piece, pickle.PickleBuffer) else piece))
+        self.checksum = zlib.crc32(self.all[-1], self.checksum)
+
+
 def write(filename: str | os.PathLike[str], saved: Saved) -> None:
     """Atomically, so that a failure leaves an earlier file as it was."""
     path = os.fspath(filename)
@@ -61,13 +74,11 @@ def write(filename: str | os.PathLike[str], saved: Saved) -> None:
         os.makedirs(folder, exist_ok=True)
     except (FileExistsError, NotADirectoryError):
         require(False, f"cannot save to {path}: {folder} is not a directory")
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        draft = os.path.join(scratch, "draft")
-        with open(draft, "w+b") as file:
-            file.write(_MAGIC + VERSION.encode() + b"\n")
-            pickle.dump(saved, file, protocol=5)
-            file.write(_checksum(file, file.tell()))
-        os.replace(draft, path)
+    pieces = _Pieces()
+    pieces.write(_MAGIC + VERSION.encode() + b"\n")
+    pickle.dump(saved, pieces, protocol=5)
+    pieces.write(pieces.checksum.to_bytes(_CHECKSUM_BYTES, "little"))
+    _core.save_bytes(tuple(pieces.all), os.fsencode(path))
 
 
 def read(filename: str | os.PathLike[str]) -> Saved:

@@ -86,6 +86,7 @@ struct ab_variable {
     size_t part_index;    // of two states: that part of the weight, and of its accumulator
     bool is_reached;      // by some program that was compiled
     bool is_pending;      // a gradient has reached it since the last update
+    bool was_pending;     // while the update is prepared ahead of its last micro-batch
     bool counts_alone;    // its count of updates has been found to differ from the session's
 };
 
@@ -293,6 +294,9 @@ void ab_move_turn(abele_session *s, abele_mode mode, int64_t ahead);
 abele_status ab_pass_turn(abele_session *s, abele_error *err);
 
 abele_status ab_update_if_due(abele_session *s, abele_error *err);
+
+// Compiles the update that would follow a micro-batch of `c`, and takes its memory.
+abele_status ab_prepare_update(abele_session *s, const ab_compiled *c, abele_error *err);
 
 // Starts a new update, without the gradients that were accumulated.
 void ab_abandon_batch(abele_session *s);

@@ -106,6 +106,17 @@ static abele_status reserve(abele_session *s, const ab_compiled *c, ab_memory *m
     return s->device->reserve(s->device, p->scratch_bytes, p->shared_bytes, err);
 }
 
+abele_status ab_prepare_update(abele_session *s, const ab_compiled *c, abele_error *err) {
+    for (size_t i = 0; i < c->reached_count; i++) {
+        c->reached[i]->was_pending = c->reached[i]->is_pending;
+        c->reached[i]->is_pending = true;
+    }
+    abele_status status = ab_find_update(s, err);
+    for (size_t i = 0; i < c->reached_count; i++)
+        c->reached[i]->is_pending = c->reached[i]->was_pending;
+    return status == ABELE_OK ? reserve(s, s->updates, &s->update_memory, err) : status;
+}
+
 abele_status abele_session_reserve(abele_session *s, abele_error *err) {
     AB_NEED_SESSION(s, err);
     AB_TRY(need_program(s, err));

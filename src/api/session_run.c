@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "api/session_offload.h"
 #include "api/session_ranks.h"
 #include "api/session_stages.h"
 #include "base/element.h"
@@ -105,12 +106,23 @@ static abele_status run_program(abele_session *s, const ab_compiled *c, abele_er
     return ab_program_run(&c->program, s->device, &s->memory, err);
 }
 
+// An update that fails drops its batch. So it gets what it needs before the last micro-batch, which
+// can still fail without changing anything. Among ranks, only the reduction tells what is updated.
+static abele_status prepare_update(abele_session *s, ab_compiled **c, abele_error *err) {
+    if ((*c)->mode != ABELE_STEP || !ab_updates_apart(&s->options) || s->options.job ||
+        *ab_counter(s, AB_STATE_POSITION) + 1 != ab_micro_batches(&s->options))
+        return ABELE_OK;
+    AB_TRY(ab_prepare_update(s, *c, err));
+    return ab_is_outdated(s, *c) ? ab_find_program(s, ABELE_STEP, NULL, c, err) : ABELE_OK;
+}
+
 // A run that ends at a decision has changed nothing, and the next program gets further.
 static abele_status run_until_decided(abele_session *s, abele_mode mode, abele_error *err) {
     ab_compiled *c = NULL;
     for (size_t reached = 0, disagreements = 0; disagreements < MAX_DISAGREEMENTS;) {
         AB_TRY(ab_find_program(s, mode, c, &c, err));
         if (find_stragglers(s, c)) AB_TRY(ab_find_program(s, mode, NULL, &c, err));
+        AB_TRY(prepare_update(s, &c, err));
         abele_status status = run_program(s, c, err);
         if (status == ABELE_OK) s->last_run = c;
         size_t held = ab_decisions_held(c);

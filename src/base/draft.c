@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "base/names.h"
 
-enum { MAX_DRAFTS = 100000 };
+enum { MAX_DRAFTS = 100000, ALWAYS_SEARCHED = 4 };
 
 // A shared folder's locks may not reach other hosts, so each host has its own names. Where there
 // are no locks at all, each process has its own, and nothing is removed.
@@ -36,8 +36,11 @@ static int check_name(int fd, const char *path) {
 static void remove_abandoned(const char *beside) {
     char path[PATH_MAX];
     struct stat info;
-    for (int i = 0; !name_draft(beside, true, i, path) && lstat(path, &info) == 0; i++) {
-        if (!S_ISREG(info.st_mode)) continue;
+    for (int i = 0; name_draft(beside, true, i, path) == 0; i++) {
+        // A save has several drafts, and may have renamed the first before it was killed.
+        bool exists = lstat(path, &info) == 0;
+        if (!exists && i + 1 >= ALWAYS_SEARCHED) return;
+        if (!exists || !S_ISREG(info.st_mode)) continue;
         int fd = open(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
         if (fd < 0) continue;
         if (flock(fd, LOCK_EX | LOCK_NB) == 0 && check_name(fd, path) == 0) unlink(path);

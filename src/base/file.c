@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "abele/storage.h"
 #include "base/draft.h"
 #include "base/pages.h"
 
@@ -212,6 +213,17 @@ void ab_writer_abort(ab_writer *writer) {
     if (!writer) return;
     ab_draft_close(&writer->draft);
     free(writer);
+}
+
+abele_status abele_save_bytes(const abele_piece *pieces, size_t count, const char *path,
+                              abele_error *err) {
+    bool given = path && (pieces || !count);
+    for (size_t i = 0; given && i < count; i++) given = pieces[i].data || !pieces[i].size;
+    if (!given) return ab_fail(err, ABELE_INVALID, "the path or a piece of the file is NULL");
+    ab_writer *writer;
+    AB_TRY(ab_writer_open(path, &writer, err));
+    for (size_t i = 0; i < count; i++) ab_writer_put(writer, pieces[i].data, pieces[i].size);
+    return ab_writer_commit(writer, err);
 }
 
 abele_status ab_check_writable(const char *path, abele_error *err) {

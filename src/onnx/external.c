@@ -117,8 +117,9 @@ static abele_status check_reach(const loader *l, const char *location, const cha
                        "that was allowed%s",
                        l->rules->linked ? " (ABELE_DATA_FOLDER allows one)" : "");
     struct stat info;
-    if (stat(path, &info) == 0 && S_ISREG(info.st_mode)) return ABELE_OK;
-    return ab_fail(err, ABELE_INVALID, "it is not a regular file");
+    if (stat(path, &info) != 0) return ab_fail(err, ABELE_IO, "%s", strerror(errno));
+    return S_ISREG(info.st_mode) ? ABELE_OK
+                                 : ab_fail(err, ABELE_INVALID, "it is not a regular file");
 }
 
 static abele_status add_file(loader *l, const char *location, const char *path, abele_error *err) {

@@ -15,16 +15,23 @@ enum { MARK_BYTES = sizeof mark - 1 };
 
 void ab_put_data_mark(ab_writer *writer) { ab_writer_put(writer, mark, MARK_BYTES); }
 
-static bool is_marked(const char *path) {
+// An errno value, or 0 for one that only says that the path leads to nothing of ours.
+static int unless_foreign(int code) {
+    return code == ENOENT || code == ENOTDIR || code == ELOOP || code == EACCES ? 0 : code;
+}
+
+static int read_mark(const char *path, bool *marked) {
     int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0) return false;
+    if (fd < 0) return unless_foreign(errno);
     struct stat info;
-    char end[MARK_BYTES];
-    bool marked = fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && info.st_size >= MARK_BYTES &&
-                  pread(fd, end, MARK_BYTES, info.st_size - MARK_BYTES) == MARK_BYTES &&
-                  memcmp(end, mark, MARK_BYTES) == 0;
+    char end[MARK_BYTES] = "";
+    bool fails =
+        fstat(fd, &info) != 0 || (S_ISREG(info.st_mode) && info.st_size >= MARK_BYTES &&
+                                  pread(fd, end, MARK_BYTES, info.st_size - MARK_BYTES) < 0);
+    int code = fails ? errno : 0;
     close(fd);
-    return marked;
+    *marked = memcmp(end, mark, MARK_BYTES) == 0;
+    return code;
 }
 
 // ---- Names ----
@@ -93,34 +100,42 @@ static abele_status note_location(void *context, ab_message *message, abele_erro
     return ABELE_OK;
 }
 
-static bool is_alias(const ab_own_data *data) {
-    char target[PATH_MAX];
-    return ab_follow_links(data->alias, target) == 0 && strcmp(target, data->path) == 0;
+static abele_status search_model(search *s, abele_error *err) {
+    ab_file file;
+    ab_message *root;
+    ab_pb_pool tree = {0};
+    abele_error cause;
+    abele_status status = ab_file_open(s->home.path, &file, &cause);
+    if (status == ABELE_OK)
+        status = ab_pb_parse(&tree, AB_PB_MODEL, file.data, file.size, &root, &cause);
+    if (status == ABELE_OK) status = ab_pb_walk(root, note_location, s, &cause);
+    ab_arena_free(&tree.arena);
+    ab_file_close(&file);
+    if (status != ABELE_NO_MEMORY && status != ABELE_IO) return ABELE_OK;
+    return ab_fail(err, status, "%s", cause.message);
 }
 
 abele_status ab_find_own_data(ab_pb_pool *pool, const char *model, ab_own_data *out,
                               abele_error *err) {
     *out = (ab_own_data){0};
     struct stat info;
-    if (stat(model, &info) != 0 || !S_ISREG(info.st_mode)) return ABELE_OK;
+    if (stat(model, &info) != 0 || access(model, R_OK) != 0)
+        return ab_file_error(unless_foreign(errno), "write", model, err);
+    if (!S_ISREG(info.st_mode)) return ABELE_OK;
     search s = {.pool = pool};
     AB_TRY(find_home(model, &s.home, err));
-    ab_file file;
-    ab_message *root;
-    ab_pb_pool tree = {0};
-    abele_status status = ab_file_open(model, &file, NULL);
-    if (status == ABELE_OK)
-        status = ab_pb_parse(&tree, AB_PB_MODEL, file.data, file.size, &root, NULL);
-    if (status == ABELE_OK) status = ab_pb_walk(root, note_location, &s, NULL);
-    ab_arena_free(&tree.arena);
-    ab_file_close(&file);
-    if (status == ABELE_NO_MEMORY) return ab_no_memory(err);
+    AB_TRY(search_model(&s, err));
     out->number = s.found.number;
     // A model with a second name outlives the save, and keeps its data.
-    if (!s.found.path || info.st_nlink > 1 || !is_marked(s.found.path)) return ABELE_OK;
-    out->path = s.found.path;
-    if (s.found.alias && is_alias(&s.found)) out->alias = s.found.alias;
-    return ABELE_OK;
+    if (!s.found.path || info.st_nlink > 1) return ABELE_OK;
+    bool marked = false;
+    AB_TRY(ab_file_error(read_mark(s.found.path, &marked), "read", s.found.path, err));
+    if (marked) out->path = s.found.path;
+    if (!marked || !s.found.alias) return ABELE_OK;
+    char target[PATH_MAX];
+    int code = ab_follow_links(s.found.alias, target);
+    if (!code && strcmp(target, s.found.path) == 0) out->alias = s.found.alias;
+    return ab_file_error(unless_foreign(code), "read", s.found.alias, err);
 }
 
 void ab_remove_own_data(const ab_own_data *data) {

@@ -177,12 +177,7 @@ abele_status abele_model_link(abele_model *model, const char *const *names, size
 static abele_status copy_file(const char *from, const char *to, abele_error *err) {
     ab_file bytes;
     AB_TRY(ab_file_open(from, &bytes, err));
-    ab_writer *writer;
-    abele_status status = ab_writer_open(to, &writer, err);
-    if (status == ABELE_OK) {
-        ab_writer_put(writer, bytes.data, bytes.size);
-        status = ab_writer_commit(writer, err);
-    }
+    abele_status status = abele_save_bytes(&(abele_piece){bytes.data, bytes.size}, 1, to, err);
     ab_file_close(&bytes);
     return status;
 }

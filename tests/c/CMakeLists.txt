@@ -17,3 +17,11 @@ foreach(name api_allocation onnx_allocation)
   target_link_options(${name} PRIVATE
     LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=posix_memalign,--wrap=mmap64)
 endforeach()
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS faults/inject.c)
+file(STRINGS faults/inject.c wrappers REGEX "^WRAP")
+string(REGEX MATCHALL "WRAP[_A-Z]*\\([_0-9A-Za-z]+" wrappers "${wrappers}")
+list(TRANSFORM wrappers REPLACE ".*\\(" "LINKER:--wrap=")
+foreach(name faults_files faults_kills faults_sessions)
+  target_link_options(${name} PRIVATE ${wrappers})
+endforeach()
