@@ -3,7 +3,7 @@
 #include "api/session_precision.h"
 #include "api/session_ranks.h"
 #include "api/session_state.h"
-#include "onnx/typos.h"
+#include "abele/suggest.h"
 #include "train/precision.h"
 
 enum { VALUE, FIRST_MOMENT, STEPS = FIRST_MOMENT + ABELE_MAX_MOMENTS, ACCUMULATOR, PARTS };
@@ -156,8 +156,10 @@ static abele_status check_listed(const abele_session *s, abele_names list, abele
         const ab_variable *v = ab_find_variable(s, list.names[i]);
         if (v && v->trained) continue;
         ab_set_error(err, ABELE_INVALID, "'%s' is no weight that is trained", list.names[i]);
-        if (!ab_model_has_tensor(s->model, list.names[i]))
-            ab_suggest_tensor(s->model, list.names[i], err);
+        abele_suggestion meant = {.word = list.names[i]};
+        for (size_t k = 0; !v && k < s->variable_count; k++)
+            if (s->variables[k]->trained) abele_suggest(&meant, s->variables[k]->held->name);
+        abele_add_suggestion(err, &meant);
         return ABELE_INVALID;
     }
     return ABELE_OK;

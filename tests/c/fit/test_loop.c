@@ -132,5 +132,62 @@ static void test_refusals(ab_test *t) {
     abele_session_free(session);
 }
 
-AB_TEST_MAIN(test_learns_scores_and_predicts, test_the_callback_stops_at_any_event,
+// Gives the samples one at a time from one buffer, and fails at the index in `context`.
+static abele_status load_sample(void *context, int64_t epoch, int64_t index, abele_data *batch,
+                                abele_error *err) {
+    static float pair[2];
+    static const abele_tensor columns[] = {{NULL, ABELE_FLOAT32, 2, {1, 1}, pair},
+                                           {NULL, ABELE_FLOAT32, 2, {1, 1}, pair + 1}};
+    pair[0] = pair[1] = NAN;
+    if (index == *(const int64_t *)context)
+        return ab_fail(err, ABELE_IO, "no sample in epoch %" PRId64, epoch);
+    if (index == AB_LEN(x)) return ABELE_OK;
+    pair[0] = x[index];
+    pair[1] = y[index];
+    *batch = (abele_data){.arrays = columns, .count = 2};
+    return ABELE_OK;
+}
+
+static void test_a_loader_under_a_schedule(ab_test *t) {
+    abele_error err;
+    abele_session *session = new_session(0.01, &err);
+    AB_REQUIRE(t, session, "%s", err.message);
+    int64_t fails_at = -1;
+    abele_data loaded = {.loader = &(abele_loader){load_sample, &fails_at, AB_LEN(x)}};
+    abele_fit_options options = {.epochs = 2,
+                                 .validation = &loaded,
+                                 .schedule = {.kind = ABELE_SCHEDULE_LINEAR, .warmup = 2},
+                                 .early_stopping.keep_best = true};
+    abele_progress last;
+    AB_CHECK(t, !abele_fit(session, &loaded, &options, &last, &err), "%s", err.message);
+    double wanted = 0;
+    for (int step = 0; step < 10; step++) {
+        double rate = 0.01 * (step < 2 ? (step + 1) / 2.0 : (10 - step) / 8.0);
+        wanted -= rate * 2 * (wanted * x[step % 5] - y[step % 5]) * x[step % 5];
+    }
+    abele_tensor weight = {.data = x};
+    AB_CHECK(t, !abele_session_read(session, "w", &weight, &err), "%s", err.message);
+    float got = *(const float *)weight.data;
+    AB_CHECK(t, fabs(got - wanted) < 1e-5 && last.best_epoch == 2, "%g, not %g", got, wanted);
+
+    fails_at = 3;
+    abele_status status = abele_fit(session, &loaded, &options, &last, &err);
+    AB_CHECK(t,
+             status == ABELE_IO && last.step == 3 &&
+                 strstr(err.message, "batch 4 of epoch 1: no sample in epoch 1"),
+             "%s", err.message);
+
+    abele_optimizer fixed = abele_session_options(session)->optimizer;
+    fixed.variable = 0;
+    abele_options without = {.loss = ABELE_LOSS_MSE, .optimizer = fixed};
+    abele_session *other = NULL;
+    AB_CHECK(t, !abele_session_create(abele_session_model(session), &without, &other, &err), "%s",
+             err.message);
+    status = abele_fit(other, &loaded, &options, NULL, &err);
+    AB_CHECK(t, status == ABELE_INVALID && strstr(err.message, "compiled in"), "%s", err.message);
+    abele_session_free(other);
+    abele_session_free(session);
+}
+
+AB_TEST_MAIN(test_a_loader_under_a_schedule, test_learns_scores_and_predicts, test_the_callback_stops_at_any_event,
              test_divergence_names_the_step, test_refusals)

@@ -59,6 +59,18 @@ def having(array, index, value):
         (f"{TRAIN} --head 2 --pool max", "mean|first, not 'max'"),
         (f"{TRAIN} --pool mean", "--head"),
         (f"{TRAIN} --from hidden", "--head"),
+        (f"{TRAIN} --momentum 0.9", "--optimizer sgd"),
+        (f"{TRAIN} --clip-norm 0", "above 0, not '0'"),
+        (f"{TRAIN} --min-lr 0", "--schedule cosine"),
+        (f"{TRAIN} --schedule cosine --gamma 0.5", "--schedule step"),
+        (f"{TRAIN} --patience 2", "--validate"),
+        (f"{TRAIN} --validate test.npz --keep-best --min-delta 1", "--patience"),
+        (f"{TRAIN} --monitor accuracy", "--patience N or --keep-best"),
+        (f"{TRAIN} --log ./train.npz", "--log needs a file of its own"),
+        (f"{TRAIN} --report out", "--report needs a file of its own"),
+        (f"{TRAIN} --log new --report new", "--log needs a file of its own"),
+        ("eval model.onnx", "--data"),
+        ("eval model.onnx --seed 1", "it is a flag of train, check"),
     ],
 )
 def test_a_bad_command_line(line, part):
@@ -81,11 +93,43 @@ def test_a_bad_command_line(line, part):
         ("--data model.onnx", "not a .npz"),
         ("--output absent/out", "absent/out"),
         ("--output .", "'.'"),
+        ("--log absent/log", "absent/log"),
+        ("--report absent/page", "absent/page"),
+        ("--log log --report page --validate absent.npz", "absent.npz"),
         ("--epochs 9223372036854775807", "9223372036854775807"),
     ],
 )
 def test_a_bad_name_is_refused_before_training(flags, part):
     assert refused(f"{TRAIN} {flags}", part).stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("line", "meant", "status"),
+    [
+        ("trian model.onnx", "train", 2),
+        ("evaluate model.onnx", "eval", 2),
+        ("--versoin", "--version", 2),
+        ("inspect model.onnx -json", "--json", 2),
+        (f"{TRAIN} --epoch=3", "--epochs", 2),
+        (f"{TRAIN} --batch_size 3", "--batch-size", 2),
+        (f"{TRAIN} --val test.npz", "--validate", 2),
+        (f"{TRAIN} --learning-rat 1", "--lr", 2),
+        (f"{TRAIN} -o out", "--output", 2),
+        (f"{TRAIN} --schedule cosin", "cosine", 2),
+        (f"{TRAIN} --offload weights,optimiser", "optimizer", 2),
+        (f"{TRAIN} --loss crossentropy", "cross-entropy", 1),
+        (f"{TRAIN} --loss socres", "scores", 1),
+        (f"{TRAIN} --head 2 --from hiden", "hidden", 1),
+        (f"{TRAIN} --freeze w22", "w2", 1),
+        (f"{TRAIN} --target Y", "y", 1),
+    ],
+)
+def test_a_typo_gets_the_nearest_name(line, meant, status):
+    refused(line, f"; did you mean '{meant}'?\n", status=status)
+
+
+def test_nothing_far_is_suggested():
+    assert "did you mean" not in refused(f"{TRAIN} --zzz", "abele train --help", status=2).stderr
 
 
 @pytest.mark.parametrize("line", [TRAIN, RUN, "inspect model.onnx", "bench model.onnx"])

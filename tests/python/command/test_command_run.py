@@ -1,4 +1,4 @@
-"""abele run, abele bench and the help."""
+"""abele run and abele bench."""
 
 import re
 
@@ -86,10 +86,3 @@ def test_bench_profile_accounts_for_the_step():
     assert sum(int(count) for _, count, _ in parts) == kernels
     assert sum(float(share) for share, _, _ in parts) == pytest.approx(100, abs=0.05 * len(parts))
     assert any(work.startswith("matmul [32, ") for _, _, work in parts)
-
-
-def test_help_and_version():
-    assert command("--version").stdout == f"abele {abele.__version__}\n"
-    for name in "inspect", "run", "train", "bench":
-        assert f"abele {name} MODEL" in command("--help").stdout
-        assert f"Example:\n  abele {name} model.onnx" in command(name, "--help").stdout

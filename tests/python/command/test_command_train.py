@@ -1,5 +1,6 @@
 """abele train."""
 
+import json
 import os
 import pty
 import re
@@ -69,6 +70,58 @@ def test_it_trains_as_the_package_does(loss, optimizer, flags):
     session.fit("train.npz", "wanted", epochs=2, batch_size=7, progress=False)
     for name, value in weights_in("out.onnx").items():
         np.testing.assert_array_equal(value, session.read(name))
+
+
+@pytest.mark.parametrize(
+    ("flags", "session_options", "fit_options"),
+    [
+        (
+            "--weight-decay 0.1 --clip-norm 0.2 --accumulation 2",
+            {"optimizer": abele.Adam(weight_decay=0.1), "max_grad_norm": 0.2, "accumulation": 2},
+            {"accumulate_within": True},
+        ),
+        (
+            "--optimizer sgd --momentum 0.9 --schedule step --step-size 2 --gamma 0.5 --reinit",
+            {"optimizer": abele.SGD(momentum=0.9)},
+            {"schedule": "step", "step_size": 2, "gamma": 0.5, "reinitialize": True},
+        ),
+        (
+            "--optimizer adamw --weight-decay 0 --schedule cosine --warmup 3 --min-lr 0.0001",
+            {"optimizer": abele.AdamW(weight_decay=0)},
+            {"schedule": "cosine", "warmup": 3, "min_lr": 0.0001},
+        ),
+        ("--schedule linear --warmup 0.5", {}, {"schedule": "linear", "warmup": 0.5}),
+        ("--patience 2 --min-delta 9", {}, {"patience": 2, "min_delta": 9}),
+        (
+            "--lr 0.1 --keep-best --monitor accuracy",
+            {"optimizer": abele.Adam(lr=0.1)},
+            {"keep_best": True, "monitor": "accuracy"},
+        ),
+    ],
+)
+def test_the_loop_has_the_options_of_the_package(flags, session_options, fit_options):
+    session = abele.Session(abele.load("model.onnx"), "cross-entropy", **session_options)
+    session.fit("train.npz", validation="test.npz", epochs=5, progress=False, **fit_options)
+    command(*CLASSIFY, "--validate", "test.npz", "--epochs", 5, *flags.split())
+    for name, value in weights_in("out.onnx").items():
+        np.testing.assert_allclose(value, session.read(name), rtol=0, atol=1e-6)
+
+
+def test_early_stopping_saves_the_best_model_and_records_the_run():
+    held_out = blobs(60, seed=1)
+    held_out["y"][::3] = 0
+    np.savez("test.npz", **held_out)
+    flags = "--validate test.npz --lr 0.02 --epochs 50 --patience 2 --log log --report page"
+    printed = command(*CLASSIFY, *flags.split()).stdout
+    lines = [json.loads(line) for line in Path("log").read_text().splitlines()]
+    losses = [line["validation_loss"] for line in lines if line["event"] == "epoch"]
+    best = 1 + losses.index(min(losses))
+    assert len(lines) == 5 * len(losses) == 5 * (best + 2)
+    assert f"stopped early, after epoch {best + 2}\nkept the best, epoch {best}: " in printed
+    assert not set("\r\033") & set(printed)
+    score = json.loads(command("eval", "out.onnx", "--data", "test.npz", "--json").stdout)
+    assert score["loss"] == pytest.approx(min(losses), rel=1e-6)
+    assert f"{min(losses):.4g}" in Path("page").read_text()
 
 
 def test_the_seed_decides_the_result():

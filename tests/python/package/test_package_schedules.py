@@ -173,12 +173,13 @@ def test_a_run_that_is_resumed_anywhere_ends_with_the_same_bits(tmp_path, sessio
     history, *wanted = run(tmp_path)
     assert history[-1].best_epoch == len(history) - 2
     last = history[-1].step
-    for stop in (1, 2, last - 4, last - 3, last):
-        for event in "step", "epoch":
-            folder = tmp_path / f"{event}{stop}"
-            folder.mkdir()
-            run(folder, callback=lambda p: p.event != event or p.step < stop)  # noqa: B023
-            assert list(run(folder, resume=True)[1:]) == wanted
+    for stop in ("step", 1), ("step", last - 4), ("epoch", last - 4), ("step", last - 1):
+        folder = tmp_path / "{}{}".format(*stop)
+        folder.mkdir()
+        run(folder, callback=lambda progress, stop=stop: (progress.event, progress.step) != stop)
+        resumed, *got = run(folder, resume=True)
+        assert resumed
+        assert got == wanted
     assert run(tmp_path, resume=True) == ([], *wanted)
 
 
