@@ -1,8 +1,9 @@
 // A model's initializers, and the files in which they are stored.
 //
 // abele_model_load reads external data in, and saving makes it part of the model. A linked tensor
-// stays in its file instead: a saved model refers to that file, which is written anew and renamed
-// when the tensor has a new value.
+// stays in its file instead: a saved model refers to that file. When the tensor has a new value,
+// the file is written anew and renamed if this process has named it in abele_model_link or
+// abele_model_move_data. Any other file is left alone, and its tensors become part of the model.
 #ifndef ABELE_STORAGE_H
 #define ABELE_STORAGE_H
 

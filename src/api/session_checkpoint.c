@@ -109,8 +109,8 @@ static const char *copy_name(ab_arena *arena, const ab_held *held, int64_t repli
 
 // ---- Saving ----
 
-static abele_status list_copies(const abele_session *s, const ab_state_file *more, ab_arena *arena, ab_state_file *out,
-                                abele_error *err) {
+static abele_status list_copies(const abele_session *s, const ab_state_file *more, ab_arena *arena,
+                                ab_state_file *out, abele_error *err) {
     ab_copy *copies = NULL;
     for (size_t i = 0; i < s->held_count; i++) {
         ab_held *held = s->held[i];
@@ -157,8 +157,8 @@ static abele_status save(abele_session *s, const ab_state_file *more, const char
     return ab_write_state(s, &contents, path, err);
 }
 
-abele_status ab_save_checkpoint(abele_session *s, const ab_state_file *more,
-                                const char *path, abele_error *err) {
+abele_status ab_save_checkpoint(abele_session *s, const ab_state_file *more, const char *path,
+                                abele_error *err) {
     AB_READ_SESSION(s, err);
     ab_arena arena = {0};
     int64_t failures = ab_failures(s->world);
@@ -290,7 +290,7 @@ abele_status ab_take_checkpoint(abele_session *s, const ab_tensor_file *f, abele
     AB_TRY(read_counters(f, &c, err));
     ab_arena arena = {0};
     const abele_tensor **next = find_tensors(s, f, &arena);
-    void *room = ab_room_to_take(s, &arena);
+    void *room = ab_room_for_slab(s, &arena);
     if (!next || !room) {
         ab_arena_free(&arena);
         return ab_no_memory(err);

@@ -57,7 +57,7 @@ static void put_held(ab_sink *sink, const ab_copy *copy, void *room) {
         ab_pages_release(held->data, ab_bytes(&held->type) * (size_t)held->copies);
 }
 
-void *ab_room_to_take(const abele_session *s, ab_arena *arena) {
+void *ab_room_for_slab(const abele_session *s, ab_arena *arena) {
     size_t bytes = 0;
     for (size_t i = 0; i < s->held_count; i++)
         if (ab_bytes(&s->held[i]->type) > bytes) bytes = ab_bytes(&s->held[i]->type);
@@ -117,7 +117,7 @@ static abele_status put_file(abele_session *s, const ab_state_file *contents, ab
                              ab_arena *arena, abele_error *err) {
     abele_tensor *tensors = AB_NEW(arena, abele_tensor, contents->count + 1);
     const ab_copy **sorted = AB_NEW(arena, const ab_copy *, contents->count);
-    void *room = ab_arena_alloc(arena, AB_SLAB_BYTES, 1);
+    void *room = ab_room_for_slab(s, arena);
     if (!tensors || !sorted || !room) return ab_no_memory(err);
     ab_names taken = {0};
     size_t count = 0;
@@ -199,7 +199,7 @@ static abele_status take_weights(abele_session *s, ab_tensor_file *f, bool parti
                        f->count ? f->tensors->name : "");
     if (ab_names_get(&f->by_name, AB_CHECKSUM_NAME) && !ab_is_sealed(&f->file))
         return ab_fail(err, ABELE_INVALID, "it is damaged: its checksum does not match its data");
-    void *room = ab_room_to_take(s, &f->arena);
+    void *room = ab_room_for_slab(s, &f->arena);
     if (!room) return ab_no_memory(err);
     for (size_t i = 0; i < s->variable_count; i++) {
         ab_held *held = s->variables[i]->held;

@@ -30,7 +30,7 @@ abele_status ab_write_state(abele_session *s, const ab_state_file *contents, con
 abele_status ab_check_fit(const ab_held *held, const abele_tensor *tensor, abele_error *err);
 
 // Room for a slab of any of the session's state, or NULL.
-void *ab_room_to_take(const abele_session *s, ab_arena *arena);
+void *ab_room_for_slab(const abele_session *s, ab_arena *arena);
 
 // Sets a replica's copy, or ABELE_EVERY_REPLICA's, from a tensor that fits, in such room.
 void ab_take_held(abele_session *s, ab_held *held, int64_t replica, const abele_tensor *tensor,

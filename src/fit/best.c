@@ -129,7 +129,8 @@ void ab_best_restore(const ab_best *best, abele_session *s) {
 
 abele_status ab_best_read(ab_best *best, abele_session *s, const ab_tensor_file *checkpoint,
                           abele_error *err) {
-    void *room = ab_buffer_alloc(AB_SLAB_BYTES);
+    ab_arena arena = {0};
+    void *room = ab_room_for_slab(s, &arena);
     abele_status status = room ? ABELE_OK : ab_no_memory(err);
     for (const ab_copy *c = best->copies; c < best->copies + best->count && !status; c++) {
         // A pipeline leaves out what no stage reads, which never changes.
@@ -139,6 +140,6 @@ abele_status ab_best_read(ab_best *best, abele_session *s, const ab_tensor_file 
                         : ab_fail(err, ABELE_INVALID, "it lacks '%s'", c->name);
         if (status == ABELE_OK) ab_take_held(s, c->held, 0, tensor, room);
     }
-    if (room) ab_buffer_free(room, AB_SLAB_BYTES);
+    ab_arena_free(&arena);
     return status;
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <locale.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -11,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+#include <zlib.h>
 
 #include "base/names.h"
 #include "base/random.h"
@@ -162,10 +164,16 @@ WRAP(open_memstream, FILE *, (char **text, size_t *size)) {
     return lacks("open_memstream") ? NULL : __real_open_memstream(text, size);
 }
 
-WRAP(inflateInit2_, int, (void *stream, int bits, const char *version, int size)) {
-    enum { ZLIB_LACKS_MEMORY = -4 };
-    return lacks("inflateInit2") ? ZLIB_LACKS_MEMORY
-                                 : __real_inflateInit2_(stream, bits, version, size);
+WRAP(newlocale, locale_t, (int mask, const char *name, locale_t base)) {
+    return lacks("newlocale") ? (locale_t)0 : __real_newlocale(mask, name, base);
+}
+
+WRAP(inflateInit2_, int, (z_stream *stream, int bits, const char *version, int size)) {
+    return lacks("inflateInit2") ? Z_MEM_ERROR : __real_inflateInit2_(stream, bits, version, size);
+}
+
+WRAP(inflate, int, (z_stream *stream, int flush)) {
+    return lacks("inflate") ? Z_MEM_ERROR : __real_inflate(stream, flush);
 }
 
 WRAP(mmap64, void *, (void *at, size_t size, int access, int flags, int fd, off_t offset)) {
@@ -239,6 +247,7 @@ WRAP_FILE(flock, int, -1, (int fd, int operation), (fd, operation))
 WRAP_FILE(fopen64, FILE *, NULL, (const char *path, const char *mode), (path, mode))
 WRAP_FILE(fstat64, int, -1, (int fd, struct stat *info), (fd, info))
 WRAP_FILE(fstatfs64, int, -1, (int fd, struct statfs *info), (fd, info))
+WRAP_FILE(ftruncate64, int, -1, (int fd, off_t size), (fd, size))
 WRAP_FILE(lstat64, int, -1, (const char *path, struct stat *info), (path, info))
 WRAP_FILE(madvise, int, -1, (void *data, size_t size, int advice), (data, size, advice))
 WRAP_FILE(mkdir, int, -1, (const char *path, mode_t mode), (path, mode))

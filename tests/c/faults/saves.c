@@ -107,13 +107,13 @@ static abele_status load_executable(ab_world *w, abele_error *err) {
 static abele_status save_images(ab_world *w, abele_error *err) {
     (void)w;
     abele_tensor images = ab_images(1);
-    return abele_data_save(&(abele_data){&images, 1, NULL}, "out", err);
+    return abele_data_save(&(abele_data){.arrays = &images, .count = 1}, "out", err);
 }
 
 static abele_status save_data(ab_world *w, abele_error *err) {
     (void)w;
     abele_tensor arrays[] = {ab_images(AB_SAMPLES), ab_labels(AB_SAMPLES)};
-    return abele_data_save(&(abele_data){arrays, 2, NULL}, "out", err);
+    return abele_data_save(&(abele_data){.arrays = arrays, .count = 2}, "out", err);
 }
 
 static abele_status load_data(ab_world *w, abele_error *err) {

@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/names.h"
 #include "faults/saves.h"
+#include "store/checksum.h"
 #include "support/folder.h"
 
 AB_FOLDER_TEST(test_saving, 0) { ab_sweep(t, ab_saves, ab_save_count); }
@@ -64,13 +65,50 @@ AB_FOLDER_TEST(test_large_tensors, 0) {
     unlink(large_path);
 }
 
+// ---- Deflated arrays ----
+
+// An archive of one array, whose deflate stream is a single block of its bytes as they are.
+static abele_status write_deflated(ab_world *w, abele_error *err) {
+    (void)w;
+    abele_tensor images = ab_images(1);
+    ab_file npy;
+    AB_TRY(abele_data_save(&(abele_data){.arrays = &images, .count = 1}, "x.npy", err));
+    AB_TRY(ab_file_open("x.npy", &npy, err));
+    uint32_t crc = ab_checksum(0, npy.data, npy.size);
+    uint16_t size = (uint16_t)npy.size, packed = size + 5;
+    uint16_t low = (uint16_t)crc, high = (uint16_t)(crc >> 16);
+    uint16_t local[] = {0x4b50, 0x0403, 20, 0, 8, 0, 0, low, high, packed, 0, size, 0, 5, 0};
+    uint16_t entry[23] = {0x4b50, 0x0201, 20, 20, 0, 8, 0, 0, low, high, packed, 0, size, 0, 5};
+    uint16_t end[11] = {0x4b50, 0x0605, 0, 0, 1, 1, sizeof entry + 5, 0, sizeof local + 5 + packed};
+    uint16_t lengths[] = {size, (uint16_t)~size};
+    const abele_piece pieces[] = {
+        {local, sizeof local}, {"x.npy", 5},          {"\1", 1},    {lengths, sizeof lengths},
+        {npy.data, npy.size},  {entry, sizeof entry}, {"x.npy", 5}, {end, sizeof end},
+    };
+    abele_status status = abele_save_bytes(pieces, AB_LEN(pieces), "deflated", err);
+    ab_file_close(&npy);
+    return status;
+}
+
+static abele_status load_deflated(ab_world *w, abele_error *err) {
+    return abele_data_load("deflated", &w->data, err);
+}
+
+AB_FOLDER_TEST(test_deflated_arrays, 0) {
+    ab_sweep(t, &(ab_scenario){"load deflated", {write_deflated}, .action = load_deflated}, 1);
+}
+
 // ---- The training loop ----
 
 static abele_status write_data(ab_world *w, abele_error *err) {
     (void)w;
     abele_tensor arrays[] = {ab_images(4), ab_labels(4)};
-    return abele_data_save(&(abele_data){arrays, 2, NULL}, "data", err);
+    return abele_data_save(&(abele_data){.arrays = arrays, .count = 2}, "data", err);
 }
+
+// The seed of the runs that also draw their weights, keep the best ones, and write a log and a
+// page.
+enum { WITH_EVERYTHING = 1 };
 
 static abele_status fit(ab_world *w, int64_t epochs, abele_error *err) {
     abele_data data;
@@ -81,6 +119,11 @@ static abele_status fit(ab_world *w, int64_t epochs, abele_error *err) {
                                  .checkpoint = "checkpoint",
                                  .checkpoint_steps = 1,
                                  .resume = epochs > 1};
+    if (w->options.seed == WITH_EVERYTHING) {
+        options.early_stopping.keep_best = options.reinitialize = true;
+        options.log = "log";
+        options.report = "report";
+    }
     abele_status status = abele_fit(w->session, &data, &options, NULL, err);
     abele_data_free(&data);
     return status;
@@ -100,7 +143,7 @@ static abele_status finish_training(ab_world *w, abele_error *err) {
 
 static abele_status predict(ab_world *w, abele_error *err) {
     abele_tensor arrays[] = {ab_images(4), ab_labels(4)};
-    return abele_predict(w->session, &(abele_data){arrays, 2, NULL}, 2, &w->data, err);
+    return abele_predict(w->session, &(abele_data){.arrays = arrays, .count = 2}, 2, &w->data, err);
 }
 
 AB_FOLDER_TEST(test_the_training_loop, 0) {
@@ -109,7 +152,15 @@ AB_FOLDER_TEST(test_the_training_loop, 0) {
          {ab_make_network, ab_make_session, write_data},
          first_epoch,
          second_epoch,
-         .recover = finish_training},
+         {.seed = WITH_EVERYTHING},
+         .recover = finish_training,
+         .files_vary = true},
+        {"resume with everything",
+         {ab_make_network, ab_make_session, write_data, first_epoch},
+         second_epoch,
+         .options = {.seed = WITH_EVERYTHING},
+         .recover = second_epoch,
+         .files_vary = true},
         {"resume",
          {ab_make_network, ab_make_session, write_data, first_epoch},
          second_epoch,
@@ -119,4 +170,5 @@ AB_FOLDER_TEST(test_the_training_loop, 0) {
     ab_sweep(t, scenarios, AB_LEN(scenarios));
 }
 
-AB_TEST_MAIN(test_saving, test_loading, test_large_tensors, test_the_training_loop)
+AB_TEST_MAIN(test_saving, test_loading, test_large_tensors, test_deflated_arrays,
+             test_the_training_loop)
