@@ -53,7 +53,7 @@ fuzz: .venv/demo.installed .venv/test.installed
 	$(BIN)/cmake --build $(FUZZ) --target fuzzers
 	tests/fuzz/run.sh $(FUZZ) $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
-THREAD_TESTS := cpu_team api_threads api_interrupt
+THREAD_TESTS := cpu_team cpu_compounds api_threads api_interrupt
 test-threads: .venv/demo.installed
 	$(CONFIGURE) -B $(THREADS) -DABELE_SANITIZE=thread -DABELE_MPI=OFF
 	$(BIN)/cmake --build $(THREADS) --target $(THREAD_TESTS)

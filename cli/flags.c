@@ -133,7 +133,8 @@ const flag flags[] = {
     {"--report", "FILE", TEXT, AT(report), OF(TRAIN), false,
      "write an HTML page with the loss and accuracy curves"},
     {"--checkpoint", "FILE", TEXT, AT(checkpoint), OF(TRAIN), false,
-     "keep all state there after each epoch, and on Ctrl-C or SIGTERM"},
+     "keep all state there after each epoch and on a signal (default: OUTPUT.ckpt, on a signal "
+     "only)"},
     {"--checkpoint-steps", "N", COUNT, AT(checkpoint_steps), OF(TRAIN), false,
      "also after every N steps"},
     {"--resume", NULL, SWITCH, AT(resume), OF(TRAIN), false,

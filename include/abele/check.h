@@ -16,7 +16,9 @@ typedef struct {
     // above 1, or else all of the data, or 2 generated ones where the batch is free.
     int64_t batch_size;
     bool training; // batch norm and dropout are as in a training step, not as the model has them
-    int threads;   // as in abele_options
+    int threads;   // as in abele_options, like the next two
+    bool (*interrupt)(void *context);
+    void *interrupt_context;
 } abele_check_options;
 
 typedef struct {

@@ -15,7 +15,8 @@ static PyObject *check(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_data data = {0};
     if (inputs != Py_None) data.arrays = to_tensors(inputs, &data.count);
     if (inputs != Py_None && !data.arrays) return NULL;
-    abele_check_options options = {seed, batch_size, training, threads};
+    abele_check_options options = {seed, batch_size, training, threads,
+                                   .interrupt = handle_signals};
     abele_check_report r;
     abele_error err;
     abele_status status;

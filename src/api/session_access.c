@@ -108,7 +108,7 @@ abele_status ab_view_held(abele_session *s, ab_held *held, abele_tensor *out, ab
 // ---- By name ----
 
 bool abele_session_state(const abele_session *s, size_t index, abele_state *out) {
-    AB_HOLD(hold);
+    AB_SCOPED_HOLD ab_holder *hold = NULL;
     if (!s || ab_take_hold(s, false, &hold, NULL) != ABELE_OK) return false;
     if (!out || index >= s->held_count) return false;
     const ab_held *held = s->held[index];

@@ -21,12 +21,12 @@ static inline void ab_let_go(ab_holder *const *taken) {
     if (*taken) atomic_store_explicit(&(*taken)->thread, 0, memory_order_release);
 }
 
-// Declares a hold that ends with its block.
-#define AB_HOLD(name) __attribute__((cleanup(ab_let_go))) ab_holder *name = NULL
+// Marks an `ab_holder *` that is let go at the end of its block.
+#define AB_SCOPED_HOLD __attribute__((cleanup(ab_let_go)))
 
 #define AB_ENTER_SESSION(s, changes, err)                                                          \
     if (!(s)) return ab_fail(err, ABELE_INVALID, "the session is NULL");                           \
-    AB_HOLD(session_hold);                                                                         \
+    AB_SCOPED_HOLD ab_holder *session_hold = NULL;                                                 \
     AB_TRY(ab_take_hold(s, changes, &session_hold, err))
 
 // Each public function begins with one of these, and then has the session until it returns.

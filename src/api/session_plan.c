@@ -126,7 +126,7 @@ abele_status abele_session_reserve(abele_session *s, abele_error *err) {
 }
 
 bool abele_session_reads_input(const abele_session *s, const char *name) {
-    AB_HOLD(hold);
+    AB_SCOPED_HOLD ab_holder *hold = NULL;
     if (!s || !name || ab_take_hold(s, false, &hold, NULL) != ABELE_OK) return false;
     const ab_compiled *c = s->programs;
     if (!c) return false;

@@ -48,6 +48,9 @@ abele_status abele_check(const abele_model *model, const abele_data *data,
                        s.options.batch_size);
     AB_TRY(abele_model_check_operators(model, err));
     AB_TRY(ab_cpu_open(s.options.threads, &s.device, err));
+    s.device->interrupt = s.options.interrupt;
+    s.device->interrupt_context = s.options.interrupt_context;
+    ab_put_off_interrupts(s.device);
     abele_model *snapshot = NULL;
     abele_status status = ab_model_snapshot(model, s.options.training, &snapshot, err);
     s.model = snapshot;

@@ -91,7 +91,9 @@ static bool try_step(ab_graph *g, inquiry *q, const ab_scales *scales, verdict *
                      size_t index) {
     ab_subject *s = q->trial.subject;
     s->step = steps[index];
-    abele_status status = ab_program_run(&scales->program, s->device, &q->trial.memory, g->err);
+    abele_status status = ab_offer_interrupt(s->device, g->err);
+    if (status == ABELE_OK)
+        status = ab_program_run(&scales->program, s->device, &q->trial.memory, g->err);
     if (index > 0 && ab_is_refusal(status)) return true; // a custom operator may refuse a long step
     if (status != ABELE_OK) ab_reraise(g, status);
     double whole = size_of(balance_of(scales, 0));
@@ -256,7 +258,7 @@ static abele_status look_within(ab_subject *s, finding *found, abele_error *err)
     abele_status status = examine(s, AB_OPEN_ALL, found->shift, &inner, err);
     if (status == ABELE_OK && !inner.report.agrees)
         ab_report(&found->report, inner.report.node, "%s", inner.report.message);
-    return status == ABELE_NO_MEMORY ? status : ABELE_OK;
+    return status == ABELE_NO_MEMORY || status == ABELE_INTERRUPTED ? status : ABELE_OK;
 }
 
 abele_status ab_check_gradients(ab_subject *s, abele_check_report *report, abele_error *err) {

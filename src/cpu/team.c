@@ -170,7 +170,8 @@ abele_status ab_team_start(int size, int cores, ab_team **out, abele_error *err)
     team->size = size;
     team->fits_cores = size <= cores;
     team->forks = ab_forks();
-    for (int i = 0; i < size; i++) team->members[i] = (member){.team = team, .index = i, .core = -1};
+    for (int i = 0; i < size; i++)
+        team->members[i] = (member){.team = team, .index = i, .core = -1};
 
     // Signals are the program's business, so they go to its own threads.
     sigset_t all, before;

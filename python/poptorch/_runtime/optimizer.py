@@ -61,7 +61,9 @@ class AttributeWatch:
 
 
 class OptimizerLink:
-    def __init__(self, device: Device, host: Host, options: Options, lock: AbstractContextManager[object]) -> None:
+    def __init__(
+        self, device: Device, host: Host, options: Options, lock: AbstractContextManager[object]
+    ) -> None:
         self.optimizer: Any = None
         self.is_stale = False  # the device has newer state than the optimizer
         self.was_loaded = False  # the optimizer has state that the device lacks

@@ -6,8 +6,8 @@
 
 enum { AB_MAX_BATCH = 32, AB_CLASSES = 10 };
 
-// Convolution, batch norm, pooling, dropout and a linear layer, from "x" to "logits". Both give NULL
-// on failure.
+// Convolution, batch norm, pooling, dropout and a linear layer, from "x" to "logits". Both give
+// NULL on failure.
 abele_model *ab_network_model(abele_error *err);
 
 // Under cross-entropy and Adam: the options' loss and optimizer are set here.

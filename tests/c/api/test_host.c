@@ -18,7 +18,8 @@ static bool step(abele_session *session) {
 // The weights after a new session's life, or 0.
 static uint64_t live(void) {
     abele_session *session = ab_network_session((abele_options){.threads = 2}, NULL);
-    uint64_t weights = step(session) && step(session) ? ab_network_fingerprint(session) : 0;
+    bool has_begun = step(session);
+    uint64_t weights = has_begun && step(session) ? ab_network_fingerprint(session) : 0;
     abele_session_free(session);
     return weights;
 }

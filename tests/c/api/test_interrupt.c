@@ -89,7 +89,8 @@ static void test_an_endless_loop_ends_and_leaves_no_trace(ab_test *t) {
         abele_mode mode;
         int threads;
         int64_t size;
-    } cases[] = {{ABELE_RUN, 1, 2}, {ABELE_RUN, 3, 2}, {ABELE_RUN, 3, LARGE}, {ABELE_STEP, 2, LARGE}};
+    } cases[] = {
+        {ABELE_RUN, 1, 2}, {ABELE_RUN, 3, 2}, {ABELE_RUN, 3, LARGE}, {ABELE_STEP, 2, LARGE}};
     for (size_t i = 0; i < AB_LEN(cases); i++) {
         abele_error err = {0};
         int64_t size = cases[i].size;

@@ -6,12 +6,12 @@ import signal
 import traceback
 
 import numpy as np
-import popart
-import poptorch
 import torch
 from onnx import TensorProto, helper
 
 import abele
+import popart
+import poptorch
 from samples import loaded, make_model, port
 
 ENDLESS = 2**62

@@ -1,11 +1,11 @@
 """Ctrl-C ends a long call, and the session stays usable."""
 
 import numpy as np
-import popart
 import pytest
 import safetensors
 
 import abele
+import popart
 from host_kit import ENDLESS, TRAINERS, Poptorch, looping, signalled
 from samples import loaded
 
@@ -46,6 +46,13 @@ def test_an_endless_loop_ends_and_leaves_no_trace(call):
         call(session, feeds(ENDLESS))
     assert session.step(feeds(3)) == calm.step(feeds(3))
     assert session.read("w").tolist() == calm.read("w").tolist() != [1] * 4
+
+
+def test_an_endless_check_ends():
+    model = loaded(looping())
+    with pytest.raises(KeyboardInterrupt), signalled():
+        abele.check(model, feeds(ENDLESS))
+    assert abele.check(model, feeds(2)).agrees
 
 
 def test_an_endless_loop_ends_in_popart():

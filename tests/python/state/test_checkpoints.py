@@ -1,7 +1,5 @@
 """Checkpoints: a resumed run ends with the bits of an unbroken one."""
 
-import signal
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import abele
-from samples import COMMAND, blobs, command
+from samples import blobs, command
 from state_kit import classifier, noisy_net, state_of
 
 DATA = blobs(50)
