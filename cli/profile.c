@@ -34,9 +34,12 @@ static void add(row *to, const row *from) {
 
 static void print_row(const row *r, double seconds, const abele_peaks *peaks) {
     double time = fmax(r->sum.seconds, 1e-9);
-    printf("%10s %5.1f%% %6zu %5.0f%% %6.0f%%  %s", duration_text(r->sum.seconds).text,
-           100 * time / seconds, r->count, 100 * r->sum.flops / time / peaks->flops_per_second,
-           100 * r->sum.bytes / time / peaks->bytes_per_second, r->sum.work);
+    printf("%10s %5.1f%% %6zu %5.0f%% ", duration_text(r->sum.seconds).text, 100 * time / seconds,
+           r->count, 100 * r->sum.flops / time / peaks->flops_per_second);
+    if (isnan(peaks->bytes_per_second))
+        printf("%7s  %s", "-", r->sum.work);
+    else
+        printf("%6.0f%%  %s", 100 * r->sum.bytes / time / peaks->bytes_per_second, r->sum.work);
     if (r->sum.layer && r->count == 1) {
         printf("; ");
         put_text(stdout, r->sum.layer);
@@ -65,9 +68,9 @@ abele_status print_profile(abele_session *session, abele_error *err) {
     qsort(rows, count, sizeof *rows, by_time);
 
     double seconds = fmax(all.sum.seconds, 1e-9);
-    printf("peaks       %.1f GFLOP/s, %.1f GB/s of memory\n\n", peaks.flops_per_second / 1e9,
-           peaks.bytes_per_second / 1e9);
-    printf("%10s %6s %6s %6s %7s  %s\n", "time", "share", "count", "FMA", "memory", "kernel");
+    printf("peaks       %.1f GFLOP/s", peaks.flops_per_second / 1e9);
+    if (!isnan(peaks.bytes_per_second)) printf(", %.1f GB/s of memory", peaks.bytes_per_second / 1e9);
+    printf("\n\n%10s %6s %6s %6s %7s  %s\n", "time", "share", "count", "FMA", "memory", "kernel");
     for (const row *r = rows; r < rows + count; r++) {
         if (r->sum.seconds < LEAST_SHARE * seconds)
             add(&rest, r);

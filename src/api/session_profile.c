@@ -39,6 +39,15 @@ static const ab_compiled *busiest(const ab_compiled *c, double *seconds) {
     return found;
 }
 
+static const size_t *find_weights(const abele_session *s, ab_arena *arena) {
+    size_t *weight_of = AB_NEW(arena, size_t, s->memory.state_count);
+    if (!weight_of) return NULL;
+    for (size_t i = 0; i < s->memory.state_count; i++) weight_of[i] = i;
+    for (size_t i = 0; i < s->held_count; i++)
+        if (s->held[i]->owner) weight_of[s->held[i]->index] = s->held[i]->owner->held->index;
+    return weight_of;
+}
+
 static abele_status gather(abele_session *s, ab_arena *arena, ab_profile *p, abele_error *err) {
     double seconds = 0, updating = 0;
     const ab_compiled *c = busiest(s->programs, &seconds);
@@ -56,9 +65,13 @@ static abele_status gather(abele_session *s, ab_arena *arena, ab_profile *p, abe
                       .micro_batches = update ? (double)ab_micro_batches(&s->options) : 1,
                       .other_share = seconds > 0 ? 1 - ab_timed_seconds(&c->program) / seconds : 0,
                       .plan = ab_plan_of(s, c)};
-    ab_timed programs[2] = {{&c->graph, &c->program, p->micro_batches}};
-    if (update) programs[1] = (ab_timed){&update->graph, &update->program, 1};
-    return ab_gather_profile(arena, programs, update ? 2 : 1, p, err);
+    ab_timed_step step = {.programs = {{&c->graph, &c->program, p->micro_batches}},
+                          .program_count = update ? 2 : 1,
+                          .weight_of = find_weights(s, arena),
+                          .state_count = s->memory.state_count};
+    if (!step.weight_of) return ab_no_memory(err);
+    if (update) step.programs[1] = (ab_timed){&update->graph, &update->program, 1};
+    return ab_gather_profile(arena, &step, p, err);
 }
 
 abele_status abele_session_profile(abele_session *s, abele_profile *out, abele_error *err) {

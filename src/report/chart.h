@@ -27,7 +27,7 @@ typedef struct {
 void ab_begin_chart(ab_chart *c, const char *id, const char *summary);
 void ab_end_chart(ab_chart *c, const char *x_title);
 
-// `classes` has "line", "area", "dots" or "rule", and a colour of page.css.
+// `classes` has "line", "area", "dots", "strip" or "rule", and a colour of page.css.
 void ab_begin_path(ab_chart *c, const char *classes);
 void ab_end_path(ab_chart *c);
 

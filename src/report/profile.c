@@ -13,8 +13,7 @@ enum { MOST_LISTED = 64 };
 
 typedef struct {
     ab_graph *g; // holds no node: it has the arena, and unwinds when that is exhausted
-    const ab_timed *programs;
-    size_t program_count;
+    const ab_timed_step *step;
     ab_profile *p;
     ab_names layers, primitives; // to their tallies
     ab_names operators;          // a layer's name, to a list
@@ -87,24 +86,13 @@ static void find_owners(gatherer *r, const ab_graph *graph, const char **owner_o
             for (int k = 0; n->origin && k < n->in_count; k++) {
                 const ab_value *x = n->in[k]->storage;
                 if (!x || x->node->op != AB_OP_STATE) continue;
-                const char **owner = &owner_of_state[x->node->attr->index];
+                const char **owner = &owner_of_state[r->step->weight_of[x->node->attr->index]];
                 if (!*owner && n->part == AB_FORWARD) *owner = layer;
                 if (*owner && !layer && !ab_names_get(&r->owners, n->origin))
                     ab_bind(r->g, &r->owners, n->origin, *owner);
             }
         }
     }
-}
-
-static size_t count_states(const gatherer *r) {
-    size_t count = 0;
-    for (const ab_timed *t = r->programs; t < r->programs + r->program_count; t++)
-        for (size_t i = 0; i < t->graph->main.count; i++) {
-            const ab_node *n = t->graph->main.nodes[i];
-            if (n->op == AB_OP_STATE && (size_t)n->attr->index >= count)
-                count = (size_t)n->attr->index + 1;
-        }
-    return count;
 }
 
 // ---- Time ----
@@ -264,11 +252,14 @@ static void list_tensors(gatherer *r, const summit *top) {
     const ab_graph *graph = top->program->graph;
     const ab_plan *plan = &top->program->program->plan;
     const ab_value **holder = AB_ALLOC(r->g, const ab_value *, plan->block_count);
+    size_t *born = AB_ALLOC(r->g, size_t, plan->block_count);
     for (size_t i = 0; i <= top->position; i++) {
         const ab_node *n = graph->main.nodes[i];
         for (int k = 0; k <= n->out_count; k++) {
             const ab_value *x = k < n->out_count ? &n->out[k] : n->workspace;
-            if (x && plan->places[x->id].space == AB_IN_ARENA) holder[plan->block_of[x->id]] = x;
+            if (!x || plan->places[x->id].space != AB_IN_ARENA) continue;
+            holder[plan->block_of[x->id]] = x;
+            born[plan->block_of[x->id]] = i;
         }
     }
     for (size_t i = 0; i < plan->block_count; i++) {
@@ -276,8 +267,7 @@ static void list_tensors(gatherer *r, const summit *top) {
         if (!holder[i] || block->dies < top->position || !block->bytes) continue;
         ab_live_tensor tensor = describe_tensor(r, graph, holder[i]);
         tensor.bytes = block->bytes;
-        tensor.first = top->kernel_at[block->born];
-        tensor.last = top->kernel_at[block->dies];
+        tensor.maker = top->kernel_at[born[i]];
         AB_PUSH(r->g, r->p->at_peak, r->p->tensor_count, tensor);
     }
 }
@@ -311,17 +301,17 @@ static int by_time(const void *a, const void *b) {
 static int by_size(const void *a, const void *b) {
     const ab_live_tensor *x = a, *y = b;
     if (x->bytes != y->bytes) return x->bytes < y->bytes ? 1 : -1;
-    return (x->first > y->first) - (x->first < y->first);
+    return (x->maker > y->maker) - (x->maker < y->maker);
 }
 
 static void gather(ab_graph *g, void *context) {
     gatherer *r = context;
     ab_profile *p = r->p;
-    const char **owner_of_state = AB_ALLOC(g, const char *, count_states(r));
-    for (size_t i = 0; i < r->program_count; i++)
-        find_owners(r, r->programs[i].graph, owner_of_state);
+    const char **owner_of_state = AB_ALLOC(g, const char *, r->step->state_count);
+    for (size_t i = 0; i < r->step->program_count; i++)
+        find_owners(r, r->step->programs[i].graph, owner_of_state);
     summit top = {0};
-    for (size_t i = 0; i < r->program_count; i++) add_program(r, &r->programs[i], &top);
+    for (size_t i = 0; i < r->step->program_count; i++) add_program(r, &r->step->programs[i], &top);
     if (!top.program) return;
     list_tensors(r, &top);
     for (size_t i = 0; i < p->layer_count; i++)
@@ -331,10 +321,10 @@ static void gather(ab_graph *g, void *context) {
     if (p->tensor_count) qsort(p->at_peak, p->tensor_count, sizeof *p->at_peak, by_size);
 }
 
-abele_status ab_gather_profile(ab_arena *arena, const ab_timed *programs, size_t count,
+abele_status ab_gather_profile(ab_arena *arena, const ab_timed_step *step,
                                ab_profile *out, abele_error *err) {
     ab_graph g = {.arena = *arena};
-    gatherer r = {.g = &g, .programs = programs, .program_count = count, .p = out};
+    gatherer r = {.g = &g, .step = step, .p = out};
     abele_status status = ab_graph_try(&g, gather, &r, err);
     *arena = g.arena;
     return status;

@@ -18,6 +18,13 @@ typedef struct {
     double calls; // in one step
 } ab_timed;
 
+typedef struct {
+    ab_timed programs[2]; // the second is an update
+    size_t program_count;
+    const size_t *weight_of; // for each state, that of the weight which it belongs to, or itself
+    size_t state_count;
+} ab_timed_step;
+
 // The sum over some kernels, in one step.
 typedef struct {
     const char *name;
@@ -45,7 +52,7 @@ typedef struct {
     ab_step_part part;
     const ab_type *type;
     size_t bytes;
-    size_t first, last; // the kernels between which it lives
+    size_t maker; // the kernel
 } ab_live_tensor;
 
 typedef struct {
@@ -72,8 +79,8 @@ typedef struct {
 size_t ab_timed_runs(const ab_program *program);
 double ab_timed_seconds(const ab_program *program);
 
-// Fills the first members of *out from the programs of one step. They live in `arena`.
-abele_status ab_gather_profile(ab_arena *arena, const ab_timed *programs, size_t count,
+// Fills the first members of *out. They live in `arena`.
+abele_status ab_gather_profile(ab_arena *arena, const ab_timed_step *step,
                                ab_profile *out, abele_error *err);
 
 // Each prints an ab_profile: the first as HTML, and the second in the Trace Event Format.

@@ -200,26 +200,37 @@ static void print_plan(ab_document *d, const abele_plan *plan) {
         ab_print(d, "<p>A batch is worked on in %d slices.</p>\n", (int)plan->batch_slices);
 }
 
+// Marks the kernels of one part of the step along the axis.
+static void draw_strip(ab_chart *chart, const ab_profile *p, ab_step_part part) {
+    char classes[32];
+    snprintf(classes, sizeof classes, "strip %s", ab_part_names[part]);
+    ab_begin_path(chart, classes);
+    bool was_own = false;
+    for (size_t i = 0; i <= p->kernel_count; i++) {
+        bool is_own = i < p->kernel_count && p->kernels[i].part == part;
+        if (is_own != was_own) ab_line_to(chart, (double)i, 0);
+        if (!is_own) ab_line_to(chart, (double)i, NAN);
+        was_own = is_own;
+    }
+    ab_end_path(chart);
+}
+
 static void draw_live_bytes(ab_document *d, const ab_profile *p) {
     ab_chart chart = {d, ab_count_ruler(0, (double)p->kernel_count),
                       ab_round_ruler(0, (double)peak_bytes(p), ab_as_bytes), false};
     ab_begin_chart(&chart, "live", "Live memory at each kernel");
-    for (ab_step_part part = AB_FORWARD; part <= AB_UPDATE; part++) {
-        char classes[32];
-        snprintf(classes, sizeof classes, "area %s", ab_part_names[part]);
-        ab_begin_path(&chart, classes);
-        double before = 0;
-        ab_line_to(&chart, 0, 0);
-        for (size_t i = 0; i <= p->kernel_count; i++) {
-            bool is_own = i < p->kernel_count && p->kernels[i].part == part;
-            double bytes = is_own ? (double)p->kernels[i].time.live_bytes : 0;
-            if (bytes == before) continue;
-            ab_line_to(&chart, (double)i, before);
-            ab_line_to(&chart, (double)i, bytes);
-            before = bytes;
-        }
-        ab_end_path(&chart);
+    ab_begin_path(&chart, "area");
+    double before = 0;
+    ab_line_to(&chart, 0, 0);
+    for (size_t i = 0; i <= p->kernel_count; i++) {
+        double bytes = i < p->kernel_count ? (double)p->kernels[i].time.live_bytes : 0;
+        if (bytes == before) continue;
+        ab_line_to(&chart, (double)i, before);
+        ab_line_to(&chart, (double)i, bytes);
+        before = bytes;
     }
+    ab_end_path(&chart);
+    for (ab_step_part part = AB_FORWARD; part <= AB_UPDATE; part++) draw_strip(&chart, p, part);
     ab_begin_path(&chart, "rule");
     ab_line_to(&chart, (double)p->peak + 0.5, 0);
     ab_line_to(&chart, (double)p->peak + 0.5, chart.y.high);
@@ -230,7 +241,7 @@ static void draw_live_bytes(ab_document *d, const ab_profile *p) {
 static void print_tensors(ab_document *d, const ab_profile *p) {
     static const ab_column columns[] = {
         {"Tensor", "text wide"}, {"Layer", "text wide minor"}, {"Size", ""},
-        {"Share", "text share"}, {"From #", "minor"},          {"To #", "minor"}};
+        {"Share", "text share"}, {"Made by #", "minor"}};
     ab_table t = ab_begin_table(d, "tensors", columns, AB_LEN(columns), p->tensor_count);
     for (const ab_live_tensor *x = p->at_peak; x < p->at_peak + p->tensor_count; x++) {
         double bytes[AB_STEP_PARTS] = {0};
@@ -241,8 +252,7 @@ static void print_tensors(ab_document *d, const ab_profile *p) {
         ab_text_cell(&t, x->layer, NULL);
         ab_number_cell(&t, (double)x->bytes, ab_as_bytes);
         share_cell(&t, bytes, (double)peak_bytes(p), (double)p->at_peak[0].bytes);
-        ab_number_cell(&t, (double)x->first + 1, ab_as_count);
-        ab_number_cell(&t, (double)x->last + 1, ab_as_count);
+        ab_number_cell(&t, (double)x->maker + 1, ab_as_count);
     }
     ab_end_table(&t);
 }
