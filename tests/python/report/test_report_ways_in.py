@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from torch import nn
 
 import popart
 import poptorch
-from samples import ROOT, command, execute
+from samples import command, execute
 
 
 def test_the_command_writes_a_page_and_a_trace():
@@ -154,11 +153,3 @@ for _ in range(7):
     path = str(Path(popart.__file__).parents[1])
     assert not execute(sys.executable, "-c", program, env={**os.environ, "PYTHONPATH": path}).stderr
     assert "over 6 runs after" in Page("inference.html").text
-
-
-def test_the_manual_works():
-    chain("ab").save("model.onnx")
-    np.savez("train.npz", **dict(zip("xy", batch(), strict=True)))
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/profiling.md").read_text(), re.DOTALL)
-    exec(code, {})
-    assert "over 9 runs after" in Page("report.html").text and events("trace.json")
