@@ -105,7 +105,7 @@ abele_status ab_journal_open(abele_session *session, const abele_fit_options *o,
 
 static void save_report(ab_journal *j, const abele_progress *p) {
     abele_error cause;
-    warn_if(j, ab_curves_save(j->curves, j->options->report, NULL, p->best_epoch, &cause), &cause);
+    warn_if(j, ab_curves_save(j->curves, j->options->report, p->best_epoch, &cause), &cause);
     j->reported_at = p->seconds;
 }
 

@@ -103,7 +103,6 @@ abele_status ab_curves_add(ab_curves *c, const abele_progress *p, double rate, a
 
 typedef struct {
     const ab_curves *curves;
-    const char *title;
     const epoch *kept; // or NULL
 } page;
 
@@ -250,7 +249,7 @@ static void print_epochs(ab_document *d, const ab_curves *c) {
 
 static void print_page(ab_document *d, const void *content) {
     const page *p = content;
-    ab_begin_page(d, "Training", p->title);
+    ab_begin_page(d, "Training", NULL);
     if (p->curves->first_step > 0)
         ab_print(d, "<p>Resumed after step %s. The page shows what came since.</p>\n",
                  ab_as_count(p->curves->first_step).text);
@@ -263,9 +262,9 @@ static void print_page(ab_document *d, const void *content) {
     ab_end_page(d);
 }
 
-abele_status ab_curves_save(const ab_curves *c, const char *path, const char *title,
-                            int64_t kept_epoch, abele_error *err) {
-    page p = {c, title, NULL};
+abele_status ab_curves_save(const ab_curves *c, const char *path, int64_t kept_epoch,
+                            abele_error *err) {
+    page p = {c, NULL};
     for (size_t i = 0; i < c->epoch_count; i++)
         if (c->epochs[i].number == (double)kept_epoch) p.kept = &c->epochs[i];
     return ab_write_document(path, AB_HTML, print_page, &p, err);

@@ -16,9 +16,9 @@ void ab_curves_free(ab_curves *curves);
 abele_status ab_curves_add(ab_curves *curves, const abele_progress *progress, double rate,
                            abele_error *err);
 
-// Replaces `path` atomically with the page of the run so far. `title` may be NULL. `kept_epoch` is
-// the one whose weights the run ends with if they were chosen as the best, and otherwise 0.
-abele_status ab_curves_save(const ab_curves *curves, const char *path, const char *title,
-                            int64_t kept_epoch, abele_error *err);
+// Replaces `path` atomically with the page of the run so far. `kept_epoch` is the one whose
+// weights the run ends with if they were chosen as the best, and otherwise 0.
+abele_status ab_curves_save(const ab_curves *curves, const char *path, int64_t kept_epoch,
+                            abele_error *err);
 
 #endif

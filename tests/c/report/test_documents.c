@@ -60,11 +60,16 @@ static void test_figures(ab_test *t) {
         double value;
         const char *want;
     } cases[] = {
-        {ab_as_count, 999, "999"},           {ab_as_count, 1234567, "1,234,567"},
-        {ab_as_number, NAN, "\u2013"},       {ab_as_number, 12345.6, "12346"},
-        {ab_as_percent, 0.1234, "12.3%"},    {ab_as_duration, 0.99996e-3, "1 ms"},
-        {ab_as_duration, 59.7, "1 min 00 s"}, {ab_as_duration, 7500, "2 h 05 min"},
-        {ab_as_bytes, 1023, "1023 B"},       {ab_as_bytes, 1536 * 1024, "1.5 MiB"},
+        {ab_as_count, 999, "999"},
+        {ab_as_count, 1234567, "1,234,567"},
+        {ab_as_number, NAN, "\u2013"},
+        {ab_as_number, 12345.6, "12346"},
+        {ab_as_percent, 0.1234, "12.3%"},
+        {ab_as_duration, 0.99996e-3, "1 ms"},
+        {ab_as_duration, 59.7, "1 min 00 s"},
+        {ab_as_duration, 7500, "2 h 05 min"},
+        {ab_as_bytes, 1023, "1023 B"},
+        {ab_as_bytes, 1536 * 1024, "1.5 MiB"},
     };
     for (size_t i = 0; i < AB_LEN(cases); i++) {
         ab_figure got = cases[i].as(cases[i].value);
@@ -80,13 +85,13 @@ static const char *page_of(int64_t steps, const double *losses) {
         p.batch = (abele_metrics){losses[p.step % 2], NAN, 1};
         ab_curves_add(curves, &p, 0.5, NULL);
     }
-    ab_curves_save(curves, fresh_path(), NULL, 0, NULL);
+    ab_curves_save(curves, fresh_path(), 0, NULL);
     ab_curves_free(curves);
     return take_text();
 }
 
 static void test_any_loss_is_drawn(ab_test *t) {
-    static const double losses[][2] = {{0, 0},          {-3, -3},      {1e308, -1e308},
+    static const double losses[][2] = {{0, 0},           {-3, -3},      {1e308, -1e308},
                                        {1e-320, 2e-320}, {INFINITY, 1}, {NAN, 2}};
     for (size_t i = 0; i < AB_LEN(losses); i++) {
         const char *page = strstr(page_of(3, losses[i]), "<figure id=\"loss\"");

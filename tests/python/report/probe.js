@@ -20,7 +20,7 @@ function useKernels(document) {
   seen.sortedTimes = shown().map((row) => Number(row.cells[2].dataset.key));
 
   const input = table.parentElement.previousElementSibling.querySelector("input");
-  input.value = "MATMUL fc123 forward";
+  input.value = "MATMUL fc0 forward";
   input.dispatchEvent(new Event("input"));
   seen.filtered = shown().map((row) => row.querySelector("bdi").textContent);
   seen.status = input.nextElementSibling.textContent;

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pages import ODD_NAMES, Page, batch, chain
 
 import abele
+from pages import ODD_NAMES, Page, batch, chain
 from samples import command, execute
 
 VIEWS = [(1200, "light"), (700, "light"), (340, "dark")]
 
 
-def write_pages(folder):
-    for name, layers in ("odd", ODD_NAMES), ("large", [f"fc{i}" for i in range(700)]):
+def write_pages(folder, depth):
+    for name, layers in ("odd", ODD_NAMES), ("large", [f"fc{i}" for i in range(depth)]):
         session = abele.Session(chain(layers), "cross-entropy", threads=1)
         with session.profile(folder / f"{name}.html", title=layers[0]):
             session.step(*batch())
@@ -48,8 +48,9 @@ def look_at(folder, views):
 
 # One test, since it is starting the browser that takes the time.
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_pages_in_a_browser(tmp_path):
-    write_pages(tmp_path)
+@pytest.mark.parametrize("depth", [20, pytest.param(700, marks=pytest.mark.full)])
+def test_the_pages_in_a_browser(tmp_path, depth):
+    write_pages(tmp_path, depth)
     views = [(page, *view) for page in ("odd", "curves") for view in VIEWS] + [("large", *VIEWS[0])]
     seen = look_at(tmp_path, views)
     for page, width, scheme in views:
@@ -65,9 +66,9 @@ def test_the_pages_in_a_browser(tmp_path):
     assert set(ODD_NAMES) < set(odd["layers"])
 
     large, times = seen["large", 1200], Page(tmp_path / "large.html").column("kernels", "Time")
-    assert large["kernelCount"] == len(times) > 2000
+    assert large["kernelCount"] == len(times) >= 3 * depth
     assert large["sortedTimes"] == sorted(times, reverse=True)
-    assert large["filtered"] == ["fc123"]
+    assert large["filtered"] == ["fc0"]
     assert large["status"].startswith(f"1 of {len(times):,} rows, together ")
     assert large["readout"].startswith(f"kernel {len(times):,}: ")
     assert large["lineWidths"] == {"live": [100]}
