@@ -1,5 +1,7 @@
 """NumPy arrays as the extension takes and gives them."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -67,7 +69,7 @@ def to_tensors(inputs: Inputs) -> list[TensorIn]:
         return [to_tensor(None, value) for value in inputs]
     if isinstance(inputs, (dict, Mapping)):
         return [to_tensor(name, value) for name, value in inputs.items()]
-    return [to_tensor(None, inputs)]
+    return [to_tensor(None, as_array(inputs))]
 
 
 def to_feeds(inputs: Inputs, ports: Sequence[Port]) -> list[TensorIn]:

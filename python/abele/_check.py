@@ -1,5 +1,7 @@
 """Checking a model's gradients, and the optimisations of its program."""
 
+from __future__ import annotations
+
 import operator
 from dataclasses import dataclass
 

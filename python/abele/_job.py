@@ -1,5 +1,7 @@
 """The processes that an MPI launcher has started together."""
 
+from __future__ import annotations
+
 import functools
 from dataclasses import dataclass, field
 from typing import Literal
@@ -31,7 +33,7 @@ class Job:
     local_rank: int = 0
     local_size: int = 1
 
-    def split(self, color: int, key: int = 0) -> "Job":
+    def split(self, color: int, key: int = 0) -> Job:
         """The job of the ranks that give the same `color`, in the order of `key`."""
         return Job(*_core.job_split(self, color, key))
 

@@ -1,5 +1,7 @@
 """The numbers of abele/memory.h."""
 
+from __future__ import annotations
+
 import operator
 import os
 import sys
@@ -8,7 +10,7 @@ from collections.abc import Iterable
 from . import _core
 from ._arrays import Path
 from ._errors import InvalidError, choose
-from ._optimizers import Offloading
+from ._options import Offloading
 
 WEIGHTS, OPTIMIZER, ACCUMULATORS, ACTIVATIONS = KINDS = 1, 2, 4, 8
 _KIND_NAMES = ("weights", "optimizer", "accumulators", "activations", "all")

@@ -1,5 +1,7 @@
 """Loading, inspecting, building and saving ONNX models."""
 
+from __future__ import annotations
+
 import operator
 import os
 from collections.abc import Callable, Sequence
@@ -40,11 +42,11 @@ def path_or_bytes(source: ModelSource) -> Path | bytes | bytearray | memoryview:
     return source.SerializeToString()
 
 
-def as_model(model: "Model | ModelSource") -> "Model":
+def as_model(model: Model | ModelSource) -> Model:
     return model if isinstance(model, Model) else load(model)
 
 
-def load(source: ModelSource, data_folder: Path | None = None) -> "Model":
+def load(source: ModelSource, data_folder: Path | None = None) -> Model:
     """Read an ONNX model from a file, from its serialized bytes or from an onnx.ModelProto.
 
     External data must lie in the model's folder or under `data_folder`.
@@ -66,7 +68,7 @@ class Model:
         self._adopt(_core.model_create(opset))
 
     @classmethod
-    def _around(cls, handle: object) -> "Model":
+    def _around(cls, handle: object) -> Model:
         model = cls.__new__(cls)
         model._adopt(handle)
         return model

@@ -1,8 +1,9 @@
 """The operators that models may use, and custom ones."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -50,11 +51,14 @@ def register_operator(
     _core.register_operator(domain, name, _Adapter(kernel, shape, gradient), gradient is not None)
 
 
-@dataclass
 class _Adapter:
-    kernel: Callable[..., Any]
-    shape: Callable[..., Any] | None
-    gradient: Callable[..., Any] | None
+    def __init__(
+        self,
+        kernel: Callable[..., Any],
+        shape: Callable[..., Any] | None,
+        gradient: Callable[..., Any] | None,
+    ) -> None:
+        self.kernel, self.shape, self.gradient = kernel, shape, gradient
 
     def call(
         self,

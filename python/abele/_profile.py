@@ -1,7 +1,6 @@
 """Profiles: their records, and the files that `popart` and `poptorch` keep up to date."""
 
 import atexit
-import json
 import os
 import re
 import warnings
@@ -38,6 +37,8 @@ def kernel_times(session: object) -> list[KernelTime]:
 def engine_options(own: Mapping[str, object]) -> dict[str, object]:
     """Poplar's options. Those of the environment override a program's own."""
     text = os.environ.get("POPLAR_ENGINE_OPTIONS", "").strip() or "{}"
+    import json  # here, to keep `import abele` light
+
     try:
         return {**own, **json.loads(text)}
     except (ValueError, TypeError):

@@ -1,5 +1,7 @@
 """The Python side of the training loop: showing progress, the history and the user's callback."""
 
+from __future__ import annotations
+
 import math
 import sys
 import warnings
@@ -82,7 +84,7 @@ class Reporter:
 
             self._bar = tqdm(initial=done, unit="step", total=steps or None)
 
-    def _show_bar(self, bar: "tqdm[Any]", progress: Progress) -> None:
+    def _show_bar(self, bar: tqdm[Any], progress: Progress) -> None:
         validation = self.history[-1].validation if self.history else None
         bar.total = progress.steps or None
         bar.set_description_str(f"epoch {progress.epoch}/{progress.epochs}", refresh=False)

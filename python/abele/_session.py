@@ -1,5 +1,7 @@
 """Running and training a model."""
 
+from __future__ import annotations
+
 import contextlib
 import itertools
 import operator
@@ -27,7 +29,8 @@ from ._loader import Loader, holds_batches
 from ._locks import new_lock
 from ._memory import budget_bytes, offloading
 from ._model import Model, ModelSource, as_model
-from ._optimizers import Adam, AutoScaling, Memory, Optimizer, Options, Settings
+from ._optimizers import Adam, Optimizer, Settings
+from ._options import AutoScaling, Memory, Options
 from ._profile import KernelTime, kernel_times
 from ._progress import Reporter
 from ._records import Metrics, Plan, Progress
@@ -445,8 +448,19 @@ class Session:
                 reporter,
                 (_path(checkpoint), checkpoint_steps, resume),
                 accumulate_within,
-                (choose("schedule", schedule, _SCHEDULES), warmup, min_lr, step_size or 0, gamma or 0),
-                (keep_best, patience or 0, min_delta, choose("monitor", monitor, ("loss", "accuracy")) == 1),
+                (
+                    choose("schedule", schedule, _SCHEDULES),
+                    warmup,
+                    min_lr,
+                    step_size or 0,
+                    gamma or 0,
+                ),
+                (
+                    keep_best,
+                    patience or 0,
+                    min_delta,
+                    choose("monitor", monitor, ("loss", "accuracy")) == 1,
+                ),
                 reinitialize,
                 (_path(log), _path(report)),
             )

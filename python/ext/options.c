@@ -1,4 +1,4 @@
-// Optimizers and the options of a session, as abele/_optimizers.py lays them out.
+// Optimizers and the options of a session, as _optimizers.py and _options.py lay them out.
 #include "job.h"
 #include "session.h"
 

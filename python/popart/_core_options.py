@@ -3,7 +3,7 @@
 import os
 import time
 
-from abele._optimizers import AutoScaling, Options
+from abele._options import AutoScaling, Options
 
 from . import _memory_options
 from ._enums import MeanReductionStrategy, ReductionType

@@ -3,7 +3,7 @@
 import math
 
 from abele import _memory
-from abele._optimizers import Memory, Offloading
+from abele._options import Memory, Offloading
 
 from ._enums import ExecutionPhaseIOSchedule, MergeVarUpdateType, TensorStorage
 from ._errors import popart_exception

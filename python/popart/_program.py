@@ -4,7 +4,7 @@ import numpy as np
 
 import abele
 from abele import _core
-from abele._optimizers import Options
+from abele._options import Options
 
 from ._binding import FROM_SLICES, FROM_ZEROS, Port, Ports, numpy_type
 from ._data_flow import DataFlow

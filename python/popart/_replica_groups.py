@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import abele
-from abele._optimizers import Options
+from abele._options import Options
 
 from ._enums import VariableRetrievalMode
 from ._errors import popart_exception

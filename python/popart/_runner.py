@@ -13,7 +13,7 @@ from abele import _core, _profile
 from abele._arrays import Array
 from abele._locks import new_lock
 from abele._model import ModelSource
-from abele._optimizers import Options
+from abele._options import Options
 
 from . import _core_options, _memory_options, _model_io
 from ._binding import Binding, numpy_type

@@ -10,7 +10,7 @@ import abele
 from abele import _core
 from abele._arrays import Path
 from abele._model import ModelSource
-from abele._optimizers import Options
+from abele._options import Options
 
 from . import _core_options, _model_io, _reports
 from ._data_flow import DataFlow

@@ -12,8 +12,8 @@ import torch
 import abele
 from abele import _core, _spill
 from abele._arrays import TensorIn, to_tensor
-from abele._optimizers import AutoScaling
-from abele._optimizers import Options as SessionOptions
+from abele._options import AutoScaling
+from abele._options import Options as SessionOptions
 from abele._profile import AutoReport
 
 from .._capture import Capture, Value, slot_of

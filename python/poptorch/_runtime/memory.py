@@ -1,7 +1,7 @@
 """The options of class M, as the core takes them."""
 
 from abele import _memory
-from abele._optimizers import Memory, Offloading
+from abele._options import Memory, Offloading
 
 from .._impl import require
 from .._strategies import _PhasedExecution

@@ -139,8 +139,8 @@ def test_bad_inputs(inputs, error, part):
 
 
 def test_bad_arguments():
-    with pytest.raises(TypeError, match=r"abele\.load"):
-        abele.Session("model.onnx")
+    with pytest.raises(TypeError, match="a model is a path"):
+        abele.Session(None)
     with pytest.raises(TypeError, match="'adam'"):
         trainer("adam")
     with pytest.raises(abele.InvalidError, match="needs a loss"):
