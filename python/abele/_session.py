@@ -394,7 +394,7 @@ class Session:
 
         The rate rises over `warmup` updates or, below 1, that share of them. A "cosine" or "linear"
         `schedule` then lowers it to `min_lr`, and "step" multiplies it by `gamma` (0.1) after every
-        `step_size` epochs (a third of them). The session's own rate is the peak, and stays as it is.
+        `step_size` epochs (a third of them). The session keeps its own rate, the peak.
 
         With `keep_best` the session ends with the weights of the epoch whose validation was best by
         `monitor`. `patience` implies that, and stops after so many epochs that did not improve by

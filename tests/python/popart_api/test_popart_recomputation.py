@@ -67,9 +67,13 @@ def test_a_serialized_matmul():
 def test_slices_that_save_nothing_say_so():
     builder = popart.Builder()
     weight = builder.addInitializedInputTensor(np.ones((8, 4096), np.float32))
-    loss = builder.aiGraphcore.l1loss([builder.aiOnnx.matmul([streamed(builder, X[:2]), weight])], 1)
+    loss = builder.aiGraphcore.l1loss(
+        [builder.aiOnnx.matmul([streamed(builder, X[:2]), weight])], 1
+    )
     with pytest.warns(Warning, match="the batch is not sliced"):
-        ready(builder, [loss], loss, batchSerializationSettings=popart.BatchSerializationSettings(2))
+        ready(
+            builder, [loss], loss, batchSerializationSettings=popart.BatchSerializationSettings(2)
+        )
 
 
 def test_the_budget():

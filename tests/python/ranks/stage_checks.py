@@ -27,7 +27,12 @@ def pair(model, stages, loss="cross-entropy", replicas=1, shard_optimizer=False,
     total = replicas * job.size // stages
     return (
         abele.Session(
-            model, loss, stages=stages, replicas=replicas, shard_optimizer=shard_optimizer, **options
+            model,
+            loss,
+            stages=stages,
+            replicas=replicas,
+            shard_optimizer=shard_optimizer,
+            **options,
         ),
         abele.Session(model, loss, job=abele.Job(), replicas=total, **options),
     )
@@ -187,7 +192,9 @@ def check_a_failed_micro_batch_changes_nothing():
             def spoil(progress, own=own, name=name, bad=bad):
                 own[name][5] = bad
 
-            text = refusal(fit, session, own, batch_size=12, epochs=2, shuffle=False, callback=spoil)
+            text = refusal(
+                fit, session, own, batch_size=12, epochs=2, shuffle=False, callback=spoil
+            )
             assert message in text and "step 2" in text, text
             fit(session, data, batch_size=12, shuffle=False)
         assert_alike(*sessions)
