@@ -277,10 +277,12 @@ static ab_instruction_fn *choose_loop(const compiler *c, int op, const ab_node *
     return held == ABELE_INT64 ? ab_scalar_int : ab_scalar_real;
 }
 
-// Half-precision stays unrounded within a sweep, but must compare as its stored copies do.
-static bool is_compared_half(const compiler *c, int now) {
+// Half-precision stays unrounded within a sweep, but must agree with its stored copies: in a
+// comparison, and where some of its readers are outside, as those of a norm's operand may be.
+static bool needs_rounding(const compiler *c, const entry *result, int now) {
     const ab_node *n = c->nodes[now];
     if (!ab_is_half(n->out->type.dtype) || !ab_has(n, AB_POINTWISE)) return false;
+    if (result->operand != NONE && result->readers > 0) return true;
     for (int i = now + 1; i < c->node_count; i++) {
         const ab_node *reader = c->nodes[i];
         bool compares = reader->op == AB_OP_EQ || reader->op == AB_OP_LT || reader->op == AB_OP_LE;
@@ -347,7 +349,7 @@ static void compile_node(compiler *c, int now) {
     for (int k = 0; k < count; k++) free_if_done(c, in[k], now);
     ins.out = place_result(c, result, now);
     emit(c, ins);
-    if (is_compared_half(c, now))
+    if (needs_rounding(c, result, now))
         emit(c, (ab_instruction){
                     ab_round_to_halves, ins.out, {ins.out, ins.out, ins.out}, .to = ins.to});
 }
