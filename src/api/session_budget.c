@@ -67,6 +67,8 @@ static abele_status attempt(search *q, ab_thrift thrift, rule keeps, abele_error
     q->last_is_best = keeps == IF_IT_FITS
                           ? ab_fits_budget(q->s, q->last.needs)
                           : cost_of(q, &q->last) < cost_of(q, &q->best) + (keeps == UNLESS_LARGER);
+    // Smaller kernels need less scratch, but that is no reason to store more activations.
+    if (keeps == IF_SMALLER && q->last.needs.arena > q->best.needs.arena) q->last_is_best = false;
     if (q->last_is_best) q->best = q->last;
     return ABELE_OK;
 }
