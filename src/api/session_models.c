@@ -1,6 +1,7 @@
 // The models of a session.
 #include <stdlib.h>
 
+#include "api/session_ranks.h"
 #include "api/session_stages.h"
 #include "onnx/typos.h"
 
@@ -36,6 +37,7 @@ static abele_status fill(abele_session *s, ab_member *member, const abele_model 
     // Only a model that was exported for inference needs its statistics set apart.
     bool untie = ab_trains(s) && s->options.dialect == ABELE_STANDARD;
     AB_TRY(ab_model_snapshot(model, untie, &member->model, err));
+    if (!s->member) AB_TRY(ab_take_first_orders(s, member->model, err));
     member->feed_ends = AB_NEW(&member->arena, size_t, ab_model_graph(member->model)->input_count);
     if (loss_tensor) member->loss_tensor = ab_arena_string(&member->arena, loss_tensor);
     if (!member->feed_ends || (loss_tensor && !member->loss_tensor)) return ab_no_memory(err);

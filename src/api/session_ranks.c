@@ -122,6 +122,33 @@ abele_status ab_take_first_statistics(abele_session *s, abele_error *err) {
     return s->options.job ? broadcast_state(s, 0, err) : ABELE_OK;
 }
 
+// If the ranks' weights differ, the orders are left alone, and ab_meet_ranks says what differs.
+abele_status ab_take_first_orders(abele_session *s, abele_model *model, abele_error *err) {
+    if (!s->world || s->options.dialect != ABELE_CAPTURED) return ABELE_OK;
+    size_t count;
+    const ab_onnx_stored *stored = ab_model_stored(model, &count);
+    uint64_t weights = 0, at = 0;
+    for (size_t i = 0; i < count; i++) weights += stored[i].role != ABELE_CONSTANT;
+    AB_TRY(abele_job_broadcast(s->world, &weights, sizeof weights, 0, err));
+    struct {
+        int rank, order[AB_MAX_RANK];
+    } *first = calloc(weights + 1, sizeof *first);
+    abele_status status = abele_job_agree(s->world, first ? ABELE_OK : ab_no_memory(err), err);
+    for (size_t i = 0; first && i < count && at < weights; i++) {
+        if (stored[i].role == ABELE_CONSTANT) continue;
+        first[at].rank = stored[i].tensor->type.rank;
+        memcpy(first[at++].order, stored[i].order, sizeof first->order);
+    }
+    if (status == ABELE_OK)
+        status = abele_job_broadcast(s->world, first, weights * sizeof *first, 0, err);
+    at = 0;
+    for (size_t i = 0; first && status == ABELE_OK && i < count && at < weights; i++)
+        if (stored[i].role != ABELE_CONSTANT && first[at++].rank == stored[i].tensor->type.rank)
+            ab_model_set_order(model, i, first[at - 1].order);
+    free(first);
+    return status;
+}
+
 abele_status ab_meet_ranks(abele_session *s, abele_error *err) {
     if (!s->world) return ABELE_OK;
     s->common_count = s->held_count;

@@ -15,6 +15,10 @@ static inline int64_t ab_first_replica(const abele_options *o) {
 // Divides the job into pipelines and their stages, and takes this rank's share of the cores.
 abele_status ab_join_ranks(abele_session *s, abele_error *err);
 
+// A capture lays out its weights for the branches that it took, which may differ between ranks.
+// This gives the session's own copy of a model the orders that rank 0 has.
+abele_status ab_take_first_orders(abele_session *s, abele_model *model, abele_error *err);
+
 // Ends the making of a session: the ranks compare what they were given, and take rank 0's state.
 abele_status ab_meet_ranks(abele_session *s, abele_error *err);
 

@@ -61,6 +61,9 @@ typedef struct {
 const ab_onnx_graph *ab_model_graph(const abele_model *model);
 const ab_onnx_stored *ab_model_stored(const abele_model *model, size_t *count);
 
+// Overrides the order of one of those, until the model is edited.
+void ab_model_set_order(abele_model *model, size_t index, const int *order);
+
 // Whether an input, an initializer or a node's output of the main graph has this name.
 bool ab_model_has_tensor(const abele_model *model, const char *name);
 

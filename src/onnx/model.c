@@ -151,6 +151,11 @@ const ab_onnx_stored *ab_model_stored(const abele_model *model, size_t *count) {
     return model->stored;
 }
 
+void ab_model_set_order(abele_model *model, size_t index, const int *order) {
+    ab_model_analyse(model);
+    memcpy(model->stored[index].order, order, sizeof model->stored->order);
+}
+
 int abele_model_opset(const abele_model *model) { return model->opset; }
 
 bool abele_model_input(const abele_model *model, size_t index, abele_port *out) {
