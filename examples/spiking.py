@@ -16,7 +16,6 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import TensorDataset
 
-import popart  # noqa: F401  (PopTorch's tutorials import it)
 import poptorch
 
 STEPS, BATCH, RATE = 25, 128, 2e-4
@@ -69,7 +68,6 @@ def main() -> None:
         parser.error(f"there is no {args.data}: install dataset-fashion-mnist, or give --data")
 
     options = poptorch.Options().randomSeed(0)
-    options.Precision.halfFloatCasting(poptorch.HalfFloatCastingBehavior.HalfUpcastToFloat)
     net = Network(built_in_spike if args.custom_op else None)
     optimizer = poptorch.optim.Adam(net.parameters(), lr=RATE, betas=(0.9, 0.999))
     trainer = poptorch.trainingModel(net, options=options, optimizer=optimizer)

@@ -43,7 +43,7 @@ int main(void) {
 
 # What a synopsis or a shortened command stands for. Flags in square brackets are left out.
 PLACEHOLDERS = {
-    r" \[[^\n]*\]": "",
+    r" \[([^][\n]|\[[^]]*\])*\]": "",
     r"\bMODEL\b": "model.onnx",
     r"\bLOSS\b": "cross-entropy",
     r" \.\.\.(?=\s)": " --data train.npz --loss cross-entropy --output trained.onnx",

@@ -16,7 +16,9 @@ from samples import BUILD
 REPORT = """
 import os, popdist
 popdist.init()
-calls = "InstanceIndex NumInstances StageIndex NumLocalReplicas ReplicaIndexOffset NumIpusPerReplica"
+calls = (
+    "InstanceIndex NumInstances StageIndex NumLocalReplicas ReplicaIndexOffset NumIpusPerReplica"
+)
 numbers = [getattr(popdist, "get" + name)() for name in calls.split()]
 own = popdist.execute_on_instances({1}, len, "abc")
 os.write(1, f"{popdist.isPopdistEnvSet()} {numbers} {own}\\n".encode())
