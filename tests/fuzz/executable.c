@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "api/session_executable.h"
+#include "base/random.h"
 #include "store/executable.h"
 #include "support/fuzz.h"
 #include "support/samples.h"
@@ -77,6 +78,17 @@ void ab_fuzz_seeds(void) {
         if (sample == AB_CONVOLVING)
             seed(sample | WHOLE, p->bytes - PROGRAM_HEAD_BYTES, p->size + PROGRAM_HEAD_BYTES);
     }
+}
+
+// Nearly any change of length makes nonsense of all that follows, so most changes are in place.
+// NOLINTNEXTLINE(readability-identifier-naming)
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned key) {
+    uint64_t bits = ab_mix(key + 1ULL);
+    if (size < 2 || bits % 8 == 0) return LLVMFuzzerMutate(data, size, capacity);
+    uint8_t *byte = data + 1 + (bits >> 32) % (size - 1), any = (uint8_t)(bits >> 16);
+    const int choices[] = {*byte + 1, *byte - 1, *byte + any % 16 - 8, any % 8, any % 128};
+    *byte = (uint8_t)((*byte & 0x80) | (choices[(bits >> 3) % AB_LEN(choices)] & 0x7f));
+    return size;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

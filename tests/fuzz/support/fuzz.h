@@ -8,6 +8,10 @@
 // NOLINTNEXTLINE(readability-identifier-naming)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
+// libFuzzer's own mutations, for a target that has a mutator.
+// NOLINTNEXTLINE(readability-identifier-naming)
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
+
 // Calls ab_fuzz_seed for each seed that the library itself can make. It runs, in place of fuzzing,
 // when ABELE_FUZZ_SEEDS names a folder.
 void ab_fuzz_seeds(void);

@@ -6,9 +6,6 @@
 #include "onnx/wire.h"
 #include "support/fuzz.h"
 
-// NOLINTNEXTLINE(readability-identifier-naming)
-size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
-
 typedef struct {
     ab_message *message;
     size_t index;

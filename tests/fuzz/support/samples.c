@@ -12,7 +12,7 @@ static const float numbers[16] = {1, 0, 2, 1, 0, 3, 1, 2, 2, 1, 0, 0, 3, 1, 1, 2
 static const int64_t labels[4] = {0, 1, 2, 1};
 static const abele_tensor arrays[] = {{"x", ABELE_FLOAT32, 2, {4, 4}, numbers},
                                       {"y", ABELE_INT64, 1, {4}, labels}};
-const abele_data ab_sample_data = {arrays, AB_LEN(arrays), NULL};
+const abele_data ab_sample_data = {.arrays = arrays, .count = AB_LEN(arrays)};
 
 static abele_error error;
 #define MUST(call) ab_fuzz_must(call, &error)
