@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-enum { ROWS_WITHOUT_FILTER = 12 };
+// Laying out thousands of rows takes seconds, so the script shows more as the reader scrolls.
+enum { ROWS_WITHOUT_FILTER = 12, ROWS_AT_FIRST = 200 };
 
 static const unsigned char style[] = {
 #include "page.css.inc"
@@ -20,7 +21,9 @@ void ab_begin_page(ab_document *d, const char *kind, const char *subject) {
     ab_print(d, "<title>%s%s%s</title>\n<style>\n", kind, subject ? ": " : "",
              subject ? subject : "");
     ab_writer_put(d->writer, style, sizeof style);
-    ab_print(d, "</style>\n</head>\n<body>\n<main>\n<p class=\"kind\">Abele%s%s</p>\n<h1>%s</h1>\n",
+    ab_print(d,
+             "</style>\n<noscript><style>tr[hidden] { display: table-row; }</style></noscript>\n"
+             "</head>\n<body>\n<main>\n<p class=\"kind\">Abele%s%s</p>\n<h1>%s</h1>\n",
              subject ? " \u00b7 " : "", subject ? kind : "", subject ? subject : kind);
 }
 
@@ -48,16 +51,17 @@ ab_table ab_begin_table(ab_document *d, const char *id, const ab_column *columns
 void ab_end_table(ab_table *t) { ab_print(t->d, "</tbody>\n</table></div>\n"); }
 
 void ab_begin_cell(ab_table *t, double key) {
-    const char *classes = t->columns[t->next].classes;
-    ab_print(t->d, t->next ? "<td" : "<tr><td");
+    size_t row = t->cell_count / t->column_count, column = t->cell_count % t->column_count;
+    const char *classes = t->columns[column].classes;
+    if (column == 0) ab_print(t->d, "<tr%s>", row < ROWS_AT_FIRST ? "" : " hidden");
+    ab_print(t->d, "<td");
     if (*classes) ab_print(t->d, " class=\"%s\"", classes);
     if (!isnan(key)) ab_print(t->d, " data-key=\"%.9g\"", key);
     ab_print(t->d, ">");
 }
 
 void ab_end_cell(ab_table *t) {
-    t->next = (t->next + 1) % t->column_count;
-    ab_print(t->d, t->next ? "</td>" : "</td></tr>\n");
+    ab_print(t->d, ++t->cell_count % t->column_count ? "</td>" : "</td></tr>\n");
 }
 
 void ab_text_cell(ab_table *t, const char *text, const char *detail) {

@@ -1,5 +1,5 @@
-// The parts that pages are made of. A page is whole without its script, which only sorts and
-// filters, and it loads nothing.
+// The parts that pages are made of. A page is whole without its script, which only sorts, filters
+// and reveals rows, and it loads nothing.
 #ifndef AB_REPORT_PAGE_H
 #define AB_REPORT_PAGE_H
 
@@ -24,7 +24,7 @@ typedef struct {
 typedef struct {
     ab_document *d;
     const ab_column *columns;
-    size_t column_count, next;
+    size_t column_count, cell_count;
 } ab_table;
 
 // Cells follow, row by row. A long table scrolls, and has a filter.

@@ -4,11 +4,13 @@ function element(tag, properties) {
   return Object.assign(document.createElement(tag), properties);
 }
 
+const ROWS_AT_ONCE = 200;
+
 // Text starts from A and numbers from the largest. A cell without a number goes last.
 function sortBy(table, heading) {
   const isText = heading.matches(".text:not(.share)");
   const before = heading.getAttribute("aria-sort");
-  const ascends = before ? before === "descending" : heading.matches(".text:not(.share), .slim");
+  const ascends = before ? before === "descending" : isText || heading.matches(".slim");
   for (const other of table.tHead.rows[0].cells) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", ascends ? "ascending" : "descending");
   const collate = new Intl.Collator(undefined, { numeric: true }).compare;
@@ -20,31 +22,48 @@ function sortBy(table, heading) {
   rows.sort((a, b) => sign * (isText ? collate(a.key, b.key) : a.key - b.key || 0));
   table.tBodies[0].replaceChildren();
   for (const { row } of rows) table.tBodies[0].append(row);
-  table.parentElement.scrollTop = 0;
 }
 
+function hasAll(row, words) {
+  const text = Array.from(row.cells, (cell) => cell.textContent).join(" ").toLowerCase();
+  return words.every((word) => text.includes(word));
+}
+
+// Returns the function that shows the first rows which pass the filter.
 function addFilter(table) {
-  const rows = Array.from(table.tBodies[0].rows, (row) => ({
-    row,
-    text: Array.from(row.cells, (cell) => cell.textContent).join(" ").toLowerCase(),
-    share: Number(row.querySelector(".share")?.dataset.key ?? 0),
-  }));
+  const box = table.parentElement;
   const input = element("input", { type: "search", placeholder: "Filter", ariaLabel: "Filter" });
   const status = element("output");
-  const total = rows.length.toLocaleString("en");
-  input.oninput = () => {
+  let waiting = [];
+  const showMore = () => waiting.splice(0, ROWS_AT_ONCE).forEach((row) => (row.hidden = false));
+  const refresh = () => {
+    const rows = Array.from(table.tBodies[0].rows);
     const words = input.value.toLowerCase().split(/\s+/).filter(Boolean);
-    for (const { row, text } of rows) row.hidden = !words.every((word) => text.includes(word));
-    const shown = rows.filter(({ row }) => !row.hidden);
-    const share = shown.reduce((sum, item) => sum + item.share, 0);
-    const found = `${shown.length.toLocaleString("en")} of ${total} rows`;
-    const together = share ? `, together ${(100 * share).toFixed(1)}%` : "";
-    status.textContent = words.length ? found + together : `${total} rows`;
+    const total = `${rows.length.toLocaleString("en")} rows`;
+    waiting = words.length ? rows.filter((row) => hasAll(row, words)) : rows;
+    status.textContent = total;
+    if (words.length) {
+      const shareOf = (row) => Number(row.querySelector(".share")?.dataset.key ?? 0);
+      const share = waiting.reduce((sum, row) => sum + shareOf(row), 0);
+      const together = share ? `, together ${(100 * share).toFixed(1)}%` : "";
+      status.textContent = `${waiting.length.toLocaleString("en")} of ${total}${together}`;
+    }
+    for (const row of rows) row.hidden = true;
+    showMore();
   };
-  input.oninput();
+  const restart = () => {
+    refresh();
+    box.scrollTop = 0;
+  };
+  input.oninput = restart;
+  box.onscroll = () => {
+    if (box.scrollTop + 3 * box.clientHeight > box.scrollHeight) showMore();
+  };
   const line = element("p", { className: "filter" });
   line.append(input, status);
-  table.parentElement.before(line);
+  box.before(line);
+  refresh();
+  return restart;
 }
 
 // The caption tells of the kernel under the pointer, from its row in the table of kernels.
@@ -64,11 +83,14 @@ function addReadout(figure, kernels) {
 }
 
 for (const table of document.querySelectorAll("table")) {
+  const restart = table.parentElement.matches(".long") ? addFilter(table) : null;
   for (const heading of table.tHead.rows[0].cells) {
-    const onclick = () => sortBy(table, heading);
+    const onclick = () => {
+      sortBy(table, heading);
+      restart?.();
+    };
     heading.replaceChildren(element("button", { textContent: heading.textContent, onclick }));
   }
-  if (table.parentElement.matches(".long")) addFilter(table);
 }
 const live = document.getElementById("live");
 if (live) addReadout(live, document.getElementById("kernels"));

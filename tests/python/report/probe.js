@@ -15,8 +15,12 @@ function useKernels(document) {
   const table = document.getElementById("kernels");
   if (!table) return {};
   const shown = () => Array.from(table.tBodies[0].rows).filter((row) => row.offsetHeight);
-  const seen = { kernelCount: shown().length };
+  const seen = { rowsAtFirst: shown().length };
   table.tHead.rows[0].cells[2].querySelector("button").click();
+  for (const box = table.parentElement; box.scrollTop + box.clientHeight + 1 < box.scrollHeight; ) {
+    box.scrollTop = box.scrollHeight;
+    box.dispatchEvent(new Event("scroll"));
+  }
   seen.sortedTimes = shown().map((row) => Number(row.cells[2].dataset.key));
 
   const input = table.parentElement.previousElementSibling.querySelector("input");

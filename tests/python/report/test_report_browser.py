@@ -48,7 +48,7 @@ def look_at(folder, views):
 
 # One test, since it is starting the browser that takes the time.
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-@pytest.mark.parametrize("depth", [20, pytest.param(700, marks=pytest.mark.full)])
+@pytest.mark.parametrize("depth", [70, pytest.param(700, marks=pytest.mark.full)])
 def test_the_pages_in_a_browser(tmp_path, depth):
     write_pages(tmp_path, depth)
     views = [(page, *view) for page in ("odd", "curves") for view in VIEWS] + [("large", *VIEWS[0])]
@@ -66,7 +66,7 @@ def test_the_pages_in_a_browser(tmp_path, depth):
     assert set(ODD_NAMES) < set(odd["layers"])
 
     large, times = seen["large", 1200], Page(tmp_path / "large.html").column("kernels", "Time")
-    assert large["kernelCount"] == len(times) >= 3 * depth
+    assert large["rowsAtFirst"] == 200 < 3 * depth <= len(times)
     assert large["sortedTimes"] == sorted(times, reverse=True)
     assert large["filtered"] == ["fc0"]
     assert large["status"].startswith(f"1 of {len(times):,} rows, together ")
