@@ -41,15 +41,27 @@ static void infer(ab_graph *g, void *context) {
     if (job->name) job->type = ab_forward_tensor(g, &forward, job->name, NULL)->type;
 }
 
+// A loop over constants may never end. The device asks ten times a second.
+static bool has_waited_enough(void *context) {
+    enum { MOST_ASKS = 5 };
+    return ++*(int *)context >= MOST_ASKS;
+}
+
 static abele_status try_to_infer(inference *job, abele_error *err) {
     ab_device *device;
     AB_TRY(ab_cpu_open(1, &device, err));
+    int asks = 0;
+    device->interrupt = has_waited_enough;
+    device->interrupt_context = &asks;
     ab_prober prober = ab_make_prober(device, AB_PASS_ALL);
     ab_graph g = {.evaluate = device->evaluate, .observer = &prober.observer};
     abele_status status = ab_graph_try(&g, infer, job, err);
     ab_arena_free(&g.arena);
     ab_free_prober(&prober);
     device->close(device);
+    if (status == ABELE_INTERRUPTED)
+        return ab_fail(err, ABELE_NEEDS_DATA,
+                       "a shape depends on a loop that only a run can finish");
     if (status != ABELE_NEEDS_DATA || !job->hid_weights || job->reads_weights) return status;
     job->reads_weights = true;
     return try_to_infer(job, err);

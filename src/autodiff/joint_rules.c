@@ -250,8 +250,19 @@ static void own_gradients(ab_graph *g, const ab_node *n, ab_value *const *dy, co
     }
 }
 
+static void concat_gradients(ab_graph *g, const ab_node *n, ab_value *const *dy, const bool *active,
+                             ab_value **dx) {
+    int axis = (int)n->attr->index;
+    int64_t start = n->out->type.dim[axis];
+    for (int i = n->in_count - 1; i >= 0; i--) {
+        int64_t length = n->in[i]->type.dim[axis];
+        start -= length;
+        if (active[i]) dx[i] = ab_slice_axis(g, *dy, axis, start, length);
+    }
+}
+
 ab_joint_rule *const ab_joint_rules[AB_OP_COUNT] = {
-    [AB_OP_IF] = control_gradients,       [AB_OP_SCAN] = control_gradients,
-    [AB_OP_WHILE] = control_gradients,    [AB_OP_CUSTOM] = custom_gradients,
-    [AB_OP_OWN_GRADIENT] = own_gradients,
+    [AB_OP_CONCAT] = concat_gradients, [AB_OP_IF] = control_gradients,
+    [AB_OP_SCAN] = control_gradients,  [AB_OP_WHILE] = control_gradients,
+    [AB_OP_CUSTOM] = custom_gradients, [AB_OP_OWN_GRADIENT] = own_gradients,
 };

@@ -129,13 +129,6 @@ RULE(transpose_grad) { return ab_untranspose(g, *dy, n->attr->order); }
 RULE(slice_grad) { return ab_unslice(g, *dy, &X->type, n->attr->start, n->attr->step); }
 RULE(unslice_grad) { return ab_slice(g, *dy, &X->type, n->attr->start, n->attr->step); }
 
-RULE(concat_grad) {
-    int axis = (int)n->attr->index;
-    int64_t start = 0;
-    for (int k = 0; k < i; k++) start += n->in[k]->type.dim[axis];
-    return ab_slice_axis(g, *dy, axis, start, n->in[i]->type.dim[axis]);
-}
-
 RULE(gather_grad) {
     ab_attr attr = {.type = X->type, .index = n->attr->index};
     ab_value *updates = ab_widen(g, *dy);
@@ -231,7 +224,6 @@ ab_gradient_rule *const ab_gradient_rules[AB_OP_COUNT] = {
     [AB_OP_BROADCAST] = same_grad,
     [AB_OP_SLICE] = slice_grad,
     [AB_OP_UNSLICE] = unslice_grad,
-    [AB_OP_CONCAT] = concat_grad,
     [AB_OP_GATHER] = gather_grad,
     [AB_OP_SCATTER_ADD] = scatter_grad,
     [AB_OP_SCATTER_MAX] = scatter_max_grad,

@@ -20,15 +20,22 @@
 #define MAPPED_BYTES ((size_t)2 << 20)
 #endif
 
+// An arena that has grown this large goes on in huge pages, or walking it would miss the TLB.
+#define LARGE_ARENA_BYTES ((size_t)32 << 20)
+#define LARGE_BLOCK_BYTES ((size_t)8 << 20)
+
 struct ab_arena_block {
     struct ab_arena_block *next;
+    size_t buffer_bytes; // 0 unless it is of ab_buffer_alloc
     alignas(max_align_t) char bytes[];
 };
 
-static char *add_block(ab_arena *arena, size_t size) {
-    struct ab_arena_block *block = calloc(1, sizeof *block + size);
+static char *add_block(ab_arena *arena, size_t size, bool is_buffer) {
+    size += sizeof(struct ab_arena_block);
+    struct ab_arena_block *block = is_buffer ? ab_buffer_alloc(size) : calloc(1, size);
     if (!block) return NULL;
     block->next = arena->blocks;
+    block->buffer_bytes = is_buffer ? size : 0;
     arena->blocks = block;
     return block->bytes;
 }
@@ -37,13 +44,17 @@ void *ab_arena_alloc(ab_arena *arena, size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX / 2) return NULL;
     arena->bytes += bytes;
-    if (bytes + 1 > SHARED_BLOCK_BYTES / 4) return add_block(arena, bytes);
+    if (bytes + 1 > SHARED_BLOCK_BYTES / 4) return add_block(arena, bytes, false);
     bytes = (bytes + alignof(max_align_t) - 1) / alignof(max_align_t) * alignof(max_align_t);
     if (!arena->next || bytes > (size_t)(arena->end - arena->next)) {
-        char *fresh = add_block(arena, SHARED_BLOCK_BYTES);
+        bool is_large = arena->shared_bytes >= LARGE_ARENA_BYTES;
+        size_t room =
+            is_large ? LARGE_BLOCK_BYTES - sizeof(struct ab_arena_block) : SHARED_BLOCK_BYTES;
+        char *fresh = add_block(arena, room, is_large);
         if (!fresh) return NULL;
         arena->next = fresh;
-        arena->end = fresh + SHARED_BLOCK_BYTES;
+        arena->end = fresh + room;
+        arena->shared_bytes += room;
     }
     arena->next += bytes;
     return arena->next - bytes;
@@ -85,7 +96,7 @@ void ab_arena_free(ab_arena *arena) {
     while (arena->blocks) {
         struct ab_arena_block *block = arena->blocks;
         arena->blocks = block->next;
-        free(block);
+        ab_buffer_free(block, block->buffer_bytes);
     }
     *arena = (ab_arena){0};
 }

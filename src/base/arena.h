@@ -11,7 +11,8 @@
 typedef struct {
     struct ab_arena_block *blocks;
     char *next, *end;
-    size_t bytes; // that it has handed out
+    size_t bytes;        // that it has handed out
+    size_t shared_bytes; // of the blocks that hold small allocations
 } ab_arena;
 
 // Zeroed memory for `count` items of `size` bytes, or NULL when there is none or the product

@@ -45,4 +45,25 @@ static inline uint64_t ab_expansion_budget(uint64_t stored) {
     return 512 * AB_BUDGET_UNIT + 200 * stored;
 }
 
+// ---- Compiling ----
+
+// Constant folding may take this many bytes, and visit this many elements. Each stored byte of the
+// model adds to both.
+#define AB_FOLDING_BYTES (128.0 * AB_BUDGET_UNIT)
+#define AB_FOLDING_STEPS (32.0 * AB_BUDGET_UNIT)
+#define AB_FOLDING_PER_STORED_BYTE 8
+#define AB_MAX_FOLDING_BYTES (1024.0 * AB_BUDGET_UNIT)
+
+// No loop is written out in a program that would then have more values.
+#define AB_MAX_UNROLLED ((int64_t)(AB_BUDGET_UNIT < 8192 ? 8192 : AB_BUDGET_UNIT))
+
+// The nodes of a model, once its loops are written out.
+#define AB_MAX_LOWERED_NODES (2 * (size_t)AB_MAX_UNROLLED)
+
+// An operand that is read while compiling as a list, such as a shape or the sizes of a split.
+#define AB_MAX_LIST (1 << 20)
+
+// The positions along one axis of a resize, or of a window that is gathered.
+#define AB_MAX_TABLE ((int64_t)1 << 26)
+
 #endif

@@ -63,6 +63,10 @@ static ab_value *long_iota(ab_graph *g, abele_dtype dtype, int64_t count) {
 
 ab_value *ab_iota(ab_graph *g, abele_dtype dtype, int64_t count) {
     if (count > MAX_STORED_IOTA) return long_iota(g, dtype, count);
+    if (!ab_afford(g, (double)count * (double)abele_dtype_size(dtype), (double)count)) {
+        ab_value *ones = ab_full(g, &(ab_type){ABELE_INT64, 1, {count}}, 1);
+        return ab_cast(g, ab_shift(g, ab_cumsum(g, ones, 0), -1), dtype);
+    }
     void *data = ab_need(g, ab_arena_alloc(&g->arena, (size_t)count, abele_dtype_size(dtype)));
     ab_value *iota = ab_const(g, &(ab_type){dtype, 1, {count}}, data);
     for (int64_t i = 0; i < count; i++) ab_store_int(data, dtype, i, i);

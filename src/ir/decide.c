@@ -1,7 +1,6 @@
 #include "ir/decide.h"
 
-// Unrolling stops before a graph has this many values.
-#define MAX_UNROLLED ((int64_t)1 << 20)
+#include "base/limits.h"
 
 static const void *elements_at_hand(ab_graph *g, ab_value *value) {
     ab_observer *observer = g->observer;
@@ -18,6 +17,11 @@ const void *ab_try_to_decide(ab_graph *g, ab_value *value, const char *what) {
     if (bytes == 0) return AB_ALLOC(g, int64_t, 0);
     const void *data = ab_known(g, value);
     if (data) return data;
+    if (value->too_costly)
+        ab_raise(g, ABELE_UNSUPPORTED,
+                 "%s follows from constants, but computing it would pass the limit on constant "
+                 "folding",
+                 what);
     data = elements_at_hand(g, value);
     if (!data) return NULL;
     ab_decision *decision = AB_ALLOC(g, ab_decision, 1);
@@ -37,8 +41,8 @@ const void *ab_decide(ab_graph *g, ab_value *value, const char *what) {
 }
 
 void ab_expect_unrollable(ab_graph *g, int64_t trips, int64_t nodes) {
-    if (trips <= (MAX_UNROLLED - (int64_t)g->value_count) / ab_max64(nodes, 1)) return;
+    if (trips <= (AB_MAX_UNROLLED - (int64_t)g->value_count) / ab_max64(nodes, 1)) return;
     ab_raise(g, ABELE_UNSUPPORTED,
              "the loop must be unrolled, and would make a program of more than %" PRId64 " values",
-             MAX_UNROLLED);
+             AB_MAX_UNROLLED);
 }

@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include "base/random.h"
+
 #include <fenv.h>
 #include <string.h>
 
@@ -112,13 +114,27 @@ static ab_node *emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count,
     return n;
 }
 
+// Attributes are larger than the rest of a node, and most repeat.
+static const ab_attr *shared_attr(ab_graph *g, const ab_attr *attr) {
+    enum { RECENT = 256 };
+    if (!g->recent_attrs) g->recent_attrs = AB_ALLOC(g, const ab_attr *, RECENT);
+    uint64_t hash =
+        (uint64_t)attr->index + (uintptr_t)attr->data + 61 * attr->axes + 7 * attr->type.dtype;
+    for (int i = 0; i < 4; i++)
+        hash = 31 * hash + (uint64_t)attr->type.dim[i] + 5 * (uint64_t)attr->start[i] +
+               3 * (uint64_t)attr->order[i];
+    const ab_attr **slot = &g->recent_attrs[ab_mix(hash) % RECENT];
+    if (!*slot || memcmp((const void *)*slot, (const void *)attr, sizeof *attr) != 0)
+        *slot = memcpy(AB_ALLOC(g, ab_attr, 1), attr, sizeof *attr);
+    return *slot;
+}
+
 ab_node *ab_emit(ab_graph *g, ab_op op, ab_value *const *in, int in_count, const ab_attr *attr) {
     static const ab_attr none;
     if (!attr) return emit(g, op, in, in_count, &none);
-    ab_attr *copy = AB_ALLOC(g, ab_attr, 1);
-    *copy = *attr;
-    for (int i = copy->type.rank; i >= 0 && i < AB_MAX_RANK; i++) copy->type.dim[i] = 0;
-    return emit(g, op, in, in_count, copy);
+    ab_attr copy = *attr;
+    for (int i = copy.type.rank; i >= 0 && i < AB_MAX_RANK; i++) copy.type.dim[i] = 0;
+    return emit(g, op, in, in_count, shared_attr(g, &copy));
 }
 
 ab_node *ab_emit_like(ab_graph *g, const ab_node *n, ab_value *const *in) {
@@ -147,11 +163,20 @@ static void resolve_operands(ab_node *n) {
     for (int i = 0; i < n->in_count; i++) n->in[i] = ab_resolve(n->in[i]);
 }
 
+// A long graph does not fit the caches. A node's operands and results follow it in memory.
+enum { AHEAD = 12 };
+
+static void fetch(const ab_node *n) {
+    for (size_t line = 0; line < 3; line++)
+        __builtin_prefetch((const char *)n + line * AB_ALIGNMENT);
+}
+
 void ab_rewrite(ab_graph *g, bool (*visit)(ab_graph *g, ab_node *n, void *context), void *context) {
     ab_region old = g->main;
     ab_step_part part = g->part;
     g->main = (ab_region){0};
     for (size_t i = 0; i < old.count; i++) {
+        if (i + AHEAD < old.count) fetch(old.nodes[i + AHEAD]);
         ab_node *n = old.nodes[i];
         resolve_operands(n);
         g->origin = n->origin;
@@ -166,6 +191,7 @@ void ab_prune(ab_graph *g) {
     bool *needed = AB_ALLOC(g, bool, g->value_count);
     ab_node **nodes = g->main.nodes;
     for (size_t i = g->main.count; i-- > 0;) {
+        if (i >= AHEAD) fetch(nodes[i - AHEAD]);
         ab_node *n = nodes[i];
         bool keep = ab_has(n, AB_EFFECT) || (n->op == AB_OP_CUSTOM && n->attr->index);
         for (int k = 0; k < n->out_count; k++) keep |= needed[n->out[k].id];

@@ -12,15 +12,19 @@
 #include "base/names.h"
 #include "ir/op.h"
 
+// What every walk reads comes first, beside the node in memory.
 typedef struct ab_value {
-    ab_type type;
     ab_node *node;
     size_t id;                    // below graph->value_count, for side tables
     struct ab_value *replacement; // what a pass has put in its place
     const void *data;             // its row-major elements, once they are known
     bool varies;                  // it cannot be computed from constants
+    bool too_costly;              // it follows from constants, but not within the budget
     bool unread;                  // a result of control flow that is given no memory
-    const void *seen;             // its elements for the data at hand, once they are observed
+    ab_type type;
+    const void *seen; // its elements for the data at hand, once they are observed
+
+    const char *name; // the first that a model's main graph gave it, or NULL
 
     // Set by the layout pass: where its elements lie within `storage`, the value that owns the
     // memory. Only a view has another value as its storage.
@@ -68,14 +72,16 @@ struct ab_graph {
     ab_arena arena;
     ab_region main; // or, while one is being built or compiled, a body of control flow
     size_t value_count;
-    int depth;               // of that body
-    const char *origin;      // given to new nodes, and put before errors
+    int depth;                    // of that body
+    const char *origin;           // given to new nodes, and put before errors
     ab_step_part part;            // given to new nodes
-    ab_mark_table *marks;    // see ir/marks.h
-    const ab_thrift *thrift; // NULL, or how the outermost region is to save memory
+    ab_mark_table *marks;         // see ir/marks.h
+    const ab_thrift *thrift;      // NULL, or how the outermost region is to save memory
+    const ab_attr **recent_attrs; // by their hash, for new nodes to share
     ab_evaluate_fn *evaluate;
-    size_t evaluated_bytes;
-    ab_observer *observer; // NULL where there is no data; see ir/decide.h
+    size_t stored_bytes;                     // of the model's tensors, which raise the budget of
+    double evaluated_bytes, evaluated_steps; // what is computed while compiling
+    ab_observer *observer;                   // NULL where there is no data; see ir/decide.h
     ab_decision **decisions;
     size_t decision_count;
     jmp_buf *unwind;
@@ -144,6 +150,9 @@ void ab_prune(ab_graph *g);
 // The row-major elements of a value that depends on constants alone, computed now if need be, or
 // NULL. The elements are aligned for their type.
 const void *ab_known(ab_graph *g, ab_value *value);
+
+// Takes memory and work from the budget of ab_known, or returns false.
+bool ab_afford(ab_graph *g, double bytes, double steps);
 
 // Whether all elements of `value` are known to be one number.
 bool ab_known_scalar(ab_value *value, double *number);

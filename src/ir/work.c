@@ -56,3 +56,27 @@ double ab_node_bytes(const ab_node *n) {
     for (int i = 0; i < n->out_count; i++) bytes += n->out[i].unread ? 0 : value_bytes(&n->out[i]);
     return bytes;
 }
+
+static double region_steps(const ab_region *region) {
+    double steps = 0;
+    for (size_t i = 0; i < region->count; i++) steps += 1 + ab_node_steps(region->nodes[i]);
+    return steps;
+}
+
+// Recurses over the nesting of bodies, which the reader bounds.
+double ab_node_steps(const ab_node *n) {
+    enum { SORTING_PASSES = 16 };
+    if (n->body) return region_steps(n->body);
+    if (ab_has(n, AB_SOURCE)) return 0;
+    double steps = 0;
+    for (int k = 0; k < n->out_count; k++) steps += n->out[k].unread ? 0 : elements(&n->out[k]);
+    if (ab_has(n, AB_VIEW) || n->op == AB_OP_GATHER) return steps;
+    for (int i = 0; i < n->in_count; i++) steps += elements(n->in[i]);
+    for (int i = 0; i < 2 && ab_has(n, AB_CONTROLS) && ab_control_of(n)->bodies[i]; i++)
+        steps += region_steps(&ab_control_of(n)->bodies[i]->region) *
+                 (n->op == AB_OP_SCAN ? (double)ab_control_of(n)->length : 1);
+    for (int i = 0; i < AB_MAX_SPATIAL && !ab_has(n, AB_TAKES_EPILOGUE); i++)
+        steps *= (double)ab_max64(n->attr->window.kernel[i], 1);
+    if (n->op == AB_OP_ARGSORT) steps *= SORTING_PASSES;
+    return steps + (ab_has(n, AB_CONTROLS) ? 0 : ab_node_flops(n) / 2);
+}

@@ -17,4 +17,8 @@ double ab_node_flops(const ab_node *n);
 // Those of its operands and results. A view counts for no more than it shows.
 double ab_node_bytes(const ab_node *n);
 
+// About how many elements it visits, with each multiply-add and each tap of a window. A loop
+// whose trips are not known counts one.
+double ab_node_steps(const ab_node *n);
+
 #endif

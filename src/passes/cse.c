@@ -19,7 +19,9 @@ static uint64_t hash_node(const ab_node *n) {
     uint64_t operands = 0;
     for (int i = 0; i < n->in_count; i++)
         operands = (ab_has(n, AB_COMMUTES) ? operands : ab_mix(operands)) + ab_mix(n->in[i]->id);
-    if (is_small_const(n)) return ab_hash_bytes(0, n->attr->data, ab_bytes(&n->out->type));
+    if (is_small_const(n))
+        return ab_hash_bytes(ab_hash_bytes(0, &n->out->type, sizeof n->out->type), n->attr->data,
+                             ab_bytes(&n->out->type));
     return ab_hash_bytes(operands + n->op, n->attr, sizeof *n->attr);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/probe.h"
 
 #include "ir/build.h"
+#include "ir/work.h"
 
 // Beside what is asked for, a probe keeps its latest values. So a chain of decisions, as in an
 // unrolled loop, computes each value about once.
@@ -9,9 +10,12 @@
 
 typedef struct {
     ab_prober *prober;
-    const ab_graph *from;
+    ab_graph *from;
     ab_value *wanted;
     ab_value **copy; // by the id of a value of `from`
+    size_t *copied;  // those ids
+    size_t copied_count;
+    double steps;
     ab_value **made; // the values of `from` that the probe computes, in order
     size_t made_count;
     bool lacks_data;
@@ -33,32 +37,40 @@ static bool get_data(ab_graph *g, const ab_prober *prober, const ab_node *n) {
     return true;
 }
 
+typedef struct {
+    const ab_node *node;
+    int next; // the first operand that may have no copy
+} frame;
+
 // Returns an operand that must be copied first, or NULL.
-static const ab_value *missing_operand(ab_graph *g, probe *p, const ab_node *n) {
-    for (int i = 0; i < n->in_count; i++) {
-        const ab_value *x = n->in[i];
+static const ab_value *missing_operand(ab_graph *g, probe *p, frame *f) {
+    for (; f->next < f->node->in_count; f->next++) {
+        const ab_value *x = f->node->in[f->next];
         if (p->copy[x->id]) continue;
         if (!x->data && !x->seen) return x;
+        AB_PUSH(g, p->copied, p->copied_count, x->id);
         p->copy[x->id] = ab_const(g, &x->type, x->data ? x->data : x->seen);
     }
     return NULL;
 }
 
 static void copy_cone(ab_graph *g, probe *p, const ab_node *root) {
-    const ab_node **pending = NULL;
+    frame *pending = NULL;
     size_t capacity = 0;
-    AB_PUSH(g, pending, capacity, root);
+    AB_PUSH(g, pending, capacity, ((frame){root, 0}));
     for (size_t depth = 1; depth > 0 && !p->lacks_data;) {
-        const ab_node *n = pending[depth - 1];
-        const ab_value *missing = missing_operand(g, p, n);
+        const ab_node *n = pending[depth - 1].node;
+        const ab_value *missing = missing_operand(g, p, &pending[depth - 1]);
         if (missing) {
-            if (depth++ == capacity) AB_PUSH(g, pending, capacity, NULL);
-            pending[depth - 1] = missing->node;
+            if (depth++ == capacity) AB_PUSH(g, pending, capacity, (frame){0});
+            pending[depth - 1] = (frame){missing->node, 0};
             continue;
         }
         depth--;
         p->lacks_data = !get_data(g, p->prober, n);
         g->origin = n->origin;
+        p->steps += ab_node_steps(n);
+        for (int k = 0; k < n->out_count; k++) AB_PUSH(g, p->copied, p->copied_count, n->out[k].id);
         ab_emit_copy(g, n, p->copy);
         for (int k = 0; k < n->out_count && !ab_has(n, AB_SOURCE | AB_VIEW); k++)
             AB_PUSH(g, p->made, p->made_count, &n->out[k]);
@@ -93,10 +105,16 @@ static ab_value **choose_outputs(ab_graph *g, const probe *p, size_t *count) {
 static void run_probe(ab_graph *g, void *context) {
     probe *p = context;
     ab_prober *prober = p->prober;
-    p->copy = AB_ALLOC(g, ab_value *, p->from->value_count);
+    if (prober->copy_count < p->from->value_count) {
+        prober->copy = (ab_value **)ab_need(
+            g, (void *)AB_NEW(&prober->kept, ab_value *, 2 * p->from->value_count));
+        prober->copy_count = 2 * p->from->value_count;
+    }
+    p->copy = prober->copy;
     copy_guards(g, p);
     if (!p->copy[p->wanted->id]) copy_cone(g, p, p->wanted->node);
-    if (p->lacks_data) return;
+    // Without inputs nobody has asked for a run, so this is work on constants, which has a budget.
+    if (p->lacks_data || (!has_inputs(prober) && !ab_afford(p->from, 0, p->steps))) return;
     size_t count = 0;
     ab_value **outputs = choose_outputs(g, p, &count);
     ab_program program = ab_compile(g, prober->device, &p->memory, count, prober->passes);
@@ -122,6 +140,7 @@ static const void *observe(ab_graph *g, ab_observer *observer, ab_value *value) 
     ab_graph part = {.evaluate = g->evaluate};
     abele_status status = ab_graph_try(&part, run_probe, &p, g->err);
     ab_buffer_free(p.memory.arena, p.memory.arena_bytes);
+    for (size_t i = 0; i < p.copied_count; i++) p.copy[p.copied[i]] = NULL;
     ab_arena_free(&part.arena);
     if (status == ABELE_OK) return value->seen;
     g->origin = NULL; // the message names the node that failed

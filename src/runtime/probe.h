@@ -18,6 +18,8 @@ typedef struct {
 
     ab_arena kept; // what was seen, from which later probes go on
     size_t kept_bytes;
+    ab_value **copy; // a table that each probe leaves empty, so that many small ones stay cheap
+    size_t copy_count;
     size_t checked; // the nodes whose guards have been run
 } ab_prober;
 

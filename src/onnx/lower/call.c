@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/element.h"
+#include "base/limits.h"
 #include "ir/decide.h"
 
 ab_value *ab_draw(ab_call *c, const ab_type *shape) {
@@ -63,14 +64,17 @@ bool ab_flag_attr(ab_call *c, const char *name, bool fallback) {
     return value;
 }
 
-static int list_length(ab_graph *g, size_t count, const char *what) {
-    AB_EXPECT(g, count < INT_MAX, "'%s' has %zu elements, which is too many", what, count);
+static int list_length(ab_graph *g, size_t count, int most, const char *what) {
+    if (count > (size_t)most)
+        ab_raise(g, ABELE_UNSUPPORTED, "'%s' has %zu elements, but the limit is %d", what, count,
+                 most);
     return (int)count;
 }
 
 ab_ints ab_ints_attr(ab_call *c, const char *name) {
     const ab_onnx_attr *attr = ab_find_attr(c, name, ABELE_ATTR_INTS);
-    return attr ? (ab_ints){true, list_length(c->g, attr->count, name), attr->ints} : (ab_ints){0};
+    return attr ? (ab_ints){true, list_length(c->g, attr->count, INT_MAX - 1, name), attr->ints}
+                : (ab_ints){0};
 }
 
 int ab_choice_attr(ab_call *c, const char *name, const char *choices) {
@@ -125,7 +129,7 @@ ab_ints ab_known_ints(ab_call *c, int index, const char *what) {
     if (!c->in[index]) return (ab_ints){0};
     const ab_value *x = ab_index_input(c, index, what);
     ab_expect_rank(c->g, x, 0, 1, what); // exporters write a scalar for a list of one
-    int count = list_length(c->g, (size_t)ab_elements(&x->type), what);
+    int count = list_length(c->g, (size_t)ab_elements(&x->type), AB_MAX_LIST, what);
     const void *data = count ? ab_known_input(c, index, what) : NULL;
     int64_t *at = AB_ALLOC(c->g, int64_t, (size_t)count);
     for (int i = 0; i < count; i++) at[i] = ab_load_int(data, x->type.dtype, i);

@@ -3,11 +3,9 @@
 
 #include <string.h>
 
+#include "base/limits.h"
 #include "onnx/lower/marks.h"
 #include "onnx/lower/scope.h"
-
-// Loops are written out and bodies are tried, so a small file could otherwise take any time.
-#define MAX_LOWERED_NODES ((size_t)1 << 22)
 
 const char *ab_describe_node(ab_graph *g, const ab_onnx_node *node) {
     if (*node->name || !node->output_count)
@@ -102,13 +100,18 @@ static void check_all_read(ab_graph *g, const ab_call *c) {
     }
 }
 
+void ab_expect_room(ab_graph *g, const ab_shared *shared, int64_t trips, size_t nodes) {
+    if (nodes && (size_t)trips > (AB_MAX_LOWERED_NODES - shared->lowered) / nodes)
+        ab_raise(g, ABELE_UNSUPPORTED,
+                 "the model has more than %zu nodes once its loops are written out",
+                 AB_MAX_LOWERED_NODES);
+}
+
 void ab_lower_node(ab_graph *g, ab_shared *shared, ab_scope *scope, const ab_onnx_node *node) {
     const char *origin = g->origin;
     g->origin = ab_describe_node(g, node);
-    if (shared->lowered++ > MAX_LOWERED_NODES)
-        ab_raise(g, ABELE_UNSUPPORTED,
-                 "the model has more than %zu nodes once its loops are written out",
-                 MAX_LOWERED_NODES);
+    ab_expect_room(g, shared, 1, 1);
+    shared->lowered++;
     const char *name = ab_need(g, (void *)ab_operator_name(&g->arena, node));
     const ab_operator *row = ab_names_get(&shared->operators, name);
     if (!row) ab_raise(g, ABELE_UNSUPPORTED, "the operator %s is not supported", name);
@@ -181,6 +184,8 @@ void ab_lower(ab_graph *g, ab_lowering *lowering) {
     for (size_t i = 0; i < count; i++) ab_bind(g, &shared.stored, stored[i].name, &stored[i]);
 
     const ab_onnx_graph *graph = ab_model_graph(lowering->model);
+    for (size_t i = 0; i < graph->tensor_count; i++)
+        if (graph->tensors[i].data) g->stored_bytes += ab_bytes(&graph->tensors[i].type);
     lowering->scope = ab_new_scope(g, graph, NULL);
     lowering->scope->values = &lowering->tensors;
     for (size_t i = 0; i < graph->input_count; i++) adopt(g, lowering, graph->inputs[i].name);

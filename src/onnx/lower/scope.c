@@ -26,6 +26,7 @@ ab_value *ab_define(ab_graph *g, const ab_lowering *lowering, ab_scope *scope, c
     if (scope->values == &lowering->tensors && lowering->distinct && ab_is_tensor(value) &&
         ab_names_get(lowering->distinct, name))
         value = ab_unary(g, AB_OP_COPY, value);
+    if (scope->values == &lowering->tensors && !value->name) value->name = name;
     ab_bind(g, scope->values, name, value);
     return value;
 }

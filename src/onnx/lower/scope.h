@@ -17,6 +17,9 @@ ab_value *ab_define(ab_graph *g, const ab_lowering *lowering, ab_scope *scope, c
 // A scope for a graph, which knows its initializers and nothing else yet.
 ab_scope *ab_new_scope(ab_graph *g, const ab_onnx_graph *graph, ab_scope *outer);
 
+// Raises if this many more trips of this many nodes would pass AB_MAX_LOWERED_NODES.
+void ab_expect_room(ab_graph *g, const ab_shared *shared, int64_t trips, size_t nodes);
+
 void ab_lower_node(ab_graph *g, ab_shared *shared, ab_scope *scope, const ab_onnx_node *node);
 
 // Lowers a subgraph on these inputs, inside `outer`, and returns its outputs.

@@ -8,6 +8,7 @@
 typedef struct {
     ab_value value; // with the items' element type, which an empty sequence may lack
     bool is_nothing;
+    bool can_grow; // `items` is a list of AB_PUSH, and no other sequence has more of it
     size_t count;
     ab_value *const *items;
 } ab_sequence;

@@ -1,6 +1,6 @@
 #include "onnx/lower/window.h"
 
-#define MAX_TABLE ((int64_t)1 << 26)
+#include "base/limits.h"
 
 int64_t ab_window_count(ab_graph *g, const ab_slide *s, int64_t size) {
     int64_t padded = size + s->before + s->after;
@@ -102,10 +102,10 @@ ab_value *ab_zeros_from(ab_graph *g, const ab_type *type, ab_value *const *opera
 }
 
 ab_value *ab_table_positions(ab_graph *g, int64_t count) {
-    if (count > MAX_TABLE)
+    if (count > AB_MAX_TABLE)
         ab_raise(g, ABELE_UNSUPPORTED,
                  "it needs a table of %" PRId64 " positions, but the limit is %" PRId64, count,
-                 MAX_TABLE);
+                 AB_MAX_TABLE);
     return ab_iota(g, ABELE_INT64, count);
 }
 

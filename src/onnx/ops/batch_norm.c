@@ -14,11 +14,9 @@ static const ab_onnx_stored *stored_input(const ab_call *c, int index) {
     const ab_onnx_stored *named = ab_names_get(&c->shared->stored, c->node->inputs[index]);
     if (c->g->depth > 0 || (named && ab_names_get(&lowering->tensors, named->name) == c->in[index]))
         return named;
-    size_t count;
-    const ab_onnx_stored *stored = ab_model_stored(lowering->model, &count);
     for (const ab_value *x = c->in[index];; x = x->node->in[0]) {
-        for (size_t i = 0; i < count; i++)
-            if (ab_names_get(&lowering->tensors, stored[i].name) == x) return &stored[i];
+        const ab_onnx_stored *stored = x->name ? ab_names_get(&c->shared->stored, x->name) : NULL;
+        if (stored) return stored;
         if (x->node->op != AB_OP_DETACH && x->node->op != AB_OP_COPY) return NULL;
     }
 }

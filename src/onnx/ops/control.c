@@ -2,6 +2,8 @@
 // give the same types, a loop must keep those that it carries, and no shape inside may depend on
 // data or on the trip. Otherwise it is decided for the data at hand, and the branch or the trips
 // are written out.
+#include <string.h>
+
 #include "ir/decide.h"
 #include "ir/list.h"
 #include "onnx/lower/scope.h"
@@ -135,6 +137,21 @@ static void expect_same_types(ab_graph *g, ab_value *const *before, ab_value *co
 
 static ab_value *first_trip(ab_graph *g) { return ab_int_scalar(g, ABELE_INT64, 0); }
 
+// How far the lowering had come when a loop began to be written out.
+typedef struct {
+    size_t values, nodes;
+} progress;
+
+// Where all trips are sure to be taken, the first few show whether the rest will fit.
+static void expect_to_fit(ab_call *c, progress start, int64_t trip, int64_t trips) {
+    enum { SAMPLED_TRIPS = 4 };
+    ab_expect_unrollable(c->g, 1, 1);
+    if (trip < SAMPLED_TRIPS || trips <= trip) return;
+    ab_expect_unrollable(c->g, trips - trip, (int64_t)(c->g->value_count - start.values) / trip);
+    ab_expect_room(c->g, c->shared, trips - trip,
+                   (c->shared->lowered - start.nodes) / (size_t)trip);
+}
+
 // ---- Loop. Its body carries the condition and the trip first, and shares the limit. ----
 
 static ab_value *below_limit(ab_graph *g, ab_value *condition, ab_value *trip, ab_value *limit) {
@@ -205,12 +222,27 @@ static ab_value **loop_as_node(ab_graph *g, const loop *l) {
     return length ? ab_scan(g, &whole, *length, false) + 2 : NULL;
 }
 
+// Whether the body hands on the condition that it gets, or a constant.
+static bool has_fixed_condition(const ab_onnx_graph *body) {
+    const char *name = body->outputs[0].name;
+    for (size_t i = body->node_count; i-- > 0;) {
+        const ab_onnx_node *node = &body->nodes[i];
+        if (node->output_count != 1 || strcmp(node->outputs[0], name) != 0) continue;
+        if (strcmp(node->op, "Identity") != 0 || node->input_count != 1)
+            return strcmp(node->op, "Constant") == 0;
+        name = node->inputs[0];
+    }
+    return strcmp(name, body->inputs[1].name) == 0;
+}
+
 static ab_value **loop_written_out(ab_graph *g, const loop *l) {
     ab_value **carried = l->carried, *again = l->condition;
     ab_value_list *slices = AB_ALLOC(g, ab_value_list, (size_t)l->stack_count);
     int64_t limit = *(const int64_t *)ab_decide(g, l->limit, "'M'");
+    int64_t sure = has_fixed_condition(l->graph) ? limit : 0;
+    progress start = {g->value_count, l->c->shared->lowered};
     for (int64_t trip = 0; trip < limit && is_true(g, again); trip++) {
-        ab_expect_unrollable(g, 1, 1);
+        expect_to_fit(l->c, start, trip, sure);
         ab_value_list inputs = trip_inputs(g, l, ab_int_scalar(g, ABELE_INT64, trip), carried);
         ab_value **outputs = ab_lower_subgraph(l->c, l->graph, inputs.at);
         again = next_condition(g, outputs);
@@ -268,8 +300,9 @@ static void build_scan_body(ab_graph *g, void *context) {
 static ab_value **scan_written_out(ab_graph *g, const loop *l, int64_t length) {
     ab_value **carried = l->carried;
     ab_value_list *slices = AB_ALLOC(g, ab_value_list, (size_t)l->stack_count);
+    progress start = {g->value_count, l->c->shared->lowered};
     for (int64_t trip = 0; trip < length; trip++) {
-        ab_expect_unrollable(g, length - trip, 1);
+        expect_to_fit(l->c, start, trip, length);
         ab_value_list inputs = {0};
         add_all(g, &inputs, carried, l->carried_count);
         for (int i = 0; i < l->scanned_count; i++)
@@ -349,8 +382,9 @@ static ab_value *lower_batched_scan(ab_graph *g, ab_call *c, const loop *l) {
     ab_ints lengths = ab_known_ints(c, 0, "sequence_lens");
     const int64_t *directions = listed(c, "directions", l->scanned_count);
     ab_value_list *parts = AB_ALLOC(g, ab_value_list, (size_t)c->out_count);
+    progress start = {g->value_count, c->shared->lowered};
     for (int64_t i = 0; i < samples; i++) {
-        ab_expect_unrollable(g, samples - i, 1);
+        expect_to_fit(c, start, i, samples);
         int64_t length = lengths.given ? lengths.at[i] : l->scanned[0]->type.dim[1];
         ab_value **results = scan_sample(g, *l, i, length, directions);
         for (int k = 0; k < c->out_count; k++) ab_list_add(g, &parts[k], results[k]);

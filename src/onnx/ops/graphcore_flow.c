@@ -33,12 +33,8 @@ static ab_value *lower_call(ab_graph *g, ab_call *c) {
 
 // The initializer of the main graph that has this value, under whatever name a callee knows it.
 static const char *initializer_of(const ab_call *c, const ab_value *x) {
-    const ab_lowering *lowering = c->shared->lowering;
-    const ab_onnx_graph *graph = lowering->scope->graph;
-    for (size_t i = 0; i < graph->tensor_count; i++)
-        if (ab_names_get(&lowering->tensors, graph->tensors[i].name) == x)
-            return graph->tensors[i].name;
-    return NULL;
+    return x->name && ab_names_get(&c->shared->lowering->scope->initializers, x->name) ? x->name
+                                                                                       : NULL;
 }
 
 static ab_value *lower_copy_update(ab_graph *g, ab_call *c) {

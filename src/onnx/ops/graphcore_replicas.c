@@ -29,6 +29,7 @@ static grouping read_grouping(ab_graph *g, ab_call *c, int64_t replicas) {
     if (type == ALL) return (grouping){replicas, 1};
     if (type == UNGROUPED) return (grouping){1, 1};
     int64_t size = group.at[1];
+    AB_EXPECT(g, size <= INT32_MAX, "there is no group of %" PRId64 " replicas", size);
     // Outside a session only shapes are wanted, and the replicas may not be known.
     if (size > 0 && !lowering->turn) return (grouping){size, 1};
     AB_EXPECT(g, size > 0 && replicas % size == 0,

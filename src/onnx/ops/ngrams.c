@@ -1,4 +1,5 @@
 // TfIdfVectorizer, on integer tokens.
+#include "ir/decide.h"
 #include "onnx/ops/sorting.h"
 
 typedef struct {
@@ -57,6 +58,7 @@ static vocabulary read_vocabulary(ab_graph *g, ab_call *c) {
 static ab_value *list_ngrams(ab_graph *g, ab_value *tokens, int n, int64_t most_skipped) {
     int64_t length = tokens->type.dim[1];
     int64_t gaps = n == 1 ? 1 : ab_min64(most_skipped, (length - n) / (n - 1)) + 1;
+    ab_expect_unrollable(g, gaps, 4);
     ab_value *starts = ab_unsqueeze(g, ab_iota(g, ABELE_INT64, length), 1);
     ab_value *steps = ab_iota(g, ABELE_INT64, n), **parts = AB_ALLOC(g, ab_value *, (size_t)gaps);
     for (int64_t gap = 1; gap <= gaps; gap++) {

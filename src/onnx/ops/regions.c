@@ -35,7 +35,7 @@ static int64_t most_samples(ab_graph *g, ab_value *counts, int64_t size, int64_t
     // Raising makes the control flow around the node write itself out, and then there is data.
     const int64_t *decided =
         (g->depth > 0 ? ab_decide : ab_try_to_decide)(g, power, "the size of the regions");
-    if (decided) return powers[*decided];
+    if (decided) return powers[ab_min64(ab_max64(*decided, 0), POWERS - 1)];
     int64_t bound = ab_ceil_div(size, bins) + 2;
     const char *what =
         ab_arena_printf(&g->arena,

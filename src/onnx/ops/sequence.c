@@ -3,6 +3,7 @@
 #include "ir/control.h"
 #include "ir/decide.h"
 #include "onnx/lower/call.h"
+#include "onnx/lower/scope.h"
 
 enum { ATTR_TYPE_PROTO = 13 };
 
@@ -32,10 +33,41 @@ static size_t position(ab_call *c, int index, size_t count, int64_t last) {
     return (size_t)(at < 0 ? at + (int64_t)count : at);
 }
 
+static void afford_copy(ab_graph *g, size_t count) {
+    if (!ab_afford(g, (double)(count * sizeof(ab_value *)), (double)count))
+        ab_raise(g, ABELE_UNSUPPORTED,
+                 "copying a sequence of %zu would pass the limit on constant folding", count);
+}
+
+// A part of a sequence, which shares its items.
+static ab_sequence *part_of(ab_graph *g, const ab_sequence *s, size_t first, size_t count) {
+    ab_sequence *part = AB_ALLOC(g, ab_sequence, 1);
+    *part = (ab_sequence){.value = s->value, .count = count};
+    if (count) part->items = s->items + first;
+    return part;
+}
+
+// A sequence that is built item by item has one list, which each longer one takes over.
+static ab_value *appended(ab_graph *g, ab_sequence *s, ab_value *item) {
+    ab_value **items = s->can_grow ? (ab_value **)s->items : NULL;
+    size_t count = s->can_grow ? s->count : 0;
+    afford_copy(g, s->count - count);
+    for (size_t i = count; i < s->count; i++) AB_PUSH(g, items, count, s->items[i]);
+    s->can_grow = false;
+    AB_PUSH(g, items, count, item);
+    ab_sequence *longer =
+        (ab_sequence *)ab_make_sequence(g, s->value.type.dtype, items + s->count, 1);
+    *longer = (ab_sequence){longer->value, .can_grow = true, .count = count, .items = items};
+    return &longer->value;
+}
+
 // The sequence with `removed` items from `at` on replaced by `added`, which may be NULL.
 static ab_value *spliced(ab_graph *g, const ab_sequence *s, size_t at, size_t removed,
                          ab_value *added) {
     size_t kept = s->count - at - removed, count = at + (added != NULL) + kept;
+    if (added && kept == 0) return appended(g, (ab_sequence *)s, added);
+    if (!added && (at == 0 || kept == 0)) return &part_of(g, s, at == 0, count)->value;
+    afford_copy(g, count);
     ab_value **items = AB_ALLOC(g, ab_value *, count);
     for (size_t i = 0; i < at; i++) items[i] = s->items[i];
     if (added) items[at] = added;
@@ -65,10 +97,12 @@ static ab_value *lower_erase(ab_graph *g, ab_call *c) {
 static ab_value *lower_at(ab_graph *g, ab_call *c) {
     const ab_sequence *s = sequence_input(c, 0);
     bool alike = s->count > 0 && tensor_input(c, 1)->varies;
+    if (alike) afford_copy(g, s->count);
     for (size_t i = 1; alike && i < s->count; i++)
         alike = ab_same_type(&s->items[i]->type, &s->items[0]->type);
     if (!alike) return s->items[position(c, 1, s->count, (int64_t)s->count - 1)];
     ab_index_input(c, 1, "position");
+    ab_expect_unrollable(g, (int64_t)s->count, 1);
     ab_value *stack = ab_stack(g, s->items, (int64_t)s->count, &s->items[0]->type);
     return ab_gather(g, stack, ab_scalar_input(c, 1, "position"), 0);
 }
@@ -83,6 +117,8 @@ static ab_value *lower_concat(ab_graph *g, ab_call *c) {
     bool stacks = ab_flag_attr(c, "new_axis", false);
     int axis = ab_wrap_axis(g, ab_required_attr(c, "axis", ABELE_ATTR_INT)->i,
                             s->items[0]->type.rank + stacks);
+    afford_copy(g, s->count);
+    if (stacks) ab_expect_unrollable(g, (int64_t)s->count, 1);
     ab_value **parts = AB_ALLOC(g, ab_value *, s->count);
     for (size_t i = 0; i < s->count; i++)
         parts[i] = stacks ? ab_unsqueeze(g, s->items[i], axis) : s->items[i];
@@ -120,6 +156,8 @@ static ab_value *lower_map(ab_graph *g, ab_call *c) {
         "'body' has %zu inputs and %zu outputs, but must have %d and %d", body->input_count,
         body->output_count, c->in_count, c->out_count);
     size_t count = sequence_input(c, 0)->count;
+    ab_expect_room(g, c->shared, (int64_t)count, body->node_count + 1);
+    afford_copy(g, count * (size_t)c->out_count);
     ab_value **inputs = AB_ALLOC(g, ab_value *, (size_t)c->in_count);
     ab_value **items = AB_ALLOC(g, ab_value *, count * (size_t)c->out_count);
     for (int k = 1; k < c->in_count; k++)

@@ -3,6 +3,7 @@
 
 #include "base/element.h"
 #include "onnx/lower/call.h"
+#include "onnx/ops/arithmetic.h"
 
 static ab_value *lower_concat(ab_graph *g, ab_call *c) {
     int64_t axis = ab_required_attr(c, "axis", ABELE_ATTR_INT)->i;
@@ -159,12 +160,14 @@ static ab_value *pad_with_value(ab_graph *g, ab_value *x, int axis, const box *p
     return ab_concat(g, parts, 3, axis);
 }
 
-// The element that stands at `position`, which may lie outside [0, size).
-static int64_t pad_source(pad_mode mode, int64_t position, int64_t size) {
-    if (mode == PAD_EDGE || size == 1) return ab_min64(ab_max64(position, 0), size - 1);
-    int64_t period = mode == PAD_WRAP ? size : 2 * (size - 1);
-    int64_t phase = (position % period + period) % period;
-    return phase < size ? phase : period - phase;
+// The elements that stand at these positions, which may lie outside [0, size).
+static ab_value *pad_sources(ab_graph *g, pad_mode mode, ab_value *positions, int64_t size) {
+    if (mode == PAD_EDGE || size == 1)
+        return ab_binary(g, AB_OP_MIN, ab_unary(g, AB_OP_RELU, positions),
+                         ab_int_scalar(g, ABELE_INT64, size - 1));
+    ab_value *period = ab_int_scalar(g, ABELE_INT64, mode == PAD_WRAP ? size : 2 * (size - 1));
+    ab_value *phase = ab_floor_mod(g, positions, period);
+    return mode == PAD_WRAP ? phase : ab_binary(g, AB_OP_MIN, phase, ab_sub(g, period, phase));
 }
 
 static ab_value *pad_with_copies(ab_graph *g, ab_value *x, int axis, const box *placed,
@@ -172,10 +175,8 @@ static ab_value *pad_with_copies(ab_graph *g, ab_value *x, int axis, const box *
     int64_t size = x->type.dim[axis], count = placed->shape.dim[axis];
     AB_EXPECT(g, size > 0, "axis %d of shape %s has no element to pad with", axis,
               ab_shape_text(&x->type).text);
-    int64_t *sources = AB_ALLOC(g, int64_t, (size_t)count);
-    for (int64_t i = 0; i < count; i++)
-        sources[i] = pad_source(mode, i - placed->start[axis], size);
-    return ab_gather(g, x, ab_int_list(g, sources, count), axis);
+    ab_value *positions = ab_shift(g, ab_iota(g, ABELE_INT64, count), -(double)placed->start[axis]);
+    return ab_gather(g, x, pad_sources(g, mode, positions, size), axis);
 }
 
 static ab_value *lower_pad(ab_graph *g, ab_call *c) {

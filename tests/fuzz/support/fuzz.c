@@ -130,6 +130,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
     exit(0);
 }
 
-// The library reports an allocation that fails. libFuzzer's -malloc_limit_mb still finds it.
-ABELE_API const char *__asan_default_options(void) { return "allocator_may_return_null=1"; }
+// The library reports an allocation that fails. libFuzzer's -malloc_limit_mb still finds it. A
+// target may have options of its own.
+ABELE_API __attribute__((weak)) const char *__asan_default_options(void) {
+    return "allocator_may_return_null=1";
+}
 // NOLINTEND
