@@ -33,10 +33,11 @@ size_t ab_resident_memory(void) {
 }
 
 size_t ab_resident_part(const void *data, size_t size) {
+    if (!data) return 0;
     unsigned char present[4096];
     size_t page = page_size(), before = (uintptr_t)data % page, resident = 0;
     char *first = (char *)data - before;
-    for (size_t at = 0, end = data ? before + size : 0; at < end; at += sizeof present * page) {
+    for (size_t at = 0, end = before + size; at < end; at += sizeof present * page) {
         size_t length = end - at < sizeof present * page ? end - at : sizeof present * page;
         if (mincore(first + at, length, (void *)present) != 0) continue;
         for (size_t i = 0; i * page < length; i++) resident += (present[i] & 1) * page;
