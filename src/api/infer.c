@@ -91,11 +91,11 @@ abele_status abele_model_example_inputs(const abele_model *model, int64_t batch,
     const ab_onnx_graph *graph = ab_model_graph(model);
     if (graph->input_count && !inputs)
         return ab_fail(err, ABELE_INVALID, "the array of inputs is NULL");
-    for (const abele_port *port = graph->inputs; port < graph->inputs + graph->input_count; port++)
-        if (port->rank < 0 || port->dtype == ABELE_NO_TYPE)
+    for (size_t i = 0; i < graph->input_count; i++)
+        if (graph->inputs[i].rank < 0 || graph->inputs[i].dtype == ABELE_NO_TYPE)
             return ab_fail(err, ABELE_INVALID,
                            "the model does not declare the type and rank of input '%s'",
-                           port->name);
+                           graph->inputs[i].name);
     inference job = {.model = model, .inputs = inputs, .input_count = graph->input_count};
     abele_status first = ABELE_OK;
     bool sized = true;

@@ -270,10 +270,12 @@ static void build(ab_graph *g, void *context) {
 }
 
 static bool has_data(const abele_session *s) {
-    for (const ab_feed *feed = s->feeds.at; feed < s->feeds.at + s->feeds.count; feed++)
+    for (size_t i = 0; i < s->feeds.count; i++) {
+        const ab_feed *feed = &s->feeds.at[i];
         if (!feed->tensor->data && feed->type.dtype != ABELE_NO_TYPE &&
             ab_elements(&feed->type) > 0)
             return false;
+    }
     return true;
 }
 

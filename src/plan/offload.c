@@ -126,8 +126,8 @@ static ab_offloading plan_with(const chooser *c, size_t taken) {
     ab_graph *g = c->g;
     ab_offloading o = {.plan = c->plain, .state_in_file = AB_ALLOC(g, bool, c->state_count)};
     bool *in_file = AB_ALLOC(g, bool, g->value_count), any_activation = false;
-    for (const candidate *t = c->candidates; t < c->candidates + taken; t++)
-        (t->is_state ? o.state_in_file : in_file)[t->index] = true;
+    for (size_t i = 0; i < taken; i++)
+        (c->candidates[i].is_state ? o.state_in_file : in_file)[c->candidates[i].index] = true;
     for (size_t id = 0; id < g->value_count; id++)
         any_activation |= in_file[id] |= is_wished(c, &c->lives[id]);
     size_t state_file = 0;

@@ -143,6 +143,7 @@ ab_program ab_bind_program(ab_graph *g, const ab_device *device, ab_memory *memo
                           .file_bytes = offloading.file_bytes,
                           .window_bytes = offloading.window_bytes,
                           .resident_state_bytes = offloading.resident_state_bytes};
+    program.kernels = ab_need(g, ab_arena_grow(&g->arena, NULL, 0, sizeof(ab_kernel)));
     ab_address *addresses = find_addresses(g, memory, plan.places);
     for (size_t i = 0; i < g->main.count; i++) {
         const ab_node *n = g->main.nodes[i];
