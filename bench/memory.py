@@ -36,7 +36,13 @@ def transformer(layers: int, x: torch.Tensor) -> abele.Model:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"layers": 24, "width": 128, "batch": 16, "length": 128, "rounds": 3}.items():
+    for name, default in {
+        "layers": 24,
+        "width": 128,
+        "batch": 16,
+        "length": 128,
+        "rounds": 3,
+    }.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     args = parser.parse_args()
     x = torch.randn(args.batch, args.length, args.width)

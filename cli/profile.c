@@ -69,7 +69,8 @@ abele_status print_profile(abele_session *session, abele_error *err) {
 
     double seconds = fmax(all.sum.seconds, 1e-9);
     printf("peaks       %.1f GFLOP/s", peaks.flops_per_second / 1e9);
-    if (!isnan(peaks.bytes_per_second)) printf(", %.1f GB/s of memory", peaks.bytes_per_second / 1e9);
+    if (!isnan(peaks.bytes_per_second))
+        printf(", %.1f GB/s of memory", peaks.bytes_per_second / 1e9);
     printf("\n\n%10s %6s %6s %6s %7s  %s\n", "time", "share", "count", "FMA", "memory", "kernel");
     for (const row *r = rows; r < rows + count; r++) {
         if (r->sum.seconds < LEAST_SHARE * seconds)

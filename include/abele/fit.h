@@ -29,9 +29,9 @@ typedef struct {
 // Batches that the caller makes, in any order and of any shapes. In a job each rank loads batches
 // of its own, but the stages of one pipeline load the same; a rank that runs out waits.
 struct abele_loader {
-    // Sets *batch, which comes empty, to the arrays of batch `index` of an epoch, or leaves it empty
-    // at the end of the epoch. They must last until the next call. Epochs count from 1. The index
-    // starts at 0 and rises by one, but a resumed run then leaps to where it stood.
+    // Sets *batch, which comes empty, to the arrays of batch `index` of an epoch, or leaves it
+    // empty at the end of the epoch. They must last until the next call. Epochs count from 1. The
+    // index starts at 0 and rises by one, but a resumed run then leaps to where it stood.
     abele_status (*load)(void *context, int64_t epoch, int64_t index, abele_data *batch,
                          abele_error *err);
     void *context;
@@ -121,7 +121,9 @@ typedef struct {
     bool (*callback)(const abele_progress *progress, void *context);
     void *context;
 
-    // NULL, or where a checkpoint goes after each epoch and when the callback or a loader that fails stops training. It is that of abele_session_save_checkpoint, and also holds the position in the data.
+    // NULL, or where a checkpoint goes after each epoch and when the callback or a loader that
+    // fails stops training. It is that of abele_session_save_checkpoint, and also holds the
+    // position in the data.
     const char *checkpoint;
     int64_t checkpoint_steps;     // if not 0, one is also written after every so many steps
     bool checkpoint_on_stop_only; // none is written unless the callback stops training

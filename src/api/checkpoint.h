@@ -8,8 +8,8 @@
 #define AB_BEST_PREFIX "Best___"
 
 // `more` has the writer's notes and tensors.
-abele_status ab_save_checkpoint(abele_session *s, const ab_state_file *more,
-                                const char *path, abele_error *err);
+abele_status ab_save_checkpoint(abele_session *s, const ab_state_file *more, const char *path,
+                                abele_error *err);
 
 // Checks the version and the checksum. The caller closes *out, also after a failure.
 abele_status ab_open_checkpoint(const char *path, ab_tensor_file *out, abele_error *err);

@@ -42,7 +42,8 @@ static void drop_program(search *q) {
 }
 
 // Only one program is there at a time, unless the next needs the last one's decisions.
-static abele_status build(search *q, ab_thrift thrift, const ab_compiled *missed, abele_error *err) {
+static abele_status build(search *q, ab_thrift thrift, const ab_compiled *missed,
+                          abele_error *err) {
     if (q->program && q->program->graph.decision_count == 0) drop_program(q);
     ab_compiled *c = calloc(1, sizeof *c);
     if (!c) return ab_no_memory(err);
@@ -122,7 +123,8 @@ static abele_status follow_options(search *q, abele_error *err) {
 
 // What the arena may take.
 static size_t arena_room(const search *q) {
-    size_t rest = ab_all_bytes(q->best.needs) - q->best.needs.arena, budget = q->s->options.memory.budget;
+    size_t rest = ab_all_bytes(q->best.needs) - q->best.needs.arena,
+           budget = q->s->options.memory.budget;
     return budget > rest ? budget - rest : 0;
 }
 
@@ -159,8 +161,7 @@ static abele_status slice(search *q, abele_error *err) {
     int axis = q->best.thrift.batch_axis;
     int64_t most = ab_min64(batch_size(q->s, axis), MOST_SLICES);
     size_t before = SIZE_MAX;
-    for (int64_t slices = ab_max64(q->best.thrift.batch_slices, 1);
-         slices < most && !is_done(q);) {
+    for (int64_t slices = ab_max64(q->best.thrift.batch_slices, 1); slices < most && !is_done(q);) {
         if (q->best.code_bytes > q->best.needs.arena) break;
         slices = ab_min64(2 * slices, most);
         AB_TRY(attempt(q, sliced(q, slices, axis), IF_SMALLER, err));
@@ -175,7 +176,8 @@ static abele_status slice(search *q, abele_error *err) {
 static abele_status offload(search *q, abele_error *err) {
     for (size_t tries = 1; tries <= 3 && !is_done(q); tries++) {
         ab_thrift thrift = q->best.thrift;
-        size_t rest = q->best.needs.other + q->best.needs.foreign, budget = q->s->options.memory.budget;
+        size_t rest = q->best.needs.other + q->best.needs.foreign,
+               budget = q->s->options.memory.budget;
         thrift.offload_to = budget > rest ? budget - rest : 0;
         thrift.offload_to -= thrift.offload_to / 64 * tries * tries * tries;
         if (!thrift.offload_to || tries == 3) thrift.offload_to = 1;

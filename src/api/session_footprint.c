@@ -42,7 +42,8 @@ static size_t input_bytes(const abele_session *s, const ab_compiled *c) {
         ab_type given = c->needed[i];
         if (given.dtype == ABELE_NO_TYPE) continue;
         given.dtype = s->feeds.at[i].tensor->dtype;
-        bytes += ab_bytes(&given) + (given.dtype != c->needed[i].dtype ? ab_bytes(&c->needed[i]) : 0);
+        bytes +=
+            ab_bytes(&given) + (given.dtype != c->needed[i].dtype ? ab_bytes(&c->needed[i]) : 0);
     }
     return bytes;
 }
@@ -66,11 +67,11 @@ bool ab_fits_budget(const abele_session *s, ab_footprint needs) {
 
 ab_footprint ab_footprint_of(const abele_session *s, const ab_compiled *c) {
     const ab_program *p = &c->program;
-    ab_footprint f = {
-        .state = resident_state(s, c),
-        .arena = resident_arena(s, c),
-        .other = ab_align(p->scratch_bytes) * (size_t)s->device->threads + p->shared_bytes,
-        .foreign = foreign_bytes(s)};
+    ab_footprint f = {.state = resident_state(s, c),
+                      .arena = resident_arena(s, c),
+                      .other =
+                          ab_align(p->scratch_bytes) * (size_t)s->device->threads + p->shared_bytes,
+                      .foreign = foreign_bytes(s)};
     // These may be resident already. Only a budget that was asked for is worth counting them twice.
     if (s->has_own_budget) f.other += p->const_bytes + input_bytes(s, c);
     if (s->memory.arena_bytes > f.arena) f.foreign += s->memory.arena_bytes - f.arena;

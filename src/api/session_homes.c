@@ -180,7 +180,8 @@ static abele_status join_shares(abele_session *s, abele_error *err) {
     float *share = s->memory.states[AB_STATE_LARGE_SHARES];
     double sums[AB_TALLIES] = {*share * s->pipeline->tracked, s->pipeline->tracked};
     AB_TRY(ab_add_up(s->chain, "counting large gradients", sums, ABELE_OK, err));
-    if (sums[1] == 0 && s->pipeline->has_stepped) return ab_fail(err, ABELE_INVALID, AB_NOTHING_TO_TRACK);
+    if (sums[1] == 0 && s->pipeline->has_stepped)
+        return ab_fail(err, ABELE_INVALID, AB_NOTHING_TO_TRACK);
     *share = sums[1] > 0 ? (float)(sums[0] / sums[1]) : 0;
     return ABELE_OK;
 }

@@ -77,8 +77,7 @@ static const bool *find_gradients(ab_graph *g, ab_builder *b, ab_value *loss) {
         if (ab_step_trains(b, s->variables[i])) wanted[i] = ab_resolve(b->states[i]);
     for (size_t i = 0; i < count; i++)
         staged->watched[i] = ab_differentiated(g, b, gradient_name(s, i));
-    const bool *found =
-        ab_find_gradients(g, &staged->cut, loss, wanted, s->variable_count + count);
+    const bool *found = ab_find_gradients(g, &staged->cut, loss, wanted, s->variable_count + count);
     staged->is_reached = AB_ALLOC(g, bool, s->variable_count);
     for (size_t i = 0; i < s->variable_count; i++)
         staged->is_reached[i] = wanted[i] && found[wanted[i]->id];

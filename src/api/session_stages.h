@@ -24,7 +24,7 @@ struct ab_staged {
     ab_value **watched; // their values in the whole graph
     ab_value *count;    // of the loss's terms
     ab_parcel feeds;    // those that the stage reads
-    double tracked; // the elements that automatic loss scaling looks at here
+    double tracked;     // the elements that automatic loss scaling looks at here
     size_t forward_kernels;
     uint64_t signature; // of the cut and of all that crosses it
 
@@ -47,7 +47,7 @@ struct ab_pipeline {
     ab_names origins;
 
     bool has_stepped; // a pipeline may pass its turns for want of samples
-    double tracked; // as in the last step
+    double tracked;   // as in the last step
     ab_slot slots[AB_MAX_STAGES];
     ab_block outgoing, gradients_in, gradients_out, chunk;
 

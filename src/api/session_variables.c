@@ -1,9 +1,9 @@
 // Making state of a model's weights and statistics, with the optimizer's state for each.
+#include "abele/suggest.h"
 #include "api/session_offload.h"
 #include "api/session_precision.h"
 #include "api/session_ranks.h"
 #include "api/session_state.h"
-#include "abele/suggest.h"
 #include "train/precision.h"
 
 enum { VALUE, FIRST_MOMENT, STEPS = FIRST_MOMENT + ABELE_MAX_MOMENTS, ACCUMULATOR, PARTS };

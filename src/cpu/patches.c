@@ -15,7 +15,8 @@ static void copy_short_rows(float *to, int64_t to_row, const float *from, int64_
                             int64_t rows, int64_t count) {
     enum { MOVE = 4 };
     for (; rows > 0; rows--, to += to_row, from += from_row) {
-        for (int64_t j = 0; j < count - MOVE; j += MOVE) memcpy(to + j, from + j, MOVE * sizeof *to);
+        for (int64_t j = 0; j < count - MOVE; j += MOVE)
+            memcpy(to + j, from + j, MOVE * sizeof *to);
         if (count >= MOVE)
             memcpy(to + count - MOVE, from + count - MOVE, MOVE * sizeof *to);
         else
@@ -77,7 +78,9 @@ static void pack(const ab_gemm *p, const float *x, ab_range patches, ab_range en
     }
 }
 
-static ab_range range_from(int64_t first, int64_t count) { return (ab_range){first, first + count}; }
+static ab_range range_from(int64_t first, int64_t count) {
+    return (ab_range){first, first + count};
+}
 
 void ab_patches_as_rows(const ab_gemm *p, ab_panel *panel) {
     pack(p, panel->a, range_from(panel->first_row, panel->rows),

@@ -3,7 +3,12 @@
 #include "cpu/geometry.h"
 
 // A block's rows of `a` for one pass, and its sums, stay in the second-level cache.
-enum { MOST_ROWS = 200, MOST_DEPTH = 256, BLOCK_COLS = 128, BLOCK_PITCH = BLOCK_COLS + AB_LINE_FLOATS };
+enum {
+    MOST_ROWS = 200,
+    MOST_DEPTH = 256,
+    BLOCK_COLS = 128,
+    BLOCK_PITCH = BLOCK_COLS + AB_LINE_FLOATS
+};
 
 enum { FETCHING_TILES = 4, LEAST_ROWS = FETCHING_TILES * 4 };
 
@@ -41,7 +46,8 @@ static void aim_prefetch(const pointwise_plan *p, ab_strip_tile *t, const float 
 }
 
 // The rows are cut into tiles of nearly equal height, since a low one is slow.
-static void multiply_strip(const pointwise_plan *p, ab_strip_tile t, int64_t rows, const float *next) {
+static void multiply_strip(const pointwise_plan *p, ab_strip_tile t, int64_t rows,
+                           const float *next) {
     int64_t tiles = ab_ceil_div(rows, AB_TILE_ROWS), low = rows / tiles, higher = rows % tiles;
     for (int64_t i = 0; i < tiles; i++, t.a += t.rows * t.a_row, t.c += t.rows * t.c_row) {
         t.rows = (int)(low + (i < higher));
@@ -51,12 +57,16 @@ static void multiply_strip(const pointwise_plan *p, ab_strip_tile t, int64_t row
 }
 
 // `end` is that of the thread's columns.
-static void sum_block(const pointwise_plan *p, char *scratch, ab_range rows, ab_range cols, int64_t end, ab_rows sums) {
+static void sum_block(const pointwise_plan *p, char *scratch, ab_range rows, ab_range cols,
+                      int64_t end, ab_rows sums) {
     const ab_gemm *g = &p->g;
     int64_t width = g->isa->tile_cols;
     for (int64_t d = 0; d < g->depth; d += p->pass_depth) {
         ab_rows a = {{(float *)ab_at(g->a) + rows.begin * g->a_row + d}, g->a_row, 1};
-        ab_strip_tile t = {.accumulate = d > 0, .depth = ab_min64(p->pass_depth, g->depth - d), .b = (float *)scratch, .c_row = sums.row};
+        ab_strip_tile t = {.accumulate = d > 0,
+                           .depth = ab_min64(p->pass_depth, g->depth - d),
+                           .b = (float *)scratch,
+                           .c_row = sums.row};
         if (p->copies_a) {
             ab_rows copy = {{scratch + p->a_at}, p->pass_depth + AB_LINE_FLOATS, 1};
             g->isa->copy(&copy, &a, ab_length(rows), t.depth);
@@ -65,22 +75,27 @@ static void sum_block(const pointwise_plan *p, char *scratch, ab_range rows, ab_
         t.a = a.data;
         t.a_row = a.row;
         for (int64_t col = cols.begin; col < cols.end; col += width) {
-            corner next = col + width < cols.end ? (corner){d, col + width}
-                          : d + t.depth < g->depth ? (corner){d + t.depth, cols.begin} : (corner){0, cols.end};
-            g->isa->copy(&(ab_rows){{scratch}, width, 1}, &(ab_rows){{(void *)b_at(g, (corner){d, col})}, g->b_row, g->b_step}, t.depth, ab_min64(width, cols.end - col));
+            corner next = col + width < cols.end   ? (corner){d, col + width}
+                          : d + t.depth < g->depth ? (corner){d + t.depth, cols.begin}
+                                                   : (corner){0, cols.end};
+            g->isa->copy(&(ab_rows){{scratch}, width, 1},
+                         &(ab_rows){{(void *)b_at(g, (corner){d, col})}, g->b_row, g->b_step},
+                         t.depth, ab_min64(width, cols.end - col));
             t.c = (float *)sums.data + col - cols.begin;
             multiply_strip(p, t, ab_length(rows), next.col < end ? b_at(g, next) : NULL);
         }
     }
 }
 
-static void finish_rows(const pointwise_plan *p, char *scratch, ab_rows *reg, ab_range rows, ab_range own) {
+static void finish_rows(const pointwise_plan *p, char *scratch, ab_rows *reg, ab_range rows,
+                        ab_range own) {
     const ab_gemm *g = &p->g;
     ab_rows block = {{scratch + p->block_at}, BLOCK_PITCH, 1};
     for (int64_t left = own.begin; left < own.end; left += BLOCK_COLS) {
         ab_range cols = {left, ab_min64(left + BLOCK_COLS, own.end)};
         ab_rows c = {{(float *)ab_at(g->c) + rows.begin * g->c_row + left}, g->c_row, 1};
-        bool in_place = !p->epilogue && ab_length(cols) % g->isa->tile_cols == 0 && g->depth <= p->pass_depth;
+        bool in_place =
+            !p->epilogue && ab_length(cols) % g->isa->tile_cols == 0 && g->depth <= p->pass_depth;
         sum_block(p, scratch, rows, cols, own.end, in_place ? c : block);
         if (p->epilogue)
             ab_run_epilogue(p->epilogue, reg, rows, cols, block);
@@ -100,7 +115,8 @@ static void run_pointwise(const void *plan, ab_worker *w) {
     ab_range strips = ab_part(ab_ceil_div(g->n, width), w->index % p->col_parts, p->col_parts);
     ab_range cols = {strips.begin * width, ab_min64(strips.end * width, g->n)};
     for (int64_t top = rows.begin; top < rows.end; top += p->block_rows)
-        finish_rows(p, w->scratch, reg, (ab_range){top, ab_min64(top + p->block_rows, rows.end)}, cols);
+        finish_rows(p, w->scratch, reg, (ab_range){top, ab_min64(top + p->block_rows, rows.end)},
+                    cols);
 }
 
 // Packing a strip costs about as much as this many rows, and fetching a row as a strip.
@@ -109,7 +125,8 @@ static void choose_parts(pointwise_plan *p, int64_t strips, int64_t threads) {
     int64_t best = INT64_MAX;
     for (int64_t across = 1; across <= ab_min64(strips, threads); across++) {
         int64_t down = ab_min64(threads / across, p->g.m / LEAST_ROWS);
-        int64_t rows = ab_ceil_div(p->g.m, down), cost = ab_ceil_div(strips, across) * (rows + PACKING_ROWS) + rows;
+        int64_t rows = ab_ceil_div(p->g.m, down),
+                cost = ab_ceil_div(strips, across) * (rows + PACKING_ROWS) + rows;
         if (cost >= best) continue;
         best = cost;
         p->row_parts = down;
@@ -120,7 +137,8 @@ static void choose_parts(pointwise_plan *p, int64_t strips, int64_t threads) {
 ab_kernel ab_plan_pointwise_conv(const ab_target *t, ab_gemm *product, const ab_node *n) {
     int64_t width = t->isa->tile_cols, depth = product->depth;
     bool wastes = ab_round_up(product->n, width) * 8 > product->n * 9;
-    if (ab_elements(&product->batch) != 1 || product->m < LEAST_ROWS || depth == 0 || wastes || product->n == 0)
+    if (ab_elements(&product->batch) != 1 || product->m < LEAST_ROWS || depth == 0 || wastes ||
+        product->n == 0)
         return ab_plan_gemm(t, product, n);
     pointwise_plan *p = AB_ALLOC(t->g, pointwise_plan, 1);
     p->g = *product;
@@ -134,10 +152,12 @@ ab_kernel ab_plan_pointwise_conv(const ab_target *t, ab_gemm *product, const ab_
     p->copies_a = depth > p->pass_depth && depth % MOST_DEPTH == 0;
     p->epilogue = ab_plan_epilogue(t, n, ab_min64(BLOCK_COLS, product->n));
     p->a_at = (size_t)(p->pass_depth * width) * sizeof(float);
-    p->block_at = p->a_at + (size_t)(p->copies_a ? rows * (p->pass_depth + AB_LINE_FLOATS) : 0) * sizeof(float);
+    p->block_at = p->a_at + (size_t)(p->copies_a ? rows * (p->pass_depth + AB_LINE_FLOATS) : 0) *
+                                sizeof(float);
     p->epilogue_at = p->block_at + (size_t)(rows * BLOCK_PITCH) * sizeof(float);
     return (ab_kernel){.run = run_pointwise,
                        .plan = p,
                        .parallel = p->row_parts * p->col_parts > 1,
-                       .scratch_bytes = p->epilogue_at + (p->epilogue ? p->epilogue->scratch_bytes : 0)};
+                       .scratch_bytes =
+                           p->epilogue_at + (p->epilogue ? p->epilogue->scratch_bytes : 0)};
 }

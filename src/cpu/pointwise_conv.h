@@ -6,8 +6,8 @@
 
 #include "cpu/gemm.h"
 
-// `product` has the caller's part set, for a dense `a`. Where it is large both ways, or one of a batch,
-// this is ab_plan_gemm.
+// `product` has the caller's part set, for a dense `a`. Where it is large both ways, or one of a
+// batch, this is ab_plan_gemm.
 ab_kernel ab_plan_pointwise_conv(const ab_target *t, ab_gemm *product, const ab_node *n);
 
 #endif

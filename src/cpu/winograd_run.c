@@ -107,11 +107,12 @@ static void transform_filters(const job *j, ab_range depth, ab_range cols, float
     const ab_winograd *p = j->p;
     int64_t tap = p->depth * p->cols, width = p->isa->tile_cols;
     float *w = ab_at(p->filters);
-    ab_transform t = {.from = {w + depth.begin * p->cols + cols.begin, p->cols, 3 * tap, tap, width},
-                      .to = strips_at(p, b, p->b_point),
-                      .count = ab_length(depth),
-                      .channels = ab_length(cols),
-                      .ahead = width};
+    ab_transform t = {
+        .from = {w + depth.begin * p->cols + cols.begin, p->cols, 3 * tap, tap, width},
+        .to = strips_at(p, b, p->b_point),
+        .count = ab_length(depth),
+        .channels = ab_length(cols),
+        .ahead = width};
     if (p->op == AB_OP_CONV) {
         apply(p, AB_FROM_FILTER, &t);
         return;

@@ -44,8 +44,8 @@ static abele_status set_rate(ab_loop *l, size_t group, double rate, abele_error 
 // Where the run stands before the step that follows `steps`.
 static ab_moment moment(const ab_loop *l, int64_t steps) {
     int64_t each = l->options.accumulates_within ? 1 : l->session->options.accumulation;
-    return (ab_moment){steps / each, l->planned_steps / each + (l->planned_steps % each > 0), l->progress.epoch - 1,
-                       l->progress.epochs};
+    return (ab_moment){steps / each, l->planned_steps / each + (l->planned_steps % each > 0),
+                       l->progress.epoch - 1, l->progress.epochs};
 }
 
 static double rate_after(const ab_loop *l, int64_t steps, size_t group) {

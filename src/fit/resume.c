@@ -55,7 +55,8 @@ const char *ab_describe_data(const ab_batches *batches, bool in_order, ab_arena 
     return text;
 }
 
-abele_status ab_save_position(abele_session *session, const ab_position *position, const char *data, const ab_state_file *more, const char *path, abele_error *err) {
+abele_status ab_save_position(abele_session *session, const ab_position *position, const char *data,
+                              const ab_state_file *more, const char *path, abele_error *err) {
     ab_arena arena = {0};
     ab_note *notes = AB_NEW(&arena, ab_note, 1 + AB_LEN(members) + more->note_count);
     if (!notes) return ab_no_memory(err);

@@ -25,8 +25,8 @@ typedef struct {
 const char *ab_describe_data(const ab_batches *batches, bool in_order, ab_arena *arena);
 
 // `more` has further notes and tensors.
-abele_status ab_save_position(abele_session *session, const ab_position *position, const char *data, const ab_state_file *more,
-                              const char *path, abele_error *err);
+abele_status ab_save_position(abele_session *session, const ab_position *position, const char *data,
+                              const ab_state_file *more, const char *path, abele_error *err);
 
 abele_status ab_read_position(const ab_tensor_file *f, ab_position *out, abele_error *err);
 

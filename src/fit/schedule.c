@@ -45,7 +45,8 @@ abele_status ab_check_schedule(const abele_schedule *s, const abele_session *ses
         return ab_fail(err, ABELE_INVALID, "the least learning rate, %g, is above the peak, %g",
                        s->min_rate, o->optimizer.learning_rate);
     if ((s->step_size || s->gamma != 0) && s->kind != ABELE_SCHEDULE_STEP)
-        return ab_fail(err, ABELE_INVALID, "a step size and gamma apply to the step schedule alone");
+        return ab_fail(err, ABELE_INVALID,
+                       "a step size and gamma apply to the step schedule alone");
     return ab_changes_rate(s) ? check_optimizers(o, err) : ABELE_OK;
 }
 

@@ -70,7 +70,8 @@ abele_status ab_screen(abele_session *session, ab_batches *batches, ab_arena *ar
     return ABELE_OK;
 }
 
-void ab_explain_not_finite(const ab_batches *batches, const int64_t *order, int64_t first, abele_error *err) {
+void ab_explain_not_finite(const ab_batches *batches, const int64_t *order, int64_t first,
+                           abele_error *err) {
     for (size_t c = 0; err && c < batches->column_count; c++) {
         const ab_column *column = &batches->columns[c];
         if (column->type.rank == 0) continue;
@@ -81,8 +82,8 @@ void ab_explain_not_finite(const ab_batches *batches, const int64_t *order, int6
             if (isfinite(value)) continue;
             abele_error cause = *err;
             ab_set_error(err, cause.status, "%s; sample %" PRId64 " of array '%s' holds %s",
-                         cause.message, order ? order[first + i / width] : first + i / width, column->name,
-                         isnan(value) ? "NaN" : "an infinity");
+                         cause.message, order ? order[first + i / width] : first + i / width,
+                         column->name, isnan(value) ? "NaN" : "an infinity");
             return;
         }
     }

@@ -12,6 +12,7 @@ abele_status ab_screen(abele_session *session, ab_batches *batches, ab_arena *ar
 
 // Adds to the message where the current batch, which ab_batches_select made of `order` and `first`,
 // holds a NaN or an infinity, if it does.
-void ab_explain_not_finite(const ab_batches *batches, const int64_t *order, int64_t first, abele_error *err);
+void ab_explain_not_finite(const ab_batches *batches, const int64_t *order, int64_t first,
+                           abele_error *err);
 
 #endif

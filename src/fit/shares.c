@@ -118,7 +118,8 @@ abele_status ab_run_shares(const ab_shared_batch *b, abele_mode mode, abele_metr
     AB_TRY(status);
     bool is_one_number = !b->batches->target && sums[TERMS] == sums[SHARES];
     *metrics = sums[WEIGHT] > 0
-                   ? (abele_metrics){sums[LOSS] / sums[WEIGHT], b->batches->target ? sums[ACCURACY] / sums[WEIGHT] : NAN,
+                   ? (abele_metrics){sums[LOSS] / sums[WEIGHT],
+                                     b->batches->target ? sums[ACCURACY] / sums[WEIGHT] : NAN,
                                      is_one_number ? 1 : sums[TERMS]}
                    : (abele_metrics){NAN, NAN, 0};
     return ABELE_OK;

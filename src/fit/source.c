@@ -8,7 +8,7 @@
 #include "fit/screen.h"
 
 static ab_shared_batch batch_at(ab_source *s, int64_t first) {
-    return (ab_shared_batch){s->session, &s->batches,         s->order, first,
+    return (ab_shared_batch){s->session, &s->batches,       s->order, first,
                              s->rounds,  s->loader != NULL, false};
 }
 

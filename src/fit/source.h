@@ -23,8 +23,8 @@ typedef struct {
     bool fills_last_batch; // with the samples before it, as the model takes no other size
 
     const abele_loader *loader;
-    int64_t epoch, index;   // that it was last asked for
-    bool gave_here, gave;   // a batch then: on this rank, and on any
+    int64_t epoch, index; // that it was last asked for
+    bool gave_here, gave; // a batch then: on this rank, and on any
     ab_arena batch_arena;
 } ab_source;
 

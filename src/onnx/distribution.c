@@ -62,7 +62,8 @@ static int64_t fan_in_at(const ab_site *site, size_t input) {
     ab_treatment how = ab_treatment_of(site, input);
     if (!o.symbol || !o.symbol->tensor || !ab_multiplies(how)) return 0;
     const ab_type *type = &o.symbol->tensor->type;
-    if (how == AB_TAKES_GATES && int_attr(site, "hidden_size")) return int_attr(site, "hidden_size");
+    if (how == AB_TAKES_GATES && int_attr(site, "hidden_size"))
+        return int_attr(site, "hidden_size");
     if (type->rank < 2) return strstr(site->node.op, "MatMul") ? ab_elements(type) : 0;
     if (how == AB_TAKES_FILTER) return ab_dim_product(type, 1, type->rank);
     bool is_transposed = o.is_transposed != (int_attr(site, input ? "transB" : "transA") != 0);

@@ -145,5 +145,6 @@ ab_figure ab_as_bytes(double value) {
     static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
     size_t unit = 0;
     for (; value >= 1024 && unit + 1 < AB_LEN(units); unit++) value /= 1024;
-    return figure(value, "%.*g %s", value < 999.5 ? 3 : 4, value < 999.5 ? value : round(value), units[unit]);
+    return figure(value, "%.*g %s", value < 999.5 ? 3 : 4, value < 999.5 ? value : round(value),
+                  units[unit]);
 }

@@ -321,8 +321,8 @@ static void gather(ab_graph *g, void *context) {
     if (p->tensor_count) qsort(p->at_peak, p->tensor_count, sizeof *p->at_peak, by_size);
 }
 
-abele_status ab_gather_profile(ab_arena *arena, const ab_timed_step *step,
-                               ab_profile *out, abele_error *err) {
+abele_status ab_gather_profile(ab_arena *arena, const ab_timed_step *step, ab_profile *out,
+                               abele_error *err) {
     ab_graph g = {.arena = *arena};
     gatherer r = {.g = &g, .step = step, .p = out};
     abele_status status = ab_graph_try(&g, gather, &r, err);

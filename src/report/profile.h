@@ -80,8 +80,8 @@ size_t ab_timed_runs(const ab_program *program);
 double ab_timed_seconds(const ab_program *program);
 
 // Fills the first members of *out. They live in `arena`.
-abele_status ab_gather_profile(ab_arena *arena, const ab_timed_step *step,
-                               ab_profile *out, abele_error *err);
+abele_status ab_gather_profile(ab_arena *arena, const ab_timed_step *step, ab_profile *out,
+                               abele_error *err);
 
 // Each prints an ab_profile: the first as HTML, and the second in the Trace Event Format.
 ab_document_fn ab_print_profile_page, ab_print_trace;

@@ -239,9 +239,11 @@ static void draw_live_bytes(ab_document *d, const ab_profile *p) {
 }
 
 static void print_tensors(ab_document *d, const ab_profile *p) {
-    static const ab_column columns[] = {
-        {"Tensor", "text wide"}, {"Layer", "text wide minor"}, {"Size", ""},
-        {"Share", "text share"}, {"Made by #", "minor"}};
+    static const ab_column columns[] = {{"Tensor", "text wide"},
+                                        {"Layer", "text wide minor"},
+                                        {"Size", ""},
+                                        {"Share", "text share"},
+                                        {"Made by #", "minor"}};
     ab_table t = ab_begin_table(d, "tensors", columns, AB_LEN(columns), p->tensor_count);
     for (const ab_live_tensor *x = p->at_peak; x < p->at_peak + p->tensor_count; x++) {
         double bytes[AB_STEP_PARTS] = {0};

@@ -27,7 +27,8 @@ static ab_value **find_gradients(ab_graph *g, const ab_step *step, size_t *count
     bool products = step->options->auto_scaling.tracking == ABELE_TRACK_PRODUCTS;
     bool *scaled = AB_ALLOC(g, bool, g->value_count);
     scaled[step->scale->id] = true;
-    for (size_t i = 0; i < step->passed_on.count; i++) scaled[step->passed_on.gradients[i]->id] = true;
+    for (size_t i = 0; i < step->passed_on.count; i++)
+        scaled[step->passed_on.gradients[i]->id] = true;
     ab_value **found = NULL;
     for (size_t i = 0; i < step->updates_from; i++) {
         ab_node *n = g->main.nodes[i];

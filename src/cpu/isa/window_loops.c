@@ -12,7 +12,8 @@ enum { MOST = 4 }; // pixels or vectors in a block
 // For a later block. The last tap meets new pixels, and under a stride so do its neighbours.
 AB_INLINE void prefetch_taps(const ab_window_run *r, int64_t p, int64_t c, int vectors) {
     EACH(j, (vectors * AB_LANES + AB_LINE_FLOATS - 1) / AB_LINE_FLOATS) {
-        const float *x = (const float *)r->x + (p + MOST + MOST) * r->x_step + c + j * AB_LINE_FLOATS;
+        const float *x =
+            (const float *)r->x + (p + MOST + MOST) * r->x_step + c + j * AB_LINE_FLOATS;
         const float *last = x + r->x_tap[r->taps - 1], *middle = x + r->x_tap[r->taps / 2];
         EACH(i, MOST) __builtin_prefetch(last + i * r->x_step);
         if (r->x_step == r->channels) continue;
@@ -84,7 +85,8 @@ typedef struct {
 static bool is_square(const ab_window_run *r, square s) {
     for (int64_t i = 0; i < 3; i++)
         for (int64_t j = 1; j < 3; j++)
-            if (r->x_tap[i * s.down + j * s.across] != r->x_tap[i * s.down] + j * r->x_step) return false;
+            if (r->x_tap[i * s.down + j * s.across] != r->x_tap[i * s.down] + j * r->x_step)
+                return false;
     return true;
 }
 
@@ -99,7 +101,8 @@ AB_INLINE void slide(const ab_window_run *r, square s, ab_range pixels, int64_t 
     const float *row[3];
     EACH(i, 3) {
         row[i] = (const float *)r->x + r->x_tap[i * s.down] + c;
-        EACH(j, 3) w[j][i] = ab_vload((const float *)r->w + r->w_tap[i * s.down + j * s.across] + c);
+        EACH(j, 3)
+        w[j][i] = ab_vload((const float *)r->w + r->w_tap[i * s.down + j * s.across] + c);
     }
     int64_t at = pixels.begin * r->x_step, ahead = (pixels.end - pixels.begin) * r->x_step;
     EACH(j, 2) {
@@ -171,7 +174,8 @@ static void depthwise_dw(const ab_window_run *run) {
         ab_range pixels = {p, ab_min64(p + TOGETHER, r.pixels)};
         int64_t c = 0;
         for (; c + WIDTH <= r.channels; c += WIDTH) {
-            for (int64_t i = p; r.taps && i + MOST <= pixels.end; i += MOST) prefetch_taps(&r, i + TOGETHER - MOST - MOST, c, 2);
+            for (int64_t i = p; r.taps && i + MOST <= pixels.end; i += MOST)
+                prefetch_taps(&r, i + TOGETHER - MOST - MOST, c, 2);
             add_to_filters(&r, pixels, c, 2, AB_LANES);
         }
         for (; c < r.channels; c += AB_LANES) add_to_filters(&r, pixels, c, 1, r.channels - c);

@@ -10,11 +10,20 @@ static void test_sizes(ab_test *t) {
     static const struct {
         const char *text;
         size_t bytes; // 0 if it is refused
-    } cases[] = {{"6GiB", (size_t)6 << 30}, {"1.5 g", (size_t)3 << 29}, {"500MB", 500000000},
-                 {"4096", 4096},            {"12B", 12},                {".5KiB", 512},
-                 {"", 0},                   {"0", 0},                   {"GiB", 0},
-                 {"-1G", 0},                {"1.2.3M", 0},              {"1Gi", 0},
-                 {"2X", 0},                 {"99999999999T", 0}};
+    } cases[] = {{"6GiB", (size_t)6 << 30},
+                 {"1.5 g", (size_t)3 << 29},
+                 {"500MB", 500000000},
+                 {"4096", 4096},
+                 {"12B", 12},
+                 {".5KiB", 512},
+                 {"", 0},
+                 {"0", 0},
+                 {"GiB", 0},
+                 {"-1G", 0},
+                 {"1.2.3M", 0},
+                 {"1Gi", 0},
+                 {"2X", 0},
+                 {"99999999999T", 0}};
     for (size_t i = 0; i < AB_LEN(cases); i++) {
         size_t bytes = 0;
         abele_status status = abele_parse_bytes(cases[i].text, &bytes, NULL);

@@ -189,5 +189,5 @@ static void test_a_loader_under_a_schedule(ab_test *t) {
     abele_session_free(session);
 }
 
-AB_TEST_MAIN(test_a_loader_under_a_schedule, test_learns_scores_and_predicts, test_the_callback_stops_at_any_event,
-             test_divergence_names_the_step, test_refusals)
+AB_TEST_MAIN(test_a_loader_under_a_schedule, test_learns_scores_and_predicts,
+             test_the_callback_stops_at_any_event, test_divergence_names_the_step, test_refusals)

@@ -144,7 +144,8 @@ void ab_random_conv_3x3(ab_graph *g, ab_trial *t) {
 }
 
 void ab_random_depthwise_3x3(ab_graph *g, ab_trial *t) {
-    ab_window window = {.dilation = {1, 1}, .groups = one_in(t, 4) ? size_upto(t, 70) : 16 * roll(t, 1, 3)};
+    ab_window window = {.dilation = {1, 1},
+                        .groups = one_in(t, 4) ? size_upto(t, 70) : 16 * roll(t, 1, 3)};
     ab_type x = {t->dtype, 4, {roll(t, 1, 2), window.groups}};
     for (int i = 0; i < 2; i++) {
         window.stride[i] = one_in(t, 4) ? 2 : 1;
@@ -160,7 +161,10 @@ void ab_random_conv_1x1(ab_graph *g, ab_trial *t) {
     bool shallow = one_in(t, 3);
     int64_t size[2], deep = roll(t, 0, 1), side = shallow ? 24 : 9;
     for (int i = 0; i < 2; i++)
-        size[i] = i != deep ? 64 * roll(t, 1, 3) - one_in(t, 2) * roll(t, 1, 5) : shallow ? size_upto(t, 63) : one_in(t, 4) ? 512 : roll(t, 64, 600);
+        size[i] = i != deep      ? 64 * roll(t, 1, 3) - one_in(t, 2) * roll(t, 1, 5)
+                  : shallow      ? size_upto(t, 63)
+                  : one_in(t, 4) ? 512
+                                 : roll(t, 64, 600);
     ab_type x = {t->dtype, 4, {1, size[0]}};
     for (int i = 2; i < 4; i++) x.dim[i] = roll(t, side / 2, side);
     convolve(g, t, x, AB_SHAPE(t->dtype, size[1], size[0], 1, 1), &window);

@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import pytest
 
-import abele
 from samples import blobs, command, encoder, make_model, mlp, port, reference_output
 
 RUN = ("run", "model.onnx", "--data", "train.npz", "--output", "out.npz")

@@ -109,9 +109,7 @@ def test_the_arena_is_near_the_live_bytes(kind, options):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("width", "samples"), [(128, 24), (384, 24)]
-)
+@pytest.mark.parametrize(("width", "samples"), [(128, 24), (384, 24)])
 def test_the_plan_is_near_the_measured_peak(width, samples):
     net, batch = transformer(12, width), labelled(samples, 128, width)
     with growth() as measured:

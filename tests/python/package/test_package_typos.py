@@ -30,7 +30,10 @@ def new_model():
         (lambda m, s: m.train("*.wieght"), "*.weight"),
         (lambda m, s: m.untie("*dnese*"), "*dense*"),
         (lambda m, s: abele.Session(m, "logit"), "logits"),
-        (lambda m, s: abele.Session(m, "mse", groups=[(["classifier.w"], abele.SGD())]), "classifier.weight"),
+        (
+            lambda m, s: abele.Session(m, "mse", groups=[(["classifier.w"], abele.SGD())]),
+            "classifier.weight",
+        ),
         (lambda m, s: s.run({"feature": X}), "features"),
         (lambda m, s: s.watch("hidden_"), "hidden"),
         (lambda m, s: s.read("logist"), "logits"),

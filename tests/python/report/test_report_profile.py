@@ -5,10 +5,9 @@ import os
 
 import numpy as np
 import pytest
-from pages import ODD_NAMES, Page, batch, chain, events
 
 import abele
-
+from pages import ODD_NAMES, Page, batch, chain, events
 
 
 def test_a_kernel_has_its_name_work_and_bytes():

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pages import Page, batch, chain, events
 from torch import nn
 
 import popart
 import poptorch
+from pages import Page, batch, chain, events
 from samples import command, execute
 
 
