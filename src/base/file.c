@@ -129,7 +129,7 @@ static int open_target(ab_writer *writer, const char *path) {
     int code = ab_follow_links(path, writer->target);
     if (!code) code = ab_draft_create(&writer->draft, writer->target, mode);
     // This undoes the umask. Some file systems have no permissions, so it may fail.
-    if (!code && exists) (void)fchmod(writer->draft.fd, mode);
+    if (writer->draft.fd >= 0 && exists) (void)fchmod(writer->draft.fd, mode);
     return code;
 }
 

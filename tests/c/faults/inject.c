@@ -46,7 +46,7 @@ const char *ab_failed_call(void) { return plan.failed; }
 const ab_call *ab_recorded_calls(void) { return plan.calls; }
 
 static uint64_t hash_stack(void) {
-    void *frames[10];
+    void *frames[9];
     int count = backtrace(frames, AB_LEN(frames));
     return ab_hash_bytes(0, (const void *)frames, (size_t)count * sizeof *frames);
 }

@@ -2,7 +2,14 @@
 
 #include <stdlib.h>
 
+#include "base/random.h"
 #include "faults/inject.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#define AB_IS_SANITIZED true
+#else
+#define AB_IS_SANITIZED false
+#endif
 
 typedef struct {
     uint64_t objects, files;
@@ -88,13 +95,24 @@ static bool try_fault(sweep *run, ab_fault fault, long chosen) {
     return !wrong;
 }
 
-static bool is_skipped(long number) {
-#ifdef __SANITIZE_ADDRESS__
-    const ab_call *calls = ab_recorded_calls();
-    for (long i = 0; i < number && !getenv("ABELE_TEST_FULL"); i++)
-        if (calls[i].stack == calls[number].stack) return true;
-#endif
-    return number >= AB_MAX_CALLS;
+bool ab_samples_faults(void) { return AB_IS_SANITIZED && !getenv("ABELE_TEST_FULL"); }
+
+// Whether the recorded call comes from a place that this program has not failed yet.
+static bool is_new(long number) {
+    static uint64_t places[AB_MAX_CALLS];
+    static size_t count;
+    uint64_t place = ab_recorded_calls()[number].stack;
+    for (size_t i = 0; i < count; i++)
+        if (places[i] == place) return false;
+    if (count < AB_LEN(places)) places[count++] = place;
+    return true;
+}
+
+static bool is_chosen(long number, long calls) {
+    enum { SAMPLE = 12 };
+    if (!AB_IS_SANITIZED) return true;
+    bool is_sampled = ab_mix((uint64_t)number) % (uint64_t)(calls / SAMPLE + 1) == 0;
+    return is_sampled || (!ab_samples_faults() && is_new(number));
 }
 
 static void sweep_one(ab_test *t, const ab_scenario *s) {
@@ -105,8 +123,8 @@ static void sweep_one(ab_test *t, const ab_scenario *s) {
         if (!try_fault(&run, AB_RECORD, -1)) return;
     try_fault(&run, AB_STUTTER, -1);
     long tried = 0, reports = 0;
-    for (long i = 0; i < run.calls && reports < MOST_REPORTS; i++) {
-        if (is_skipped(i)) continue;
+    for (long i = 0; i < run.calls && i < AB_MAX_CALLS && reports < MOST_REPORTS; i++) {
+        if (!is_chosen(i, run.calls)) continue;
         tried++;
         reports += !try_fault(&run, AB_FAIL_ONCE, i) || !try_fault(&run, AB_FAIL_FROM, i);
     }

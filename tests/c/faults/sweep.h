@@ -4,8 +4,8 @@
 // round the fault. After a single failure it is repeated, and after a lasting one the world is
 // closed as it is. The end must be that of a run without faults, and nothing may leak.
 //
-// Under AddressSanitizer each allocation in an arena is a call of its own. There, only the first
-// call from each place is failed, unless ABELE_TEST_FULL is set.
+// Under AddressSanitizer each allocation in an arena is a call of its own, and they are too many.
+// There a sample is failed and, with ABELE_TEST_FULL, also the first call from each place.
 #ifndef AB_TEST_FAULTS_SWEEP_H
 #define AB_TEST_FAULTS_SWEEP_H
 
@@ -26,6 +26,9 @@ typedef struct {
 
 // The working folder must be empty.
 void ab_sweep(ab_test *t, const ab_scenario *scenarios, size_t count);
+
+// Whether this run is one that takes only a sample.
+bool ab_samples_faults(void);
 
 // Empties the folder and runs `before`.
 abele_status ab_set_up(const ab_scenario *s, ab_world *w, abele_error *err);

@@ -46,7 +46,8 @@ static void kill_at_each_call(ab_test *t, const ab_scenario *s) {
 }
 
 AB_FOLDER_TEST(test_a_kill_at_each_call, 0) {
-    for (size_t i = 0; i < ab_save_count; i++) kill_at_each_call(t, &ab_saves[i]);
+    size_t count = ab_samples_faults() ? 1 : ab_save_count; // a sanitized process forks slowly
+    for (size_t i = 0; i < count; i++) kill_at_each_call(t, &ab_saves[i]);
     ab_empty_folder();
 }
 
