@@ -8,6 +8,7 @@
 #include "fit/npy.h"
 #include "fit/storage.h"
 #include "fit/zip.h"
+#include "onnx/sniff.h"
 
 static const char npy_suffix[] = ".npy";
 enum { SUFFIX_LENGTH = sizeof npy_suffix - 1 };
@@ -80,6 +81,8 @@ static abele_status read_npz(abele_data *data, abele_error *err) {
 static abele_status read_arrays(abele_data *data, abele_error *err) {
     const ab_file *file = &data->storage->file;
     if (ab_is_zip(file)) return read_npz(data, err);
+    const char *what = ab_sniff_download(file->data, file->size);
+    if (what) return ab_fail(err, ABELE_INVALID, "it is not a .npz or .npy file but %s", what);
     if (!ab_is_npy(file->data, file->size))
         return ab_fail(err, ABELE_INVALID,
                        "it is not a .npz or .npy file, as numpy.savez and numpy.save write");

@@ -9,6 +9,7 @@
 
 #include "base/names.h"
 #include "onnx/given_files.h"
+#include "onnx/sniff.h"
 #include "onnx/tensor.h"
 
 enum { MODEL_FOLDER, TARGET_FOLDER, ALLOWED_FOLDER, WORKING_FOLDER, FOLDER_COUNT };
@@ -184,6 +185,9 @@ static abele_status find_data(loader *l, ab_message *tensor, const char *locatio
     AB_TRY(read_size(tensor, "length", &length, err));
     if (length == 0) length = ab_bytes(&type);
     if (length == 0 && offset < file->size) length = file->size - offset;
+    const char *what =
+        offset + length > file->size ? ab_sniff_download(file->data, file->size) : NULL;
+    if (what) return ab_fail(err, ABELE_INVALID, "the file is %s", what);
     if (offset + length > file->size)
         return ab_fail(err, ABELE_INVALID,
                        "the file is truncated: it has %zu bytes and needs %" PRIu64, file->size,

@@ -6,13 +6,17 @@
 
 #define PYTORCH "a PyTorch checkpoint (export the model with torch.onnx.export)"
 
+enum { HEAD_BYTES = 1024 };
+
+static const char lfs_pointer[] = "a git-LFS pointer (fetch the file with `git lfs pull`)";
+static const char html_page[] = "an HTML page (the download may have failed)";
+
 static const struct {
     size_t offset;
     const char *magic;
     const char *inside; // must also be near the start, unless it is NULL
     const char *what;
 } signatures[] = {
-    {0, "version https://git-lfs", NULL, "a git-LFS pointer (fetch the file with `git lfs pull`)"},
     {0, "PK\3\4", "data.pkl", PYTORCH},
     {0, "PK\3\4", ".npy", "a NumPy .npz archive"},
     {0, "PK\3\4", NULL, "a zip archive, such as a PyTorch checkpoint or a Keras model"},
@@ -41,16 +45,22 @@ static const char *sniff_text(const char *bytes, size_t size) {
         if (c < ' ' && c != '\t' && c != '\n' && c != '\r') return NULL;
         if (!first && c > ' ' && c < 0x80) first = (char)c;
     }
+    if (holds(bytes, size, "version https://git-lfs")) return lfs_pointer;
     if (holds(bytes, size, "<html") || holds(bytes, size, "<HTML") || holds(bytes, size, "<!"))
-        return "an HTML page (the download may have failed)";
+        return html_page;
     if (first == '{' || first == '[') return "JSON text";
     if (holds(bytes, size, "ir_version") || holds(bytes, size, "op_type"))
         return "a text protobuf or ONNX's text form (save it in binary form with onnx.save)";
     return first == '<' ? "an HTML or XML page (the download may have failed)" : "a text file";
 }
 
+const char *ab_sniff_download(const char *bytes, size_t size) {
+    const char *text = sniff_text(bytes, size < HEAD_BYTES ? size : HEAD_BYTES);
+    return text == lfs_pointer || text == html_page ? text : NULL;
+}
+
 const char *ab_sniff(const char *bytes, size_t size) {
-    enum { HEAD_BYTES = 1024, IR_VERSION_TAG = 8 };
+    enum { IR_VERSION_TAG = 8 };
     if (size == 0) return "an empty file";
     if (size > HEAD_BYTES) size = HEAD_BYTES;
     const char *text = sniff_text(bytes, size);

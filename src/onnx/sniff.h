@@ -7,4 +7,7 @@
 // A phrase such as "a text file", or NULL when the bytes begin as an ONNX model does.
 const char *ab_sniff(const char *bytes, size_t size);
 
+// What a download leaves in place of any file: a git-LFS pointer or an HTML page. Otherwise NULL.
+const char *ab_sniff_download(const char *bytes, size_t size);
+
 #endif

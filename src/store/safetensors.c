@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "onnx/sniff.h"
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 }; // the format's own limit
 
@@ -239,8 +240,11 @@ static abele_status read_file(ab_tensor_file *f, abele_error *err) {
     uint64_t length = UINT64_MAX;
     if (f->file.size > LENGTH_BYTES && bytes[LENGTH_BYTES] == '{')
         memcpy(&length, bytes, LENGTH_BYTES);
-    if (length > LONGEST_HEADER)
-        return ab_fail(err, ABELE_INVALID, "it is not in the safetensors format");
+    if (length > LONGEST_HEADER) {
+        const char *what = ab_sniff_download(bytes, f->file.size);
+        return ab_fail(err, ABELE_INVALID, "it is not in the safetensors format%s%s",
+                       what ? " but " : "", what ? what : "");
+    }
     size_t rest = f->file.size - LENGTH_BYTES;
     if (length > rest)
         return ab_fail(err, ABELE_INVALID,

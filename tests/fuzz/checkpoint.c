@@ -22,15 +22,15 @@ static abele_status fit(abele_session *session, const char *path, bool resume, a
 void ab_fuzz_seeds(void) {
     const char *path = ab_fuzz_path("seed");
     abele_error err;
-    for (uint8_t sample = 0; sample < SESSIONS; sample++) {
+    for (int sample = 0; sample < SESSIONS; sample++) {
         abele_session *session = ab_sample_session(sample);
         for (int step = 0; step < 4; step++) {
             ab_fuzz_must(abele_session_save_checkpoint(session, path, &err), &err);
-            ab_seed_tensor_file(sample, path);
+            ab_seed_tensor_file((uint8_t)sample, path);
             ab_fuzz_must(ab_sample_step(session, &err), &err);
         }
         ab_fuzz_must(fit(session, path, false, &err), &err);
-        ab_seed_tensor_file(sample | IN_LOOP, path);
+        ab_seed_tensor_file((uint8_t)(sample | IN_LOOP), path);
     }
 }
 

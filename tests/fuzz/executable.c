@@ -6,6 +6,7 @@
 
 #include "api/session_executable.h"
 #include "base/random.h"
+#include "onnx/wire.h"
 #include "store/executable.h"
 #include "support/fuzz.h"
 #include "support/samples.h"
@@ -61,10 +62,10 @@ static bool load(const uint8_t *data, size_t size) {
     return taken;
 }
 
-static void seed(uint8_t first, const uint8_t *bytes, size_t size) {
+static void seed(int first, const uint8_t *bytes, size_t size) {
     uint8_t *input = malloc(size + 1);
     AB_FUZZ_REQUIRE(input, "out of memory");
-    input[0] = first;
+    input[0] = (uint8_t)first;
     memcpy(input + 1, bytes, size);
     AB_FUZZ_REQUIRE(load(input, size + 1), "the seed %#x is refused", first);
     ab_fuzz_seed(input, size + 1);
@@ -72,7 +73,7 @@ static void seed(uint8_t first, const uint8_t *bytes, size_t size) {
 }
 
 void ab_fuzz_seeds(void) {
-    for (uint8_t sample = 0; sample < AB_SAMPLES; sample++) {
+    for (int sample = 0; sample < AB_SAMPLES; sample++) {
         const ab_stored_program *p = &original_of(sample)->program;
         seed(sample, p->bytes, p->size);
         if (sample == AB_CONVOLVING)
@@ -80,12 +81,34 @@ void ab_fuzz_seeds(void) {
     }
 }
 
-// Nearly any change of length makes nonsense of all that follows, so most changes are in place.
+// Puts an extreme number in place of the one that ends at or after `at`.
+static size_t replace_number(uint8_t *data, size_t size, size_t capacity, size_t at,
+                             uint64_t bits) {
+    uint8_t number[AB_MAX_VARINT_BYTES];
+    uint64_t power = (uint64_t)1 << bits % 64, choices[] = {power, power - 1, -power, bits % 1024};
+    size_t length = ab_pb_varint(choices[bits / 64 % AB_LEN(choices)], number), end = at;
+    while (end + 1 < size && data[end] & 0x80) end++;
+    end++;
+    if (at + length + size - end > capacity) return size;
+    memmove(data + at + length, data + end, size - end);
+    memcpy(data + at, number, length);
+    return at + length + size - end;
+}
+
+// Most changes of length make nonsense of all that follows, so it mostly changes one number.
 // NOLINTNEXTLINE(readability-identifier-naming)
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned key) {
     uint64_t bits = ab_mix(key + 1ULL);
     if (size < 2 || bits % 8 == 0) return LLVMFuzzerMutate(data, size, capacity);
-    uint8_t *byte = data + 1 + (bits >> 32) % (size - 1), any = (uint8_t)(bits >> 16);
+    // Most of the corpus is refused early, whatever is changed further on.
+    const ab_stored_program *sound = &original_of((*data & ~WHOLE) % AB_SAMPLES)->program;
+    if (ab_mix(bits) % 2 && !(*data & WHOLE) && sound->size < capacity) {
+        memcpy(data + 1, sound->bytes, sound->size);
+        size = 1 + sound->size;
+    }
+    size_t at = 1 + (bits >> 32) % (size - 1);
+    if (bits % 8 < 4) return replace_number(data, size, capacity, at, bits >> 3);
+    uint8_t *byte = data + at, any = (uint8_t)(bits >> 16);
     const int choices[] = {*byte + 1, *byte - 1, *byte + any % 16 - 8, any % 8, any % 128};
     *byte = (uint8_t)((*byte & 0x80) | (choices[(bits >> 3) % AB_LEN(choices)] & 0x7f));
     return size;

@@ -270,6 +270,25 @@ def test_weights_past_a_limit(case):
     assert_refused(message, "run", "m.onnx", "--weights", "w", "--data", "x.npy", "--output", "o")
 
 
+DOWNLOADS = {
+    "git-LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:0a\nsize 9\n",
+    "HTML page": b"<!DOCTYPE html>\n<html><body>404</body></html>",
+}
+
+
+@pytest.mark.parametrize("what", DOWNLOADS)
+@pytest.mark.parametrize("windows", [False, True])
+@pytest.mark.parametrize("victim", ["m.onnx", "m.data", "w", "x.npy"])
+def test_a_failed_download_is_told_in_place_of_any_file(what, windows, victim):
+    abele.Session(load(mlp())).save_weights("w")
+    onnx.save(mlp(), "m.onnx", save_as_external_data=True, location="m.data")
+    np.save("x.npy", draw(1, 20))
+    text = DOWNLOADS[what]
+    Path(victim).write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n") if windows else text)
+    words = "run", "m.onnx", "--weights", "w", "--data", "x.npy", "--output", "o"
+    assert_refused(f"'{victim}'.*{what}", *words)
+
+
 def test_the_manual_has_each_limit_of_the_header():
     limits = re.findall(r"#define (AB_MAX_\w+)", (ROOT / "src/base/limits.h").read_text())
     page = (ROOT / "docs/reliability.md").read_text()
