@@ -128,8 +128,9 @@ static int open_target(ab_writer *writer, const char *path) {
     mode_t mode = exists ? old.st_mode & 0777 : 0666;
     int code = ab_follow_links(path, writer->target);
     if (!code) code = ab_draft_create(&writer->draft, writer->target, mode);
+    AB_ASSUME(code || writer->draft.fd >= 0);
     // This undoes the umask. Some file systems have no permissions, so it may fail.
-    if (writer->draft.fd >= 0 && exists) (void)fchmod(writer->draft.fd, mode);
+    if (!code && exists) (void)fchmod(writer->draft.fd, mode);
     return code;
 }
 
