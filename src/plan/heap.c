@@ -36,6 +36,13 @@ size_t ab_heap_take(ab_graph *g, ab_heap *heap, size_t bytes) {
     return offset;
 }
 
+static void forget_smallest_gap(ab_heap *heap) {
+    struct ab_gap *smallest = heap->gaps;
+    for (size_t i = 1; i < heap->gap_count; i++)
+        if (heap->gaps[i].bytes < smallest->bytes) smallest = &heap->gaps[i];
+    remove_gap(heap, smallest);
+}
+
 void ab_heap_give(ab_graph *g, ab_heap *heap, size_t offset, size_t bytes) {
     if (bytes == 0) return;
     heap->used -= bytes;
@@ -52,4 +59,5 @@ void ab_heap_give(ab_graph *g, ab_heap *heap, size_t offset, size_t bytes) {
         gap[-1].bytes += gap->bytes;
         remove_gap(heap, gap);
     }
+    if (heap->gap_count > AB_MAX_GAPS) forget_smallest_gap(heap);
 }

@@ -4,6 +4,9 @@
 
 #include "ir/graph.h"
 
+// Each call searches the gaps, so beyond this many the smallest are not used again.
+#define AB_MAX_GAPS 1024
+
 // All zero is an empty heap.
 typedef struct {
     struct ab_gap *gaps; // in order of offset, none touching another

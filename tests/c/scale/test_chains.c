@@ -13,7 +13,7 @@
 #include "support/folder.h"
 #include "test.h"
 
-enum { STACK_BYTES = 512 << 10, MOST_GROWTH = 15, TRIES = 3 };
+enum { STACK_BYTES = 512 << 10, MOST_GROWTH = 15, FULL_LENGTH = 100000, TRIES = 3 };
 
 typedef struct {
     size_t kind;
@@ -83,8 +83,10 @@ static void check_kind(ab_test *t, trial *pair, size_t kind, int nodes, const ch
     *small = (trial){kind, nodes / 10, .path = path};
     *large = (trial){kind, nodes, .path = path};
     double slower = 0, larger = 0;
+    // Of a shorter pair only the smaller model fits the caches.
+    double slowest = nodes == FULL_LENGTH ? MOST_GROWTH : 2 * MOST_GROWTH;
     // Other work on the machine can slow one trial down, but a quadratic step slows them all.
-    for (int i = 0; i < TRIES && (i == 0 || slower > MOST_GROWTH); i++) {
+    for (int i = 0; i < TRIES && (i == 0 || slower > slowest); i++) {
         AB_REQUIRE(t, measure(small) && measure(large), "%s: %s%s", ab_chain_name(kind),
                    small->err.message, large->err.message);
         slower = large->seconds / small->seconds;
@@ -92,7 +94,7 @@ static void check_kind(ab_test *t, trial *pair, size_t kind, int nodes, const ch
         printf("%-14s %6d nodes: %5.2f s (%4.1fx), %4.0f MiB (%4.1fx)\n", ab_chain_name(kind),
                nodes, large->seconds, slower, large->mebibytes, larger);
     }
-    AB_CHECK(t, slower <= MOST_GROWTH && larger <= MOST_GROWTH, "%s grows too fast",
+    AB_CHECK(t, slower <= slowest && larger <= MOST_GROWTH, "%s grows too fast",
              ab_chain_name(kind));
 }
 
@@ -101,7 +103,8 @@ static int length_of(size_t kind) {
     (void)kind;
     return 2000;
 #else
-    return kind == 0 || getenv("ABELE_TEST_FULL") || getenv("ABELE_TEST_CHAIN") ? 100000 : 10000;
+    return kind == 0 || getenv("ABELE_TEST_FULL") || getenv("ABELE_TEST_CHAIN") ? FULL_LENGTH
+                                                                                : FULL_LENGTH / 10;
 #endif
 }
 

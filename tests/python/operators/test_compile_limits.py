@@ -181,6 +181,10 @@ PAST_A_LIMIT = {
     "nested loops": (nested_loops, "values|nodes once its loops are written out"),
     "pieces": (lambda g: g.node("SplitToSequence", ones(g, 2**30)), UNROLLED),
     "skips": (skips, UNROLLED),
+    "strides": (
+        lambda g: g.node("ConvTranspose", normal(1, 2, 2), normal(2, 2, 2), strides=[2**30]),
+        "the limit is 65536 phases",
+    ),
     "table": (lambda g: g.node("Resize", normal(2), None, None, ints(2**27)), "limit is 67108864"),
 }
 
