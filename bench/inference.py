@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 import abele
 from timing import burst, take_turns
-from workloads import LastState
+from workloads import CLASSES, LastState
 
 BATCHES = (1, 16)
 
@@ -63,13 +63,13 @@ def mlp() -> nn.Module:
 def resnet50() -> nn.Module:
     from transformers import ResNetConfig, ResNetForImageClassification
 
-    return with_statistics(ResNetForImageClassification(ResNetConfig(num_labels=1000)))
+    return with_statistics(ResNetForImageClassification(ResNetConfig(id2label=CLASSES)))
 
 
 def mobilenet_v2() -> nn.Module:
     from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
 
-    config = MobileNetV2Config(num_labels=1000, tf_padding=False)
+    config = MobileNetV2Config(id2label=CLASSES, tf_padding=False)
     return with_statistics(MobileNetV2ForImageClassification(config))
 
 

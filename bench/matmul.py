@@ -75,7 +75,7 @@ class Product:
             model.add_weight("b", b.numpy())
         else:
             model.add_input("b", np.float32, b.shape)
-        model.add_node("Gemm", ["a", "b"], ["c"], **{name: int(on) for name, on in flips.items()})
+        model.add_node("Gemm", ["a", "b"], "c", transA=flips["transA"], transB=flips["transB"])
         model.add_output("c")
         self.library, self.session, loaded = library, ctypes.c_void_p(), ctypes.c_void_p()
         with tempfile.TemporaryDirectory() as folder:

@@ -4,8 +4,9 @@
 
 It starts itself under mpirun, with one thread a rank. Each rank has the workload's whole batch, so
 N ranks at best give N times the throughput. A pipeline of N stages takes 8 such batches for one
-update, and is compared with one rank that takes them in turn. All engines live in the same processes and take turns,
-so that noise on the machine falls on all alike. It ends with a prediction for many machines.
+update, and is compared with one rank that takes them in turn. All engines live in the same
+processes and take turns, so that noise on the machine falls on all alike. It ends with a prediction
+for many machines.
 """
 
 import argparse

@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+CLASSES = {label: str(label) for label in range(1000)}
+
 
 class Workload(NamedTuple):
     model: nn.Module
@@ -173,7 +175,8 @@ def unet(batch: int = 2, size: int = 32) -> Workload:
     """Stable Diffusion's UNet at a fifth of its width."""
     from diffusers import UNet2DConditionModel
 
-    net = UNet2DConditionModel(block_out_channels=(64, 128, 256, 256), cross_attention_dim=256)
+    make: Any = UNet2DConditionModel
+    net = make(block_out_channels=(64, 128, 256, 256), cross_attention_dim=256)
 
     def data() -> tuple[Tensor, ...]:
         latents, noise = torch.randn(batch, 4, size, size), torch.randn(batch, 4, size, size)
@@ -185,7 +188,7 @@ def unet(batch: int = 2, size: int = 32) -> Workload:
 def mobilenet(batch: int = 8, size: int = 224) -> Workload:
     from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
 
-    net = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1000))
+    net = MobileNetV2ForImageClassification(MobileNetV2Config(id2label=CLASSES))
     data = partial(images, batch, size)
     return Workload(Classifier(Logits(net)), data, "SGD", {"lr": 0.01, "momentum": 0.9})
 
@@ -199,7 +202,7 @@ def vit(batch: int = 4, size: int = 224) -> Workload:
         num_attention_heads=3,
         intermediate_size=768,
         image_size=size,
-        num_labels=1000,
+        id2label=CLASSES,
     )
     net = Logits(ViTForImageClassification(config))
     return Workload(Classifier(net), partial(images, batch, size), "AdamW", {"lr": 1e-4})

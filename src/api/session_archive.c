@@ -154,9 +154,10 @@ static void lowered(ab_archive *a, ab_compiled *c) {
             *x = (ab_value){.node = &maker, .id = i};
             ab_bind(a->g, &c->lowered, symbol->name, x);
         }
+        AB_ASSUME(x);
         ab_archive_type(a, &x->type, false);
         bool reaches = ab_archive_number(a, c->reaches_loss && c->reaches_loss[x->id], 2);
-        if (ab_reads(a)) c->reaches_loss[i] = reaches;
+        if (c->reaches_loss && ab_reads(a)) c->reaches_loss[i] = reaches;
     }
 }
 
