@@ -87,6 +87,7 @@ bench: build .venv/test.installed .venv/bench.installed
 	$(WITH_ABELE) bench/run.py
 	$(WITH_ABELE) bench/overhead.py
 	$(WITH_ABELE) bench/memory.py
+	! command -v mpirun >/dev/null || $(WITH_ABELE) bench/scaling.py
 
 clean:
 	rm -rf build dist

@@ -44,6 +44,8 @@ struct ab_onnx_graph {
     const abele_port *inputs;  // without initializers
     const abele_port *outputs;
     const ab_onnx_tensor *tensors; // initializers, dense and sparse
+    // Those of the ports. An output that a builder's subgraph takes from outside has NULL.
+    struct ab_symbol **input_symbols, **output_symbols;
 };
 
 // A floating-point initializer or Constant output of the main graph, and how to treat it.

@@ -24,6 +24,7 @@ struct ab_symbol {
     bool is_output;               // of its graph or of a subgraph
     abele_dtype input_dtype;      // of an input of the main graph
     const ab_site *maker;         // NULL for an input or an initializer
+    const ab_symbol *original;    // what Identity nodes copy it from, or itself
     const ab_message *message;    // of an initializer
     const ab_message *info;       // its value_info in the main graph, or NULL
     const ab_onnx_tensor *tensor; // of an initializer or a Constant node

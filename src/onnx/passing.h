@@ -9,7 +9,6 @@
 void ab_find_passed(const abele_model *model, const ab_site *site);
 
 // Visits each tensor that a branch or a callee gives, with the output of the node that it becomes.
-void ab_visit_results(const abele_model *model, const ab_site *site,
-                      void (*visit)(ab_symbol *inner, const ab_symbol *outer));
+void ab_visit_results(const ab_site *site, void (*visit)(ab_symbol *inner, const ab_symbol *outer));
 
 #endif

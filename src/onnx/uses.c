@@ -211,7 +211,7 @@ static void merge_result(ab_symbol *inner, const ab_symbol *outer) {
     merge(&inner->facts, &facts);
 }
 
-static void pass_backwards(const abele_model *model, const ab_site *site) {
+static void pass_backwards(const ab_site *site) {
     ab_facts result = {0};
     for (size_t i = 0; i < site->node.output_count; i++) {
         if (!site->out[i]) continue;
@@ -224,12 +224,12 @@ static void pass_backwards(const abele_model *model, const ab_site *site) {
         for (ab_symbol *symbol = site->in[i]; symbol; symbol = symbol->facts.passed)
             merge(&symbol->facts, &facts);
     }
-    ab_visit_results(model, site, merge_result);
+    ab_visit_results(site, merge_result);
 }
 
 void ab_find_uses(const abele_model *model) {
     for (size_t i = 0; i < model->symbol_count; i++) start(model->symbols[i]);
     for (size_t i = 0; i < model->site_count; i++) ab_find_passed(model, model->sites[i]);
     for (size_t i = 0; i < model->site_count; i++) pass_forwards(model->sites[i]);
-    for (size_t i = model->site_count; i-- > 0;) pass_backwards(model, model->sites[i]);
+    for (size_t i = model->site_count; i-- > 0;) pass_backwards(model->sites[i]);
 }

@@ -50,6 +50,7 @@ static abele_status define(const scope *s, const char *name, ab_symbol **out) {
     if (!symbol || !ab_names_put(s->names, &model->arena, name, symbol))
         return ab_no_memory(s->err);
     *symbol = (ab_symbol){.name = name, .index = model->symbol_count, .nested = s->outer != NULL};
+    symbol->original = symbol;
     APPEND(s, ab_symbol *, model->symbols, model->symbol_count, symbol);
     symbol->defined = true;
     *out = symbol;
@@ -85,6 +86,8 @@ static abele_status read_input(const scope *s, const ab_message *info) {
     if (symbol && symbol->message) return ABELE_OK;
     AB_TRY(define(s, port.name, &symbol));
     if (!s->outer) symbol->input_dtype = port.dtype;
+    size_t count = s->graph->input_count;
+    APPEND(s, ab_symbol *, s->graph->input_symbols, count, symbol);
     APPEND(s, abele_port, s->graph->inputs, s->graph->input_count, port);
     return ABELE_OK;
 }
@@ -98,6 +101,8 @@ static abele_status read_output(const scope *s, const ab_message *info) {
         ab_error_context(s->err, "an output of the graph");
         return status;
     }
+    size_t count = s->graph->output_count;
+    APPEND(s, ab_symbol *, s->graph->output_symbols, count, symbol);
     APPEND(s, abele_port, s->graph->outputs, s->graph->output_count, port);
     if (symbol) symbol->is_output = true;
     return ABELE_OK;
@@ -158,6 +163,8 @@ static abele_status read_site(const scope *s, const ab_message *message, const a
         if (!node->outputs[i][0]) continue;
         AB_TRY(define(s, node->outputs[i], &site->out[i]));
         site->out[i]->maker = site;
+        if (node->input_count == 1 && site->in[0] && strcmp(node->op, "Identity") == 0)
+            site->out[i]->original = site->in[0]->original;
     }
     const ab_onnx_tensor *constant;
     AB_TRY(ab_constant_read(&model->arena, node, &constant, s->err));

@@ -6,6 +6,7 @@ import re
 import resource
 import struct
 import subprocess
+import time
 import zipfile
 import zlib
 from pathlib import Path
@@ -171,6 +172,26 @@ def test_calls_within_the_limits():
     x = draw(2)
     deep = calling([[node("Neg", ["a"], ["b"])], *([call(i)] for i in range(63))])
     np.testing.assert_array_equal(run(abele.load(deep), {"x": x})[0], -x)
+
+
+@pytest.mark.parametrize("op", ["Loop", "If"])
+def test_a_subgraph_with_many_ports_is_analysed_in_linear_time(op):
+    def seconds(count):
+        given, copies, results = ([f"{kind}{i}" for i in range(count)] for kind in "gcr")
+        sources = given if op == "Loop" else ["x"] * count
+        nodes = [node("Identity", [a], [b]) for a, b in zip(sources, copies, strict=True)]
+        ports = (["trip", "on", *given], ["on", *copies]) if op == "Loop" else ([], copies)
+        body = helper.make_graph(nodes, "body", *([port(n, [1]) for n in side] for side in ports))
+        if op == "Loop":
+            holder = node(op, ["x", "x", *["x"] * count], results, body=body)
+        else:
+            holder = node(op, ["x"], results, then_branch=body, else_branch=body)
+        content = make_model([holder], [port("x", [1])], [port("r0", [1])]).SerializeToString()
+        start = time.process_time()
+        assert not abele.load(content).stored
+        return time.process_time() - start
+
+    assert seconds(40_000) < 100 * seconds(2_000)  # a quadratic step gives 400
 
 
 def test_a_file_is_read_once_however_its_location_is_spelt():
