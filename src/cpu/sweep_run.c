@@ -30,6 +30,7 @@ void ab_begin_sweep(const ab_sweep *s, ab_rows *reg, char *scratch) {
         const ab_operand *o = &s->operands[k];
         reg[k] = (ab_rows){.row = o->stride[s->rank - 2], .step = o->stride[s->rank - 1]};
         if (o->kind <= AB_WRITTEN) reg[k].data = ab_at(o->at);
+        if (o->kind == AB_POSITION) reg[k].first = o->at.offset;
         if (s->dim[s->rank - 1] == 1 && o->kind <= AB_WRITTEN) reg[k].step = 1;
     }
     for (int k = 0; k < s->temporary_count; k++) {

@@ -22,7 +22,7 @@ static double attention_flops(const ab_node *n, double with_keys, double with_va
 
 static double region_flops(const ab_region *region) {
     double flops = 0;
-    for (size_t i = 0; i < region->count; i++) flops += ab_node_flops(region->nodes[i]);
+    for (size_t i = 0; region && i < region->count; i++) flops += ab_node_flops(region->nodes[i]);
     return flops;
 }
 

@@ -9,7 +9,8 @@ typedef struct {
     bool saves;
 } recipe;
 
-// Two layers with dropout, which draws on a merged axis whose samples lie within.
+// Two layers with dropout, which draws on a merged axis whose samples lie within. The second
+// drops whole rows, so that a slice may draw a single number.
 static void dropped_layers(ab_graph *g, ab_trial *t) {
     int64_t batch = ab_roll(&t->dice, 2, 7), length = ab_roll(&t->dice, 1, 4);
     ab_value *x = ab_trial_input(t, AB_SHAPE(ABELE_FLOAT32, batch, length, 5), -1, 1), *weights[2];
@@ -17,7 +18,8 @@ static void dropped_layers(ab_graph *g, ab_trial *t) {
     for (int i = 0; i < 2; i++) {
         weights[i] = ab_trial_input(t, AB_SHAPE(ABELE_FLOAT32, 5, 5), -1, 1);
         x = ab_unary(g, AB_OP_TANH, ab_matmul(g, x, weights[i]));
-        ab_value *draws = ab_random(g, ab_int_scalar(g, ABELE_INT64, 7), i, &x->type);
+        ab_type drawn = AB_SHAPE(ABELE_FLOAT32, batch * length, i ? 1 : 5);
+        ab_value *draws = ab_random(g, ab_int_scalar(g, ABELE_INT64, 7), i, &drawn);
         x = ab_mask(g, ab_binary(g, AB_OP_LT, draws, ab_number(g, x, 0.7)), x);
     }
     ab_trial_output(t, x);
