@@ -95,6 +95,8 @@ static abele_status read_arrays(abele_data *data, abele_error *err) {
 }
 
 abele_status abele_data_load(const char *path, abele_data *out, abele_error *err) {
+    if (out) *out = (abele_data){0};
+    if (!path || !out) return ab_fail(err, ABELE_INVALID, "the path or the result is NULL");
     AB_TRY(ab_data_create(out, err));
     abele_status status = ab_file_open(path, &out->storage->file, err);
     if (status == ABELE_OK) {
@@ -170,6 +172,7 @@ static abele_status put_npz(const abele_data *data, ab_writer *writer, ab_arena 
 }
 
 abele_status abele_data_save(const abele_data *data, const char *path, abele_error *err) {
+    if (!data || !path) return ab_fail(err, ABELE_INVALID, "the data or the path is NULL");
     ab_writer *writer;
     AB_TRY(ab_writer_open(path, &writer, err));
     ab_arena arena = {0};
@@ -182,5 +185,5 @@ abele_status abele_data_save(const abele_data *data, const char *path, abele_err
 }
 
 abele_status abele_check_writable(const char *path, abele_error *err) {
-    return ab_check_writable(path, err);
+    return path ? ab_check_writable(path, err) : ab_fail(err, ABELE_INVALID, "the path is NULL");
 }
