@@ -59,6 +59,10 @@ void ab_raise(ab_graph *g, abele_status status, const char *format, ...) {
     ab_reraise(g, status);
 }
 
+bool ab_same_attr(const ab_attr *a, const ab_attr *b) {
+    return a == b || memcmp((const void *)a, (const void *)b, sizeof *a) == 0;
+}
+
 void *ab_need(ab_graph *g, void *pointer) {
     if (!pointer) ab_reraise(g, ab_no_memory(g->err));
     return pointer;
@@ -124,7 +128,7 @@ static const ab_attr *shared_attr(ab_graph *g, const ab_attr *attr) {
         hash = 31 * hash + (uint64_t)attr->type.dim[i] + 5 * (uint64_t)attr->start[i] +
                3 * (uint64_t)attr->order[i];
     const ab_attr **slot = &g->recent_attrs[ab_mix(hash) % RECENT];
-    if (!*slot || memcmp((const void *)*slot, (const void *)attr, sizeof *attr) != 0)
+    if (!*slot || !ab_same_attr(*slot, attr))
         *slot = memcpy(AB_ALLOC(g, ab_attr, 1), attr, sizeof *attr);
     return *slot;
 }

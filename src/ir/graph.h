@@ -107,6 +107,9 @@ _Noreturn void ab_reraise(ab_graph *g, abele_status status);
         if (!(condition)) ab_raise(g, ABELE_INVALID, __VA_ARGS__);                                 \
     } while (0)
 
+// Attributes start from zeros, so their bytes can be compared.
+bool ab_same_attr(const ab_attr *a, const ab_attr *b);
+
 // `pointer`, which is the result of an allocation. Raises if it is NULL.
 __attribute__((returns_nonnull)) void *ab_need(ab_graph *g, void *pointer);
 

@@ -37,7 +37,7 @@ static bool are_twins(const ab_node *a, const ab_node *b) {
     bool swapped = ab_has(a, AB_COMMUTES) && a->in[0] == b->in[1] && a->in[1] == b->in[0];
     for (int i = 0; !swapped && i < a->in_count; i++)
         if (a->in[i] != b->in[i]) return false;
-    return same_bytes(a->attr, b->attr, sizeof *a->attr);
+    return ab_same_attr(a->attr, b->attr);
 }
 
 static bool visit(ab_graph *g, ab_node *n, void *context) {

@@ -175,7 +175,7 @@ static const ab_value *factor_of(const ab_node *product, int k) {
 
 static bool hoists_gradient(ab_graph *g, scan *s, const ab_node *product) {
     ab_scan_edit *e = s->edit;
-    if (!ab_is_weight_gradient(g, product) ||
+    if (!product || !ab_is_weight_gradient(g, product) ||
         !affords(s, bytes_to_stack(e, factor_of(product, 0)) +
                         bytes_to_stack(e, factor_of(product, 1))))
         return false;

@@ -81,7 +81,7 @@ static ab_value *stacked(const ab_node *core) { return core->in[core->in_count -
 
 static bool are_alike(const ab_node *a, const ab_node *b) {
     return a->op == b->op && ab_same_type(&a->out->type, &b->out->type) &&
-           memcmp(a->attr, b->attr, sizeof *a->attr) == 0;
+           ab_same_attr(a->attr, b->attr);
 }
 
 static bool joins(const sum *s, const ab_term *term) {

@@ -80,8 +80,7 @@ static bool lie_alike(const ab_value *x, const ab_value *y) {
 
 static bool do_alike(const ab_node *a, const ab_node *b) {
     return a->op == b->op && a->in_count == b->in_count && a->out_count == b->out_count &&
-           (a->attr == b->attr ||
-            memcmp((const void *)a->attr, (const void *)b->attr, sizeof *a->attr) == 0);
+           (a->attr == b->attr || ab_same_attr(a->attr, b->attr));
 }
 
 static bool is_in(const ab_value *x, ab_op source) { return x->storage->node->op == source; }

@@ -33,7 +33,9 @@ bool ab_can_archive(const ab_region *region) {
 
 static void reference(scope *s, ab_value **x) {
     size_t number = ab_archive_number(s->a, ab_reads(s->a) ? 0 : s->numbers[(*x)->id], s->count);
-    if (ab_reads(s->a)) *x = s->values[number];
+    if (!ab_reads(s->a)) return;
+    AB_ASSUME(s->values); // the number is below their count
+    *x = s->values[number];
 }
 
 static int64_t signed_number(ab_archive *a, int64_t x) {
@@ -93,10 +95,10 @@ static void check_body(ab_archive *a, const ab_body *b) {
         const ab_node *n = b->region.nodes[i];
         if (n->op == AB_OP_STATE || n->op == AB_OP_ASSIGN ||
             (n->op == AB_OP_INPUT && (n->attr->index < 0 || n->attr->index >= INT32_MAX)) ||
-            (n->op == AB_OP_OUTPUT &&
-             (n->attr->index != outputs || outputs == b->results.count ||
-              !ab_same_type(&n->in[0]->type, &b->results.types[outputs++]))))
+            (n->op == AB_OP_OUTPUT && (n->attr->index != outputs || outputs == b->results.count ||
+                                       !ab_same_type(&n->in[0]->type, &b->results.types[outputs]))))
             ab_archive_damaged(a, "a body");
+        outputs += n->op == AB_OP_OUTPUT;
     }
     if (outputs != b->results.count) ab_archive_damaged(a, "the results of a body");
 }
