@@ -5,10 +5,10 @@
 #include "base/element.h"
 #include "base/names.h"
 #include "base/pages.h"
+#include "base/sniff.h"
 #include "fit/npy.h"
 #include "fit/storage.h"
 #include "fit/zip.h"
-#include "onnx/sniff.h"
 
 static const char npy_suffix[] = ".npy";
 enum { SUFFIX_LENGTH = sizeof npy_suffix - 1 };

@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 
 #include "base/names.h"
+#include "base/sniff.h"
 #include "onnx/given_files.h"
-#include "onnx/sniff.h"
 #include "onnx/tensor.h"
 
 enum { MODEL_FOLDER, TARGET_FOLDER, ALLOWED_FOLDER, WORKING_FOLDER, FOLDER_COUNT };

@@ -4,8 +4,8 @@
 
 #include "abele/storage.h"
 #include "base/pages.h"
+#include "base/sniff.h"
 #include "onnx/model.h"
-#include "onnx/sniff.h"
 #include "onnx/sort.h"
 #include "onnx/tensor.h"
 #include "onnx/wire.h"

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sniff.h"
 #include "base/text.h"
-#include "onnx/sniff.h"
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 }; // the format's own limit
 

@@ -80,7 +80,8 @@ def _gradients(captured, feeds):
         try:
             return session_of(captured).gradients(feeds, names, upstream)
         except abele.InvalidError as error:
-            reached = [name for name in names if f"'{name}'" not in str(error)]
+            cause = str(error).partition("did you mean")[0]
+            reached = [name for name in names if f"'{name}'" not in cause]
             if reached == names or not ("no gradient" in str(error) or "no tensor" in str(error)):
                 raise
             names = reached

@@ -200,6 +200,8 @@ def test_a_damaged_node_runs_or_is_refused(data, case):
         session.compile(graph.feeds)
     except (abele.InvalidError, abele.UnsupportedError) as error:
         assert "'n0'" in str(error)
+    except abele.OutOfMemoryError as error:
+        assert "The largest tensors are" in str(error) and "'n0" in str(error)
 
 
 def test_regions_need_no_data_to_compile_unless_they_are_larger_than_the_image():

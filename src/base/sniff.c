@@ -1,4 +1,4 @@
-#include "onnx/sniff.h"
+#include "base/sniff.h"
 
 #include <string.h>
 

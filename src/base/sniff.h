@@ -1,6 +1,6 @@
 // Telling what a file is when it is not a model.
-#ifndef AB_ONNX_SNIFF_H
-#define AB_ONNX_SNIFF_H
+#ifndef AB_BASE_SNIFF_H
+#define AB_BASE_SNIFF_H
 
 #include <stddef.h>
 
