@@ -146,10 +146,10 @@ def report(
 
 
 def compile_and_step(path: Path) -> tuple[float, float]:
-    """The seconds to compile an image classifier's training step, and to run it, at batch 1."""
-    session = abele.Session(abele.load(path), "cross-entropy", optimizer=abele.SGD(lr=0))
+    """The seconds from an image classifier's file to its training step at batch 1, and for one."""
     batch = images(1).numpy(), np.zeros(1, np.int64)
     start = time.perf_counter()
+    session = abele.Session(abele.load(path), "cross-entropy", optimizer=abele.SGD(lr=0))
     session.compile(*batch)
     return time.perf_counter() - start, burst(partial(session.step, *batch), seconds=1)
 

@@ -49,8 +49,9 @@ def files(args: argparse.Namespace) -> str:
     rows = [[name, *(f"{ratios[name, batch]:.2f}x" for batch in batches)] for name in names]
     return (
         f"{table(['Model', *(f'Batch {batch}' for batch in batches)], rows)}\n\n"
-        f"The geometric mean is {geometric_mean(ratios.values()):.2f}x. Compiling ResNet-50's "
-        f"training step takes {1e3 * compiling:.0f} ms, and a step at batch 1 {1e3 * step:.0f} ms."
+        f"The geometric mean is {geometric_mean(ratios.values()):.2f}x. Loading ResNet-50 and "
+        f"compiling its training step takes {1e3 * compiling:.0f} ms, and a step at batch 1 "
+        f"{1e3 * step:.0f} ms."
     )
 
 
