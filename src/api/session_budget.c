@@ -101,6 +101,30 @@ static bool has_serial_matmuls(const ab_graph *g) {
     return false;
 }
 
+static bool convolves(const ab_graph *g) {
+    for (size_t i = 0; i < g->main.count; i++) {
+        const ab_node *n = g->main.nodes[i];
+        if ((n->body ? n->body->nodes[0] : n)->op == AB_OP_CONV) return true;
+    }
+    return false;
+}
+
+// Where images far outweigh the weights, a forward pass waits for memory. Slices keep the images in
+// the caches, and each reads the weights again.
+static abele_status slice_for_caches(search *q, abele_error *err) {
+    enum { CACHED_BYTES = 8 << 20, FEWEST_SLICES = 4 };
+    const ab_graph *g = &q->program->graph;
+    if (q->mode >= ABELE_STEP || !(q->s->passes & AB_PASS_SLICE) || q->best.thrift.only_as_asked ||
+        g->decision_count > 0 || batch_size(q->s, 0) < FEWEST_SLICES || !convolves(g))
+        return ABELE_OK;
+    size_t weights = q->s->weight_bytes + q->program->program.const_bytes;
+    size_t parts = q->best.needs.arena / (weights > CACHED_BYTES ? weights : CACHED_BYTES);
+    if (parts < FEWEST_SLICES) return ABELE_OK;
+    int64_t slices = FEWEST_SLICES;
+    while ((size_t)slices < parts && slices < MOST_SLICES) slices *= 2;
+    return attempt(q, sliced(q, slices, 0), IF_SMALLER, err);
+}
+
 // Slices make the step store its weights' gradients, and cannot pass a batch norm. So they may cost
 // more than they save, and are then left out. Sequences often have their samples on the second
 // axis.
@@ -113,6 +137,7 @@ static abele_status follow_options(search *q, abele_error *err) {
         snprintf(s->warning, sizeof s->warning,
                  "the batch is not sliced, as that would save no memory: its samples meet, as in a "
                  "batch norm, or the weights' gradients outweigh the activations");
+    if (slices < 2) AB_TRY(slice_for_caches(q, err));
     if (!has_serial_matmuls(&q->program->graph)) return ABELE_OK;
     ab_thrift thrift = q->best.thrift;
     thrift.slices_matmuls = true;

@@ -28,6 +28,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
         {"recompute", AB_PASS_RECOMPUTE},
         {"overlap", AB_PASS_OVERLAP},
         {"winograd", AB_PASS_WINOGRAD},
+        {"slice", AB_PASS_SLICE},
         {"all", AB_PASS_ALL},
     };
     *passes = AB_PASS_ALL;
@@ -40,7 +41,7 @@ abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *
             return ab_fail(
                 err, ABELE_INVALID,
                 "there is no pass '%.*s': the passes are recognize, fold, fold-shared, "
-                "simplify, cse, merge, pack, layout, recompute, fuse, fuse-sums, epilogue, "
+                "simplify, cse, slice, merge, pack, layout, recompute, fuse, fuse-sums, epilogue, "
                 "schedule, reuse, winograd, overlap and outline",
                 (int)length, name);
         *passes &= ~known[i].bits;

@@ -23,7 +23,8 @@ enum {
     AB_PASS_OVERLAP = 1 << 14,  // of kernels, by the runtime
     AB_PASS_WINOGRAD = 1 << 15, // by the device
     AB_PASS_FUSE_SUMS = 1 << 16,
-    AB_PASS_ALL = (1 << 17) - 1,
+    AB_PASS_SLICE = 1 << 17, // a batch of images, unasked
+    AB_PASS_ALL = (1 << 18) - 1,
 };
 
 // The passes that remain when those in a list such as "cse,fuse" are left out. It may be NULL.

@@ -5,6 +5,7 @@ import pytest
 
 import abele
 from deep_models import Layers, assert_same_weights, convnet, labelled, trained, transformer
+from oracles import Graph, assert_close, normal
 
 
 def test_four_slices_cut_a_deep_transformer_three_times():
@@ -104,3 +105,19 @@ def test_a_serialized_wide_layer_is_never_there_whole():
     (x, _), whole, pieces = labelled(64, 8), wide({}), wide(serialized("output_channels"))
     assert 3 * pieces.compile(x).activation_bytes <= whole.compile(x).activation_bytes
     np.testing.assert_allclose(pieces.run(x)["y"], whole.run(x)["y"], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("images", "mixes", "slices"), [(11, False, 11), (3, False, 1), (11, True, 1)]
+)
+def test_large_images_are_run_in_slices_unasked(images, mixes, slices):
+    graph = Graph()
+    x = graph.input(normal(images, 4, 192, 192))
+    wide = graph.node("Relu", graph.node("Conv", x, normal(48, 4, 1, 1)))
+    if mixes:
+        wide = graph.node("Softmax", wide, axis=0)
+    model = graph.model(y := graph.node("Conv", wide, normal(4, 48, 3, 3), strides=[2, 2]))
+    unasked, whole = abele.Session(model), abele.Session(model, disabled_passes="slice")
+    assert unasked.compile(graph.feeds).batch_slices == slices
+    assert whole.compile(graph.feeds).batch_slices == 1
+    assert_close(unasked.run(graph.feeds)[y], whole.run(graph.feeds)[y])
