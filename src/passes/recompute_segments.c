@@ -3,12 +3,14 @@
 #include <math.h>
 
 #include "ir/marks.h"
+#include "ir/work.h"
 #include "passes/recompute.h"
 
 // For each node.
 typedef struct {
     double saved;    // the bytes of its results that the backward pass reads
     double crossing; // the bytes that a cut before it would store
+    double spared;   // the work of the last product before it, which such a cut need not repeat
     bool is_fixed;   // a run or a stage begins with it
     bool is_cut;     // a segment does
 } place;
@@ -36,6 +38,8 @@ static void measure(const ab_recomputation *r, place *places) {
     size_t count = r->g->main.count;
     for (size_t i = 0; i < count; i++) {
         const ab_node *n = r->g->main.nodes[i];
+        bool is_product = n->op == AB_OP_MATMUL || n->op == AB_OP_CONV;
+        places[i + 1].spared = is_product ? ab_node_flops(n) : places[i].spared;
         for (int k = 0; ab_is_forward_work(n) && k < n->out_count; k++) {
             const ab_stored *y = &r->values[n->out[k].id];
             double bytes = (double)ab_bytes(&n->out[k].type);
@@ -48,11 +52,15 @@ static void measure(const ab_recomputation *r, place *places) {
     for (size_t i = 1; i <= count; i++) places[i].crossing += places[i - 1].crossing;
 }
 
+static bool is_as_good(const place *a, const place *b) {
+    return a->crossing != b->crossing ? a->crossing < b->crossing : a->spared >= b->spared;
+}
+
 // Where a segment that begins at `from` ends, if it is to save between half of `limit` and all.
 static size_t end_of_segment(const place *places, size_t count, size_t from, double limit) {
     size_t best = 0, i = from + 1;
     for (double saved = places[from].saved; i < count && !places[i].is_fixed; i++) {
-        if (saved >= limit / 2 && (!best || places[i].crossing <= places[best].crossing)) best = i;
+        if (saved >= limit / 2 && (!best || is_as_good(&places[i], &places[best]))) best = i;
         saved += places[i].saved;
         if (saved > limit && best) return best;
     }

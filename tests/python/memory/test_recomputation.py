@@ -97,3 +97,16 @@ def test_watched_tensors_and_gradients_stay_right():
 def test_an_unknown_mode_is_refused():
     with pytest.raises(abele.InvalidError, match="recompute is 'most'"):
         new_session(transformer(1), recompute="most")
+
+
+def test_segments_end_after_the_dearest_product():
+    """Of a layer's 16 parts of forward work, its last product has 4, and need not be repeated."""
+
+    def flops(**options):
+        session = new_session(transformer(24), **options)
+        abele._core.session_set_profiling(session._handle, True)
+        session.step(*BATCH)
+        kernels = abele._core.session_profile(session._handle)
+        return sum(k[4] for k in kernels if k[0].startswith(("matmul", "attention")))
+
+    assert flops(recompute="segments") <= (1 + 12 / 48) * flops(disabled_passes="recompute")
