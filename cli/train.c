@@ -122,7 +122,9 @@ abele_status train_command(const arguments *args, const abele_model *model, abel
     TRY(abele_job_join(&t.job, err));
     t.is_first = abele_job_rank(t.job) == 0;
     if (t.job) t.display.on_terminal = false; // mpirun fakes one, even for a log file
-    signal(SIGPIPE, SIG_IGN);                 // the training is worth more than its log
+    // The training is worth more than the lines that it prints.
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
 
     abele_session *session = NULL;
     abele_data data = {0}, validation = {0};

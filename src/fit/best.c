@@ -1,8 +1,6 @@
 #include "fit/best.h"
 
-#include <fcntl.h>
 #include <math.h>
-#include <unistd.h>
 
 #include "api/session_stages.h"
 #include "base/pages.h"
@@ -64,16 +62,6 @@ static bool may_change(const abele_session *s, const ab_variable *v) {
            stored[symbol->stored_index].role != ABELE_WEIGHT;
 }
 
-// The blocks are reserved, as writing to a mapping on a full disk would be fatal.
-static char *map_file(size_t bytes) {
-    int fd = ab_open_unnamed(ab_temporary_folder());
-    if (fd < 0) return NULL;
-    bool has_room = posix_fallocate(fd, 0, (off_t)bytes) == 0;
-    char *data = has_room ? ab_pages_map(fd, bytes, AB_PAGES_SHARED) : NULL;
-    close(fd);
-    return data;
-}
-
 abele_status ab_best_create(abele_session *s, ab_best *out, abele_error *err) {
     *out = (ab_best){0};
     out->copies = AB_NEW(&out->arena, ab_copy, s->variable_count);
@@ -90,9 +78,8 @@ abele_status ab_best_create(abele_session *s, ab_best *out, abele_error *err) {
         out->copies[out->count++] = (ab_copy){name, twin, 0};
         out->bytes += ab_align(ab_bytes(&twin->type));
     }
-    out->data = out->bytes > AB_SLAB_BYTES ? map_file(out->bytes) : NULL;
-    out->in_file = out->data != NULL;
-    if (!out->in_file) out->data = ab_buffer_alloc(out->bytes);
+    if (out->bytes > AB_SLAB_BYTES) (void)ab_swap_open(NULL, out->bytes, &out->file, NULL);
+    out->data = out->file.data ? out->file.data : ab_buffer_alloc(out->bytes);
     if (!out->data) return ab_no_memory(err);
     for (size_t i = 0, at = 0; i < out->count; at += ab_align(ab_bytes(&twins[i++].type)))
         twins[i].data = out->data + at;
@@ -100,8 +87,8 @@ abele_status ab_best_create(abele_session *s, ab_best *out, abele_error *err) {
 }
 
 void ab_best_free(ab_best *best) {
-    if (best->in_file)
-        ab_pages_unmap(best->data, best->bytes);
+    if (best->file.data)
+        ab_swap_close(&best->file);
     else if (best->data)
         ab_buffer_free(best->data, best->bytes);
     ab_arena_free(&best->arena);

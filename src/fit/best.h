@@ -2,6 +2,7 @@
 #ifndef AB_FIT_BEST_H
 #define AB_FIT_BEST_H
 
+#include "base/swap.h"
 #include "fit/resume.h"
 
 static inline bool ab_keeps_best(const abele_early_stopping *e) {
@@ -17,14 +18,14 @@ bool ab_judge_epoch(const abele_early_stopping *e, ab_standing now, ab_position 
 bool ab_is_out_of_patience(const abele_early_stopping *e, const ab_position *position);
 
 // A second copy of the weights and statistics that training changes, laid out as the first. A large
-// one lies in a temporary file. All zero is none.
+// one lies in a temporary file, if there is room for that. All zero is none.
 typedef struct {
     ab_arena arena;
     ab_copy *copies; // under their names in a checkpoint
     size_t count;
     char *data;
     size_t bytes;
-    bool in_file;
+    ab_swap file;
 } ab_best;
 
 // For a session whose step is compiled. The caller frees *out, also after a failure.

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -65,8 +66,19 @@ void ab_log_close(ab_log *log) {
 
 // ---- Writing ----
 
+// Returns 0 or an errno value. Passing the limit on a file's size would raise a signal.
+static int append(const ab_log *log) {
+    struct rlimit limit;
+    struct stat file;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY &&
+        fstat(log->fd, &file) == 0 && S_ISREG(file.st_mode) &&
+        (rlim_t)file.st_size + log->size > limit.rlim_cur)
+        return EFBIG;
+    return ab_write_releasing(log->fd, log->lines, log->size);
+}
+
 abele_status ab_log_flush(ab_log *log, abele_error *err) {
-    int cause = log->path && log->size ? ab_write_releasing(log->fd, log->lines, log->size) : 0;
+    int cause = log->path && log->size ? append(log) : 0;
     log->size = 0;
     return cause ? fail(log, cause, err) : ABELE_OK;
 }

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch
 from torch.optim import lr_scheduler as schedulers
 
 import abele
-from samples import blobs, loaded, mlp, random_weights, regression_with_loss
+from samples import blobs, execute, loaded, mlp, random_weights, regression_with_loss
 
 X, Y = blobs(50).values()
 WEIGHTS = random_weights(w1=(4, 8), b1=8, w2=(8, 3), b2=3)
@@ -238,6 +239,25 @@ def test_a_resumed_report_has_the_earlier_epochs(tmp_path):
 def test_a_log_that_fills_the_disk_does_not_stop_training():
     with pytest.warns(RuntimeWarning, match="cannot write the log '/dev/full': No space"):
         assert len(trainer().fit(X, Y, epochs=3, log="/dev/full", progress=False)) == 3
+
+
+def test_a_limit_on_the_size_of_files_does_not_end_the_process(tmp_path):
+    """Neither the log nor the copy of the best weights, which is large, has room."""
+    code = """if True:
+        import resource, signal, numpy as np, abele
+        model = abele.Model()
+        model.add_input("x", np.int64, ["N"])
+        model.add_weight("table", np.zeros((1_100_000, 4), np.float32))
+        model.add_node("Gather", ["table", "x"], "out")
+        model.add_output("out")
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10, 10))
+        data = np.arange(4), np.arange(4)
+        session = abele.Session(model, "cross-entropy", abele.SGD(lr=1))
+        print(session.fit(*data, validation=data, keep_best=True, log="log")[0].best_epoch)
+    """
+    done = execute(sys.executable, "-c", code, cwd=tmp_path)
+    assert done.stdout == "1\n" and "the log 'log': File too large" in done.stderr
 
 
 @pytest.mark.parametrize(
