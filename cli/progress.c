@@ -26,6 +26,14 @@ static phrase metrics_text(const char *prefix, const abele_metrics *metrics) {
     return out;
 }
 
+// A resumed run may validate before it has timed a step.
+static phrase time_left(const abele_progress *p) {
+    phrase out = {""};
+    if (!isnan(p->seconds_left))
+        snprintf(out.text, sizeof out.text, "  %s left", duration_text(ceil(p->seconds_left)).text);
+    return out;
+}
+
 display new_display(void) {
     const char *kind = getenv("TERM");
     return (display){.on_terminal = isatty(STDOUT_FILENO) && !(kind && strcmp(kind, "dumb") == 0)};
@@ -45,9 +53,8 @@ void clear_bar(display *d) {
 static void show_bar(display *d, const abele_progress *p) {
     char line[256];
     int width = terminal_width();
-    int length = snprintf(line, sizeof line, "epoch %" PRId64 "/%" PRId64 "  %s  %s left", p->epoch,
-                          p->epochs, metrics_text("", &p->training).text,
-                          duration_text(ceil(p->seconds_left)).text);
+    int length = snprintf(line, sizeof line, "epoch %" PRId64 "/%" PRId64 "  %s%s", p->epoch,
+                          p->epochs, metrics_text("", &p->training).text, time_left(p).text);
     int room = width - 4 - length < BAR_WIDTH ? width - 4 - length : BAR_WIDTH;
     printf("\r");
     if (room > 0) {
@@ -65,7 +72,7 @@ static void show_line(const abele_progress *p) {
            p->step, p->steps, metrics_text("", &p->training).text);
     if (p->event == ABELE_FIT_EPOCH && p->validation.count > 0)
         printf("  %s", metrics_text("validation ", &p->validation).text);
-    printf("  %s left\n", duration_text(ceil(p->seconds_left)).text);
+    printf("%s\n", time_left(p).text);
 }
 
 void show_progress(display *d, const abele_progress *progress) {

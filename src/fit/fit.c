@@ -27,7 +27,7 @@ static abele_status report(ab_loop *l, abele_fit_event event, abele_error *err) 
                      ab_is_out_of_patience(&l->options.early_stopping, &l->position);
     double timed = (double)(p->step - l->first_step);
     double left = p->stops_early ? 0 : (double)(p->steps - p->step);
-    p->seconds_left = timed > 0 && p->steps ? p->seconds / timed * left : NAN;
+    p->seconds_left = !p->steps ? NAN : left == 0 ? 0 : timed > 0 ? p->seconds / timed * left : NAN;
     ab_journal_add(&l->journal, p);
     if (l->options.callback && !l->options.callback(p, l->options.context)) l->stopped = true;
     return ab_any_rank(l->session, &l->stopped, err);

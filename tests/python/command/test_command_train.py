@@ -224,6 +224,15 @@ def test_the_output_may_replace_the_model():
     assert Path("model.onnx").read_bytes() == expected
 
 
+@pytest.mark.parametrize(("epochs", "ending"), [(1, "%  0 s left"), (2, "%")])
+def test_a_run_that_resumes_with_its_validation_guesses_no_time(epochs, ending):
+    data = {"data": "train.npz", "validation": "test.npz", "progress": False}
+    session = abele.Session("model.onnx", "cross-entropy")
+    session.fit(**data, checkpoint="out.onnx.ckpt", callback=lambda p: p.step < p.steps)
+    shown = command(*CLASSIFY, "--validate", "test.npz", "--resume", "--epochs", epochs).stdout
+    assert re.search("^epoch 1/.*", shown, re.MULTILINE)[0].endswith(ending)
+
+
 def test_a_terminal_gets_a_bar():
     ours, theirs = pty.openpty()
     subprocess.run(
