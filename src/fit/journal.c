@@ -58,7 +58,7 @@ static abele_status recall(ab_journal *j, const char *history, abele_error *err)
         p.epochs = p.epoch;
         p.steps = p.step;
         remember(j, &p);
-        AB_TRY(ab_curves_add(j->curves, &p, p.learning_rate, err));
+        AB_TRY(ab_curves_add(j->curves, &p, err));
     }
     return ABELE_OK;
 }
@@ -114,7 +114,7 @@ void ab_journal_add(ab_journal *j, const abele_progress *p) {
     abele_error cause;
     warn_if(j, ab_log_add(&j->log, p, j->options->validation != NULL, &cause), &cause);
     if (!j->curves) return;
-    warn_if(j, ab_curves_add(j->curves, p, p->learning_rate, &cause), &cause);
+    warn_if(j, ab_curves_add(j->curves, p, &cause), &cause);
     if (p->event == ABELE_FIT_EPOCH) remember(j, p);
     if (p->seconds - j->reported_at >= SECONDS_BETWEEN_REPORTS) save_report(j, p);
 }

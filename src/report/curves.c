@@ -27,7 +27,7 @@ struct ab_curves {
     span spans[MOST_SPANS];
     size_t span_count;
     double span_steps; // in each but the last
-    double first_step; // before it, a run that was resumed has no record
+    double first_step; // of the time before it, a run that was resumed has at most the epochs
     abele_progress last;
     ab_arena arena;
     epoch *epochs;
@@ -65,8 +65,8 @@ static void halve(ab_curves *c) {
     c->span_steps *= 2;
 }
 
-static void add_step(ab_curves *c, const abele_progress *p, double rate) {
-    const double values[MEASURES] = {p->batch.loss, p->batch.accuracy, rate};
+static void add_step(ab_curves *c, const abele_progress *p) {
+    const double values[MEASURES] = {p->batch.loss, p->batch.accuracy, p->learning_rate};
     span own = {.steps = 1, .sum_of_steps = (double)p->step};
     for (int m = 0; m < MEASURES; m++) {
         own.count[m] = isfinite(values[m]) ? 1 : 0;
@@ -81,21 +81,22 @@ static void add_step(ab_curves *c, const abele_progress *p, double rate) {
     c->spans[c->span_count++] = own;
 }
 
-abele_status ab_curves_add(ab_curves *c, const abele_progress *p, double rate, abele_error *err) {
+abele_status ab_curves_add(ab_curves *c, const abele_progress *p, abele_error *err) {
     if (p->event != ABELE_FIT_STEP && p->event != ABELE_FIT_EPOCH) return ABELE_OK;
     c->last = *p;
     if (p->event == ABELE_FIT_STEP) {
-        add_step(c, p, rate);
+        add_step(c, p);
         return ABELE_OK;
     }
     epoch *grown = ab_arena_grow(&c->arena, c->epochs, c->epoch_count, sizeof *grown);
     if (!grown) return ab_no_memory(err);
     c->epochs = grown;
-    c->epochs[c->epoch_count++] = (epoch){(double)p->epoch,
-                                          (double)p->step,
-                                          p->seconds,
-                                          {p->training.loss, p->training.accuracy, rate},
-                                          {p->validation.loss, p->validation.accuracy, NAN}};
+    c->epochs[c->epoch_count++] =
+        (epoch){(double)p->epoch,
+                (double)p->step,
+                p->seconds,
+                {p->training.loss, p->training.accuracy, p->learning_rate},
+                {p->validation.loss, p->validation.accuracy, NAN}};
     return ABELE_OK;
 }
 
@@ -120,6 +121,10 @@ static bool has(const ab_curves *c, measure m, bool validation) {
     for (size_t i = 0; i < c->epoch_count; i++)
         if (isfinite(of_epoch(&c->epochs[i], m, validation))) return true;
     return false;
+}
+
+static bool has_earlier_epochs(const ab_curves *c) {
+    return c->epoch_count && c->epochs[0].step <= c->first_step;
 }
 
 static void widen(double *range, double value) {
@@ -177,10 +182,13 @@ static void print_chart(ab_document *d, const page *p, measure m) {
     if (!has(c, m, false) && !has(c, m, true)) return;
     ab_print(d, "<h2>%s</h2>\n", titles[m]);
     if (m != RATE) print_legend(d, p, m);
-    ab_chart chart = {d, ab_count_ruler(c->first_step, (double)c->last.step), ruler_of(c, m),
-                      false};
+    double first = has_earlier_epochs(c) ? 0 : c->first_step;
+    ab_chart chart = {d, ab_count_ruler(first, (double)c->last.step), ruler_of(c, m), false};
     ab_begin_chart(&chart, ids[m], titles[m]);
     ab_begin_path(&chart, m == RATE ? "line training" : "line batches");
+    for (size_t i = 0; m == RATE && i < c->epoch_count; i++)
+        if (!c->span_count || c->epochs[i].step <= c->first_step)
+            ab_line_to(&chart, c->epochs[i].step, c->epochs[i].training[RATE]);
     for (const span *s = c->spans; s < c->spans + c->span_count; s++)
         ab_line_to(&chart, s->sum_of_steps / s->steps, mean(s, m));
     ab_end_path(&chart);
@@ -251,8 +259,10 @@ static void print_page(ab_document *d, const void *content) {
     const page *p = content;
     ab_begin_page(d, "Training", NULL);
     if (p->curves->first_step > 0)
-        ab_print(d, "<p>Resumed after step %s. The page shows what came since.</p>\n",
-                 ab_as_count(p->curves->first_step).text);
+        ab_print(d, "<p>Resumed after step %s. %s</p>\n", ab_as_count(p->curves->first_step).text,
+                 has_earlier_epochs(p->curves)
+                     ? "Before that the page has only the epochs, and times start again there."
+                     : "The page shows what came since.");
     if (p->curves->span_count || p->curves->epoch_count)
         print_facts(d, p);
     else

@@ -11,10 +11,8 @@ typedef struct ab_curves ab_curves;
 ab_curves *ab_curves_create(void);
 void ab_curves_free(ab_curves *curves);
 
-// Takes note of an ABELE_FIT_STEP or ABELE_FIT_EPOCH, and of no other event. `rate` is the learning
-// rate of the last step.
-abele_status ab_curves_add(ab_curves *curves, const abele_progress *progress, double rate,
-                           abele_error *err);
+// Takes note of an ABELE_FIT_STEP or ABELE_FIT_EPOCH, and of no other event.
+abele_status ab_curves_add(ab_curves *curves, const abele_progress *progress, abele_error *err);
 
 // Replaces `path` atomically with the page of the run so far. `kept_epoch` is the one whose
 // weights the run ends with if they were chosen as the best, and otherwise 0.

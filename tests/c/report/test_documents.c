@@ -80,10 +80,10 @@ static void test_figures(ab_test *t) {
 // Steps have the two losses in turn.
 static const char *page_of(int64_t steps, const double *losses) {
     ab_curves *curves = ab_curves_create();
-    abele_progress p = {.event = ABELE_FIT_STEP, .epoch = 1, .steps = steps};
+    abele_progress p = {.event = ABELE_FIT_STEP, .epoch = 1, .steps = steps, .learning_rate = 0.5};
     for (p.step = 1; p.step <= steps; p.step++) {
         p.batch = (abele_metrics){losses[p.step % 2], NAN, 1};
-        ab_curves_add(curves, &p, 0.5, NULL);
+        ab_curves_add(curves, &p, NULL);
     }
     ab_curves_save(curves, fresh_path(), 0, NULL);
     ab_curves_free(curves);

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 
 import numpy as np
@@ -234,6 +235,15 @@ def test_a_resumed_report_has_the_earlier_epochs(tmp_path):
     (second,) = trainer().fit(X, Y, validation=HELD_OUT, epochs=2, resume=True, **options)
     for epoch in first, second:
         assert f"{epoch.validation.loss:.4g}" in page.read_text()
+
+
+def test_a_resumed_report_draws_each_epoch_in_its_place(tmp_path):
+    page = tmp_path / "run.html"
+    options = {"checkpoint": tmp_path / "run.ckpt", "report": page, "progress": False}
+    trainer().fit(X, Y, epochs=3, **options)
+    trainer().fit(X, Y, epochs=4, resume=True, **options)
+    dots = re.search('class="dots training" d="(.*?)"', page.read_text())[1]
+    assert [float(x) for x in re.findall(r"M(\S+)", dots)] == [25, 50, 75, 100]
 
 
 def test_a_log_that_fills_the_disk_does_not_stop_training():
