@@ -202,14 +202,22 @@ static const char *lack_of(const flag *f, const arguments *a) {
     }
 }
 
-static bool is_same_file(const char *a, const char *b) {
+bool is_same_file(const char *a, const char *b) {
     struct stat first, second;
     if (!a || !b) return false;
     if (stat(a, &first) != 0 || stat(b, &second) != 0) return strcmp(a, b) == 0;
     return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
-// The output may take the model's place, and a checkpoint may be the source of the weights.
+// The output may take the place of a file of its own kind.
+static bool output_clashes(const arguments *args) {
+    const char *output = args->output;
+    if (args->command == RUN)
+        return is_same_file(output, args->model) || is_same_file(output, args->weights);
+    return is_same_file(output, args->data) || is_same_file(output, args->validate);
+}
+
+// A checkpoint may be the source of the weights.
 static abele_status check_files(const arguments *args, abele_error *err) {
     const struct {
         const char *flag, *path;
@@ -226,6 +234,8 @@ static abele_status check_files(const arguments *args, abele_error *err) {
             return refuse(err, "%s needs a file of its own, not '%s'", files[i].flag,
                           files[i].path);
     }
+    if (output_clashes(args))
+        return refuse(err, "--output needs a file of its own, not '%s'", args->output);
     return ABELE_OK;
 }
 

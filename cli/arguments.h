@@ -56,6 +56,9 @@ static inline const char *checkpoint_path(const arguments *args) {
 // The caller frees out->edits, also after a failure.
 abele_status parse_arguments(int argc, char **argv, arguments *out, abele_error *err);
 
+// Either path may be NULL, or name a file that is yet to be made.
+bool is_same_file(const char *a, const char *b);
+
 void print_help(command_id command);
 
 #endif

@@ -2,7 +2,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <time.h>
 
 #include "commands.h"
@@ -117,9 +116,7 @@ static abele_status bench(const arguments *args, abele_session *session,
 }
 
 static abele_status check_target(const arguments *args, const char *path, abele_error *err) {
-    struct stat model, target;
-    if (stat(args->model, &model) == 0 && stat(path, &target) == 0 &&
-        model.st_dev == target.st_dev && model.st_ino == target.st_ino)
+    if (is_same_file(args->model, path))
         return refuse(err, "a profile needs a file of its own, but '%s' is the model", path);
     return abele_check_writable(path, err);
 }
