@@ -46,7 +46,4 @@ typedef struct {
 abele_status make_examples(const arguments *args, const abele_model *model, int64_t usual_batch,
                            example_inputs *out, abele_error *err);
 
-// Prints the times of a session that is profiling.
-abele_status print_profile(abele_session *session, abele_error *err);
-
 #endif
