@@ -103,6 +103,7 @@ static abele_status set_column(ab_batches *batches, size_t index, const abele_te
 abele_status ab_batches_match(const abele_model *model, const abele_data *data, const char *target,
                               bool needs_target, ab_arena *arena, ab_batches *out,
                               abele_error *err) {
+    if (data->count && !data->arrays) return ab_fail(err, ABELE_INVALID, "its arrays are NULL");
     size_t count = 0;
     for (abele_port port; abele_model_input(model, count, &port);) count++;
     *out = (ab_batches){

@@ -173,6 +173,8 @@ static abele_status put_npz(const abele_data *data, ab_writer *writer, ab_arena 
 
 abele_status abele_data_save(const abele_data *data, const char *path, abele_error *err) {
     if (!data || !path) return ab_fail(err, ABELE_INVALID, "the data or the path is NULL");
+    if (data->loader) return ab_fail(err, ABELE_INVALID, "a loader cannot be saved, only arrays");
+    if (data->count && !data->arrays) return ab_fail(err, ABELE_INVALID, "the arrays are NULL");
     ab_writer *writer;
     AB_TRY(ab_writer_open(path, &writer, err));
     ab_arena arena = {0};

@@ -124,6 +124,7 @@ abele_status abele_predict(abele_session *session, const abele_data *data, int64
     if (outputs) *outputs = (abele_data){0};
     AB_NEED_SESSION(session, err);
     if (!data || !outputs) return ab_fail(err, ABELE_INVALID, "the data or the result is NULL");
+    if (data->loader) return ab_fail(err, ABELE_INVALID, "predicting takes arrays, not a loader");
     AB_TRY(ab_data_create(outputs, err));
     predictor p = {.session = session, .kept = &outputs->storage->arena};
     abele_status status = predict(&p, data, batch_size, err);

@@ -72,7 +72,6 @@ abele_status ab_source_shuffle(ab_source *s, uint64_t seed, int64_t epoch, abele
 // The loop looks at the last batch once more when the loader has ended, or failed.
 static abele_status copy_batch(const ab_source *s, const abele_data *given, ab_arena *arena,
                                ab_batches *out, abele_error *err) {
-    if (!given->arrays) return ab_fail(err, ABELE_INVALID, "its arrays are NULL");
     AB_TRY(match(s, given, INT64_MAX, arena, out, err));
     for (size_t i = 0; i < out->column_count; i++) {
         ab_column *column = &out->columns[i];

@@ -132,6 +132,27 @@ static void test_refusals(ab_test *t) {
     abele_session_free(session);
 }
 
+static void test_data_without_arrays(ab_test *t) {
+    static const abele_loader loader = {0};
+    static const struct {
+        const char *cause;
+        abele_data data;
+    } cases[] = {{"arrays are NULL", {.count = 2}}, {"loader", {.loader = &loader}}};
+    abele_error err;
+    abele_session *session = new_session(0.01, &err);
+    AB_REQUIRE(t, session, "%s", err.message);
+    for (size_t i = 0; i < 3 * AB_LEN(cases); i++) {
+        const abele_data *bad = &cases[i / 3].data;
+        abele_data outputs;
+        abele_status status = i % 3 == 0   ? abele_fit(session, bad, NULL, NULL, &err)
+                              : i % 3 == 1 ? abele_predict(session, bad, 0, &outputs, &err)
+                                           : abele_data_save(bad, "/dev/null", &err);
+        AB_CHECK(t, status == ABELE_INVALID && strstr(err.message, cases[i / 3].cause),
+                 "case %zu: got '%s'", i, err.message);
+    }
+    abele_session_free(session);
+}
+
 // Gives the samples one at a time from one buffer, and fails at the index in `context`.
 static abele_status load_sample(void *context, int64_t epoch, int64_t index, abele_data *batch,
                                 abele_error *err) {
@@ -190,4 +211,5 @@ static void test_a_loader_under_a_schedule(ab_test *t) {
 }
 
 AB_TEST_MAIN(test_a_loader_under_a_schedule, test_learns_scores_and_predicts,
-             test_the_callback_stops_at_any_event, test_divergence_names_the_step, test_refusals)
+             test_the_callback_stops_at_any_event, test_divergence_names_the_step, test_refusals,
+             test_data_without_arrays)
