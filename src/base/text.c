@@ -1,8 +1,6 @@
 #include "base/text.h"
 
-#include <stdint.h>
-
-static size_t decode(const char *text, uint32_t *character) {
+size_t ab_decode_character(const char *text, uint32_t *character) {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
     const unsigned char *bytes = (const unsigned char *)text;
     *character = bytes[0];
@@ -19,7 +17,7 @@ static size_t decode(const char *text, uint32_t *character) {
     return value < least[size] || value > 0x10ffff || is_surrogate ? 0 : size;
 }
 
-size_t ab_character_size(const char *text) { return decode(text, &(uint32_t){0}); }
+size_t ab_character_size(const char *text) { return ab_decode_character(text, &(uint32_t){0}); }
 
 bool ab_is_utf8(const char *text) {
     for (size_t size; *text; text += size) {
@@ -29,7 +27,7 @@ bool ab_is_utf8(const char *text) {
     return true;
 }
 
-static bool steers(uint32_t c) {
+bool ab_steers(uint32_t c) {
     return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) ||
            (c >= 0x2066 && c <= 0x2069);
 }
@@ -37,8 +35,8 @@ static bool steers(uint32_t c) {
 void ab_make_printable(char *text) {
     while (*text) {
         uint32_t character;
-        size_t size = decode(text, &character);
-        if (size && !steers(character))
+        size_t size = ab_decode_character(text, &character);
+        if (size && !ab_steers(character))
             text += size;
         else
             *text++ = '?';

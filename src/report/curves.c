@@ -227,9 +227,9 @@ static void print_facts(ab_document *d, const page *p) {
 }
 
 static void print_epochs(ab_document *d, const ab_curves *c) {
-    static const ab_column measured[2][2] = {{{"Loss", ""}, {"Accuracy", ""}},
-                                             {{"Val. loss", ""}, {"Val. accuracy", ""}}};
-    ab_column columns[8] = {{"Epoch", "slim"}, {"Step", "minor"}};
+    static const ab_table_column measured[2][2] = {{{"Loss", ""}, {"Accuracy", ""}},
+                                                   {{"Val. loss", ""}, {"Val. accuracy", ""}}};
+    ab_table_column columns[8] = {{"Epoch", "slim"}, {"Step", "minor"}};
     size_t count = 2;
     bool shown[2][2];
     for (int validation = 0; validation < 2; validation++)
@@ -237,8 +237,8 @@ static void print_epochs(ab_document *d, const ab_curves *c) {
             shown[validation][m] = has(c, m, validation);
             if (shown[validation][m]) columns[count++] = measured[validation][m];
         }
-    columns[count++] = (ab_column){"Learning rate", "minor"};
-    columns[count++] = (ab_column){"Elapsed", "minor"};
+    columns[count++] = (ab_table_column){"Learning rate", "minor"};
+    columns[count++] = (ab_table_column){"Elapsed", "minor"};
     ab_print(d, "<h2>Epochs</h2>\n");
     ab_table t = ab_begin_table(d, "epochs", columns, count, c->epoch_count);
     for (const epoch *e = c->epochs; e < c->epochs + c->epoch_count; e++) {

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
+
 abele_status ab_write_document(const char *path, ab_syntax syntax, ab_document_fn *write,
                                const void *content, abele_error *err) {
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
@@ -25,29 +27,6 @@ abele_status ab_write_document(const char *path, ab_syntax syntax, ab_document_f
 
 enum { REPLACEMENT = 0xfffd };
 
-// Reads one character and returns how many bytes it has.
-static size_t decode(const char *text, uint32_t *character) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    const unsigned char *bytes = (const unsigned char *)text;
-    *character = bytes[0] < 0x80 ? bytes[0] : REPLACEMENT;
-    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8) return 1;
-    size_t size = bytes[0] < 0xe0 ? 2 : bytes[0] < 0xf0 ? 3 : 4;
-    uint32_t value = bytes[0] & (0x7fU >> size);
-    for (size_t i = 1; i < size; i++) {
-        if ((bytes[i] & 0xc0) != 0x80) return 1;
-        value = value << 6 | (bytes[i] & 0x3fU);
-    }
-    if (value < least[size] || value > 0x10ffff || (value >= 0xd800 && value < 0xe000)) return 1;
-    *character = value;
-    return size;
-}
-
-// Control characters, line separators and the marks that reorder text.
-static bool is_unprintable(uint32_t c) {
-    return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) ||
-           (c >= 0x2066 && c <= 0x2069) || c == REPLACEMENT;
-}
-
 static const char *entity(uint32_t c) {
     switch (c) {
     case '&': return "&amp;";
@@ -55,7 +34,7 @@ static const char *entity(uint32_t c) {
     case '>': return "&gt;";
     case '"': return "&quot;";
     case '\'': return "&#39;";
-    default: return is_unprintable(c) ? "\uFFFD" : NULL;
+    default: return ab_steers(c) || c == REPLACEMENT ? "\uFFFD" : NULL;
     }
 }
 
@@ -64,7 +43,8 @@ static void put(ab_document *d, const char *text) { ab_writer_put(d->writer, tex
 static void put_escaped(ab_document *d, const char *text) {
     while (*text) {
         uint32_t c;
-        size_t size = decode(text, &c);
+        size_t size = ab_decode_character(text, &c);
+        if (size == 0) c = REPLACEMENT, size = 1;
         char code[16];
         const char *escaped = entity(c);
         if (d->syntax == AB_JSON && (escaped || c == '\\')) {

@@ -38,7 +38,7 @@ void ab_print_fact(ab_document *d, const char *label, const char *value, const c
              detail);
 }
 
-ab_table ab_begin_table(ab_document *d, const char *id, const ab_column *columns,
+ab_table ab_begin_table(ab_document *d, const char *id, const ab_table_column *columns,
                         size_t column_count, size_t row_count) {
     ab_print(d, "<div class=\"table%s\" tabindex=\"0\"><table id=\"%s\">\n<thead><tr>",
              row_count > ROWS_WITHOUT_FILTER ? " long" : "", id);

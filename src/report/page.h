@@ -19,16 +19,16 @@ typedef struct {
     // Any of "text" (otherwise it holds numbers), "wide", "slim", and "minor" (left out of a narrow
     // window).
     const char *classes;
-} ab_column;
+} ab_table_column;
 
 typedef struct {
     ab_document *d;
-    const ab_column *columns;
+    const ab_table_column *columns;
     size_t column_count, cell_count;
 } ab_table;
 
 // Cells follow, row by row. A long table scrolls, and has a filter.
-ab_table ab_begin_table(ab_document *d, const char *id, const ab_column *columns,
+ab_table ab_begin_table(ab_document *d, const char *id, const ab_table_column *columns,
                         size_t column_count, size_t row_count);
 void ab_end_table(ab_table *t);
 

@@ -119,9 +119,9 @@ static void speed_cells(ab_table *t, const ab_profile *p, double flops, double b
 
 static void print_tallies(ab_document *d, const ab_profile *p, const char *id, const char *heading,
                           ab_tally *const *tallies, size_t count) {
-    const ab_column columns[] = {{heading, "text wide"}, {"Time", ""},    {"Share", "text share"},
-                                 {"GFLOP/s", "minor"},   {"Of peak", ""}, {"GB/s", "minor"},
-                                 {"Kernels", "minor"}};
+    const ab_table_column columns[] = {
+        {heading, "text wide"}, {"Time", ""},      {"Share", "text share"}, {"GFLOP/s", "minor"},
+        {"Of peak", ""},        {"GB/s", "minor"}, {"Kernels", "minor"}};
     ab_table t = ab_begin_table(d, id, columns, AB_LEN(columns), count);
     for (size_t i = 0; i < count; i++) {
         const ab_tally *own = tallies[i];
@@ -140,7 +140,7 @@ static void print_tallies(ab_document *d, const ab_profile *p, const char *id, c
 }
 
 static void print_kernels(ab_document *d, const ab_profile *p) {
-    static const ab_column columns[] = {
+    static const ab_table_column columns[] = {
         {"#", "slim"},        {"Kernel", "text wide"}, {"Time", ""},      {"Share", "text share"},
         {"GFLOP/s", "minor"}, {"Of peak", "minor"},    {"GB/s", "minor"}, {"Live", "minor"}};
     const ab_kernel_entry *end = p->kernels + p->kernel_count;
@@ -239,11 +239,11 @@ static void draw_live_bytes(ab_document *d, const ab_profile *p) {
 }
 
 static void print_tensors(ab_document *d, const ab_profile *p) {
-    static const ab_column columns[] = {{"Tensor", "text wide"},
-                                        {"Layer", "text wide minor"},
-                                        {"Size", ""},
-                                        {"Share", "text share"},
-                                        {"Made by #", "minor"}};
+    static const ab_table_column columns[] = {{"Tensor", "text wide"},
+                                              {"Layer", "text wide minor"},
+                                              {"Size", ""},
+                                              {"Share", "text share"},
+                                              {"Made by #", "minor"}};
     ab_table t = ab_begin_table(d, "tensors", columns, AB_LEN(columns), p->tensor_count);
     for (const ab_live_tensor *x = p->at_peak; x < p->at_peak + p->tensor_count; x++) {
         double bytes[AB_STEP_PARTS] = {0};
@@ -280,7 +280,7 @@ static void print_memory(ab_document *d, const ab_profile *p) {
 // ---- What the compiler did ----
 
 static void print_fusion(ab_document *d, const ab_profile *p) {
-    static const ab_column columns[] = {
+    static const ab_table_column columns[] = {
         {"#", "slim"}, {"Layers and primitives", "text wide"}, {"Not stored", ""}};
     size_t count = 0, primitives = 0;
     for (size_t i = 0; i < p->kernel_count; i++) {
@@ -309,7 +309,7 @@ static void print_fusion(ab_document *d, const ab_profile *p) {
 }
 
 static void print_recomputation(ab_document *d, const ab_profile *p) {
-    static const ab_column columns[] = {
+    static const ab_table_column columns[] = {
         {"#", "slim"}, {"Layers and primitives", "text wide"}, {"Time", ""}};
     size_t count = 0;
     for (size_t i = 0; i < p->kernel_count; i++) count += *p->kernels[i].recomputed != 0;
