@@ -59,6 +59,8 @@ def _ids(ids: Ids) -> list[str]:
 
 
 class Annotations:
+    """The part of `Builder` that reads and sets the attributes of nodes."""
+
     _graph: Graph
 
     # Any attribute. A node is named by the set of all its outputs.
@@ -119,33 +121,42 @@ class Annotations:
         self._set(id, attribute_of("addNodeAttribute", attributeName, attributeValue))
 
     def removeNodeAttribute(self, attributeName: str, nodeOutputNames: Ids) -> None:
+        """Removes an attribute from the node that has these outputs. It must have it."""
         id = self._whole_node(nodeOutputNames)
         self._get(attributeName, id)
         with translated():
             _core.builder_set_attr(self._graph.handle, id, attributeName)
 
     def nodeHasAttribute(self, attributeName: str, nodeOutputNames: Ids) -> bool:
+        """Whether the node that has exactly these outputs has the attribute."""
         return attributeName in self.getAllNodeAttributeNames(nodeOutputNames)
 
     def getAllNodeAttributeNames(self, nodeOutputNames: Ids) -> list[str]:
+        """Of the node that has exactly these outputs, its annotations included."""
         return list(self._attributes(self._whole_node(nodeOutputNames)))
 
     def getInt64NodeAttribute(self, attributeName: str, nodeOutputNames: Ids) -> int:
+        """The attribute of the node with these outputs, which must be an integer."""
         return int(self._get(attributeName, self._whole_node(nodeOutputNames), INT))
 
     def getFloatNodeAttribute(self, attributeName: str, nodeOutputNames: Ids) -> float:
+        """The attribute of the node with these outputs, which must be a float."""
         return float(self._get(attributeName, self._whole_node(nodeOutputNames), FLOAT))
 
     def getStringNodeAttribute(self, attributeName: str, nodeOutputNames: Ids) -> str:
+        """The attribute of the node with these outputs, which must be a string."""
         return str(self._get(attributeName, self._whole_node(nodeOutputNames), STRING))
 
     def getInt64VectorNodeAttribute(self, attributeName: str, nodeOutputNames: Ids) -> list[int]:
+        """The attribute of the node with these outputs, which must be a list of integers."""
         return list(self._get(attributeName, self._whole_node(nodeOutputNames), INTS))
 
     def getFloatVectorNodeAttribute(self, attributeName: str, nodeOutputNames: Ids) -> list[float]:
+        """The attribute of the node with these outputs, which must be a list of floats."""
         return list(self._get(attributeName, self._whole_node(nodeOutputNames), FLOATS))
 
     def getStringVectorNodeAttribute(self, attributeName: str, nodeOutputNames: Ids) -> list[str]:
+        """The attribute of the node with these outputs, which must be a list of strings."""
         return list(self._get(attributeName, self._whole_node(nodeOutputNames), STRINGS))
 
     # Annotations for the nodes that are added within a `with`, or for nodes that exist.
@@ -185,9 +196,11 @@ class Annotations:
         return self._annotate("virtualGraph", VIRTUAL_GRAPH, "i", nodeOutputNames, value)
 
     def hasVirtualGraph(self, nodeOutputNames: Ids | None = None) -> bool:
+        """Whether a node has an IPU or, with no outputs given, an enclosing `with` names one."""
         return self._has(VIRTUAL_GRAPH, nodeOutputNames)
 
     def getVirtualGraph(self, nodeOutputNames: Ids | None = None) -> int:
+        """The IPU of a node or, with no outputs given, of the enclosing `with`."""
         return self._current(VIRTUAL_GRAPH, "virtual graph", nodeOutputNames)
 
     def pipelineStage(self, nodeOutputNames: Any = None, value: int | None = None) -> Any:
@@ -195,9 +208,11 @@ class Annotations:
         return self._annotate("pipelineStage", PIPELINE_STAGE, "i", nodeOutputNames, value)
 
     def hasPipelineStage(self, nodeOutputNames: Ids | None = None) -> bool:
+        """Whether a node has a stage or, with no outputs given, an enclosing `with` sets one."""
         return self._has(PIPELINE_STAGE, nodeOutputNames)
 
     def getPipelineStage(self, nodeOutputNames: Ids | None = None) -> int:
+        """The stage of a node or, with no outputs given, of the enclosing `with`."""
         return self._current(PIPELINE_STAGE, "pipeline stage", nodeOutputNames)
 
     def executionPhase(self, nodeOutputNames: Any = None, value: int | None = None) -> Any:
@@ -205,9 +220,11 @@ class Annotations:
         return self._annotate("executionPhase", EXECUTION_PHASE, "i", nodeOutputNames, value)
 
     def hasExecutionPhase(self, nodeOutputNames: Ids | None = None) -> bool:
+        """Whether a node has a phase or, with no outputs given, an enclosing `with` sets one."""
         return self._has(EXECUTION_PHASE, nodeOutputNames)
 
     def getExecutionPhase(self, nodeOutputNames: Ids | None = None) -> int:
+        """The phase of a node or, with no outputs given, of the enclosing `with`."""
         return self._current(EXECUTION_PHASE, "execution phase", nodeOutputNames)
 
     def recomputeOutput(
@@ -223,6 +240,7 @@ class Annotations:
         self._set(nodeOutputNames, _typed("recomputeOutputInBackwardPass", RECOMPUTE, "i", value))
 
     def getRecomputeOutputInBackwardPass(self, nodeOutputNames: Ids) -> bool:
+        """Whether the node's mark is `Recompute`. A node without a mark is an error."""
         return self.getInt64NodeAttribute(RECOMPUTE, nodeOutputNames) == RecomputeType.Recompute
 
     def outputTensorLocation(
@@ -233,6 +251,7 @@ class Annotations:
         return self._annotate("outputTensorLocation", name, "I", nodeOutputNames, value)
 
     def schedulePriority(self, value: float) -> AbstractContextManager[None]:
+        """Records a priority on the nodes that are added within a `with`. It has no effect."""
         return self._within(_typed("schedulePriority", "__schedule_priority", "f", value))
 
     def outlineAttributes(self, attributes: Mapping[str, str]) -> AbstractContextManager[None]:
@@ -243,6 +262,7 @@ class Annotations:
         return self._within(_typed("outlineAttributes", name, "S", [*outer, *pairs]))
 
     def commGroup(self, type: int = 0, groupSize: int = 0) -> AbstractContextManager[None]:
+        """Sets the groups of replicas for the collectives that are added within a `with`."""
         return self._within(_typed("commGroup", "__collectiveCommGroup", "I", [type, groupSize]))
 
     # Tuning for the IPU, which is recorded.
@@ -256,6 +276,7 @@ class Annotations:
                 )
 
     def setInplacePreferences(self, nodeOutputName: str, priorities: Mapping[str, float]) -> None:
+        """Records priorities by operator name. Abele chooses itself what runs in place."""
         self._set(
             nodeOutputName,
             _typed("setInplacePreferences", "__inplace_op_names", "S", list(priorities)),
@@ -263,15 +284,18 @@ class Annotations:
         )
 
     def setPartialsType(self, nodeOutputName: str, partialsType: str) -> None:
+        """Records the type in which an IPU would sum a Conv or a MatMul. It has no effect."""
         self._require("setPartialsType", nodeOutputName, "Conv", "MatMul")
         self._set(nodeOutputName, _typed("setPartialsType", _PARTIALS, "s", partialsType))
 
     def getPartialsType(self, nodeOutputName: str) -> str:
+        """What `setPartialsType` recorded, or "FLOAT"."""
         return str(self._attributes(nodeOutputName).get(_PARTIALS, (STRING, "FLOAT"))[1])
 
     def setAvailableMemoryProportion(
         self, nodeOutputNames: Ids, availableMemoryProportion: float
     ) -> None:
+        """Records a share of an IPU's memory, in (0, 1]. It has no effect."""
         name = "__available_memory_proportion"
         attribute = _typed("setAvailableMemoryProportion", name, "f", availableMemoryProportion)
         if not 0 < attribute[2] <= 1:
@@ -299,10 +323,12 @@ class Annotations:
         )
 
     def setEnableConvDithering(self, nodeOutputName: str, enableConvDithering: int) -> None:
+        """Records the IPU's setting on a node. It has no effect."""
         name = "__enable_conv_dithering"
         self._set(nodeOutputName, _typed("setEnableConvDithering", name, "i", enableConvDithering))
 
     def excludePatterns(self, nodeOutputName: str, patternNames: Iterable[str]) -> None:
+        """Records the patterns that are to leave a node alone. It has no effect."""
         self._set(
             nodeOutputName, _typed("excludePatterns", "__exclude_patterns", "S", patternNames)
         )

@@ -111,7 +111,7 @@ class Builder(Annotations):
         return outputs
 
     def reshape_const(self, aiOnnx: AiOnnx, *args: Any, **keywords: Any) -> str:
-        """reshape_const(aiOnnx, args, shape, debugContext)"""
+        """`reshape_const(aiOnnx, [id], shape, debugContext)`: a Reshape to a list of sizes."""
         listed = Parameter("args", "a", True), Parameter("shape", "I", True)
         parameters = {p.name: p for p in (*listed, Parameter("debugContext", "s"))}
         values = bind("reshape_const", parameters, args, keywords)
@@ -133,7 +133,10 @@ class Builder(Annotations):
     # Inputs and outputs
 
     def addInputTensor(self, *args: Any, **keywords: Any) -> str:
-        """addInputTensor(tensorInfo or dataType and shape, [settings], debugContext)"""
+        """Adds an input that each run is given, and returns its id.
+
+        `addInputTensor(tensorInfo or dataType and shape, [settings], debugContext)`
+        """
         args += tuple(keywords.pop(k) for k in ("tensorInfo", "dataType", "shape") if k in keywords)
         if args and isinstance(args[0], TensorInfo):
             info, args = args[0], args[1:]
@@ -151,7 +154,10 @@ class Builder(Annotations):
         return id
 
     def addInitializedInputTensor(self, initVal: ArrayLike, *args: Any, **keywords: Any) -> str:
-        """addInitializedInputTensor(initVal, [variableSettings], debugContext)"""
+        """Adds a copy of an array as an initializer, which training updates, and returns its id.
+
+        `addInitializedInputTensor(initVal, [variableSettings], debugContext)`
+        """
         method = "addInitializedInputTensor"
         settings, name = _split(method, args, VariableSettings)
         settings = keywords.pop("variableSettings", settings)
@@ -190,7 +196,7 @@ class Builder(Annotations):
     # Queries
 
     def getTensorShape(self, id: str) -> list[int]:
-        """A dimension that a loaded model leaves free is -1."""
+        """The shape of any tensor. A dimension that a loaded model leaves free is -1."""
         _, shape, doubt = self._graph.describe(id)
         if shape is None:
             raise popart_exception(f"the shape of '{id}' is not known: {doubt}")
@@ -204,18 +210,23 @@ class Builder(Annotations):
         return TensorInfo(from_onnx_code(code), ()).data_type_lcase()
 
     def getInputTensorIds(self) -> list[str]:
+        """The inputs as the graph lists them, with those that are initialized."""
         return _core.model_listed_inputs(self._graph.model)
 
     def getOutputTensorIds(self) -> list[str]:
+        """The graph's outputs, in the order in which they were added."""
         return [name for name, *_ in _core.model_outputs(self._graph.model)]
 
     def getValueTensorIds(self) -> list[str]:
+        """The outputs of all nodes."""
         return self._graph.values()
 
     def getTrainableTensorIds(self) -> list[str]:
+        """All initializers, whether or not a gradient reaches them."""
         return self._graph.initializers()
 
     def isInitializer(self, id: str) -> bool:
+        """Whether the model stores a value under this id."""
         return _core.model_find_initializer(self._graph.model, id, False) is not None
 
     # Names
@@ -230,19 +241,22 @@ class Builder(Annotations):
             self._graph.scopes.pop()
 
     def getNameScope(self, name: str = "") -> str:
+        """`name` as it would stand in an id, behind the enclosing scopes."""
         return self._graph.scoped(name)
 
     def setGraphName(self, name: str) -> None:
+        """Names the ONNX graph. `_serializeIr` lists a callee under its name."""
         _core.builder_set_name(self._graph.handle, name)
 
     # The model
 
     def embedReplicationFactor(self, replicationFactor: int) -> None:
+        """Notes the number of replicas in the model, for the shapes of collectives."""
         factor = convert("embedReplicationFactor", "replicationFactor", "i", replicationFactor)
         _core.builder_set_metadata(self._graph.handle, "__replication_factor", str(factor))
 
     def getModelProto(self) -> bytes:
-        """Past 2 GB only Abele can read the bytes; `saveModelProto` then writes standard files."""
+        """The serialized model. Past 2 GB only Abele can read it; see `saveModelProto`."""
         with translated():
             return _core.model_serialize(self._graph.model)
 

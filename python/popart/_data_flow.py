@@ -50,6 +50,7 @@ class AnchorReturnType:
         return f"AnchorReturnType({self._id.name!r}{period})"
 
     def id(self) -> AnchorReturnTypeId:
+        """Which of the four kinds it is."""
         return self._id
 
     def rp(self) -> int:
@@ -59,9 +60,11 @@ class AnchorReturnType:
         return self._period
 
     def tileSet(self) -> TileSet:
+        """The IPU's tiles that were asked for. They have no effect."""
         return self._tileSet
 
     def exchangeStrategy(self) -> ExchangeStrategy:
+        """The IPU's strategy that was asked for. It has no effect."""
         return self._exchangeStrategy
 
     def _leading_shape(self, batches: int, accumulation: int, replicas: int) -> list[int]:
@@ -102,6 +105,7 @@ class DataFlow:
         return self._batches
 
     def setBatchesPerStep(self, batchesPerStep: int) -> None:
+        """For sessions that are made afterwards. Each return period must divide it."""
         batches = operator.index(batchesPerStep)
         if batches < 1:
             raise popart_exception(f"batchesPerStep is {batches}, but must be at least 1")
@@ -114,12 +118,15 @@ class DataFlow:
         self._batches = batches
 
     def anchors(self) -> list[str]:
+        """The ids of the anchored tensors."""
         return list(self._anchors)
 
     def nAnchors(self) -> int:
+        """How many tensors are anchored."""
         return len(self._anchors)
 
     def isAnchored(self, id: str) -> bool:
+        """Whether a run copies this tensor out."""
         return id in self._anchors
 
     def art(self, id: str) -> AnchorReturnType:

@@ -47,10 +47,12 @@ class DeviceInfo:
         self.isAttached = self.connectionType == DeviceConnectionType.Always
 
     def attach(self) -> bool:
+        """Sets `isAttached`. It always succeeds."""
         self.isAttached = True
         return True
 
     def tryAttachUntilTimeout(self) -> bool:
+        """As `attach`, which never waits."""
         return self.attach()
 
     def detach(self) -> None:
@@ -107,6 +109,7 @@ class DeviceManager:
         return _described(DeviceType.Sim, opts)
 
     def createOfflineIPUDevice(self, opts: Mapping[str, Any] | None = None) -> DeviceInfo:
+        """The CPU, described as an IPU that is not attached. Sessions on it run all the same."""
         return _described(DeviceType.OfflineIpu, opts, DeviceConnectionType.Never)
 
     def acquireAvailableDevice(

@@ -40,6 +40,7 @@ class OutOfMemoryException(popart_exception):
     __module__ = "popart"
 
     def getSummaryReport(self) -> str:
+        """The error's message."""
         return str(self)
 
     def getProfilePath(self) -> str:

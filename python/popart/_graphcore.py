@@ -105,6 +105,8 @@ def graphcore_signatures() -> dict[str, Signature]:
 
 
 class AiGraphcore(OperatorSet):
+    """Graphcore's operators. `dir` lists the methods, and `help` of one its arguments."""
+
     domain = "ai.graphcore"
 
     def __init__(self, graph: Graph) -> None:
@@ -157,9 +159,11 @@ class AiGraphcore(OperatorSet):
         return self._add(signature, values, [("numConvs", INT, count)])
 
     def splinebasis(self, *args: Any, **keywords: Any) -> None:
+        """Raises: the spline operators are out of scope."""
         raise popart_exception("splinebasis is not supported: spline operators are out of scope")
 
     def splineweighting(self, *args: Any, **keywords: Any) -> None:
+        """Raises: the spline operators are out of scope."""
         raise popart_exception(
             "splineweighting is not supported: spline operators are out of scope"
         )

@@ -37,12 +37,15 @@ class InputSettings:
         self._replicatedStreamMode = ReplicatedStreamMode(replicatedStreamMode)
 
     def tileSet(self) -> TileSet:
+        """The IPU's tiles that were asked for. They have no effect."""
         return self._tileSet
 
     def exchangeStrategy(self) -> ExchangeStrategy:
+        """The IPU's strategy that was asked for. It has no effect."""
         return self._exchangeStrategy
 
     def replicatedStreamMode(self) -> ReplicatedStreamMode:
+        """Whether each replica gets its own slice of the input, or all get the same."""
         return self._replicatedStreamMode
 
 

@@ -22,6 +22,7 @@ class Logger:
         self._name = name
 
     def setLevel(self, level: str) -> None:
+        """One of TRACE, DEBUG, INFO, WARN, ERR, CRITICAL and OFF. On "all" it holds for all."""
         if level not in _LEVELS:
             raise popart_exception(f"the level {level!r} is none of {', '.join(_LEVELS)}")
         if self._name == "all":
@@ -29,18 +30,23 @@ class Logger:
         _thresholds[self._name] = level
 
     def debug(self, message: str) -> None:
+        """Writes a line if the level is DEBUG or lower."""
         self._log("DEBUG", message)
 
     def info(self, message: str) -> None:
+        """Writes a line if the level is INFO or lower."""
         self._log("INFO", message)
 
     def warn(self, message: str) -> None:
+        """Writes a line if the level is WARN, as it is at first, or lower."""
         self._log("WARN", message)
 
     def error(self, message: str) -> None:
+        """Writes a line if the level is ERR or lower."""
         self._log("ERR", message)
 
     def critical(self, message: str) -> None:
+        """Writes a line unless the level is OFF."""
         self._log("CRITICAL", message)
 
     def _log(self, level: str, message: str) -> None:

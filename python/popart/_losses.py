@@ -48,19 +48,23 @@ class Loss:
         self._marks: dict[str, int] = {}
 
     def input(self, index: int) -> str:
+        """The id of a tensor that the loss reads."""
         if not 0 <= index < len(self._inputs):
             raise popart_exception(f"the loss has {len(self._inputs)} inputs, and no input {index}")
         return self._inputs[index]
 
     def output(self, index: int = 0) -> str:
+        """The id of its terms, which can be anchored."""
         if index != 0:
             raise popart_exception(f"a loss has one output, and no output {index}")
         return self._output
 
     def virtualGraph(self, index: int) -> None:
+        """Places the loss's nodes on this IPU."""
         self._marks[VIRTUAL_GRAPH] = operator.index(index)
 
     def pipelineStage(self, stage: int) -> None:
+        """Places the loss's nodes in this stage."""
         self._marks[PIPELINE_STAGE] = operator.index(stage)
 
     def _add_terms(self, add: _Appender, id: str) -> str:
@@ -100,6 +104,7 @@ class L1Loss(Loss):
         self._lambda = float(factor)
 
     def getLambda(self) -> float:
+        """The factor of each sum."""
         return self._lambda
 
     def _add_terms(self, add: _Appender, id: str) -> str:
@@ -131,9 +136,11 @@ class NllLoss(Loss):
         self._ignored = None if ignore_index is None else operator.index(ignore_index)
 
     def probsTensorId(self) -> str:
+        """The id of the probabilities, whose last axis holds the classes."""
         return self._inputs[0]
 
     def labelTensorId(self) -> str:
+        """The id of the class numbers."""
         return self._inputs[1]
 
     def _add_terms(self, add: _Appender, id: str) -> str:

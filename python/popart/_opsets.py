@@ -26,6 +26,8 @@ def _check_sizes(op: str, values: Mapping[str, Any]) -> None:
 
 
 class OperatorSet:
+    """Has a method for each signature, which adds that node to the graph."""
+
     domain = ""
 
     def __init__(self, graph: Graph, version: int, signatures: Mapping[str, Signature]) -> None:

@@ -45,9 +45,11 @@ class OptimizerValue:
         return hash(self._pair)
 
     def val(self) -> float:
+        """The number."""
         return self._pair[0]
 
     def isConst(self) -> bool:
+        """Whether it is compiled in, so that `updateOptimizerFromHost` cannot change it."""
         return self._pair[1]
 
 
@@ -58,12 +60,15 @@ class OptimizerValueMap:
         self._default, self._specifics = default, dict(specifics)
 
     def getDefault(self) -> OptimizerValue:
+        """The value of the weights that have none of their own."""
         return self._default
 
     def get(self, id: str) -> OptimizerValue:
+        """The value that holds for a weight: its own, or else the default."""
         return self._specifics.get(id, self._default)
 
     def hasSpecific(self, id: str | None = None) -> bool:
+        """Whether this weight or, with no id, any weight has a value of its own."""
         return bool(self._specifics) if id is None else id in self._specifics
 
 
@@ -76,10 +81,12 @@ class ClipNormSettings:
 
     @staticmethod
     def clipWeights(weightIds: Iterable[str], maxNorm: float) -> "ClipNormSettings":
+        """Limits the joint norm of these weights' gradients."""
         return ClipNormSettings(weightIds, maxNorm)
 
     @staticmethod
     def clipAllWeights(maxNorm: float) -> "ClipNormSettings":
+        """Limits the joint norm of all gradients. It must be the optimizer's only group."""
         settings = ClipNormSettings((), maxNorm)
         settings._all = True
         return settings
@@ -199,18 +206,23 @@ class Optimizer:
         self._specifics[weightId] = self._complete(values, keys, self._values)
 
     def hasSpecific(self, weightId: str | None = None) -> bool:
+        """Whether `insertSpecific` was given this weight or, with no id, any."""
         return bool(self._specifics) if weightId is None else weightId in self._specifics
 
     def lossScaling(self) -> OptimizerValue:
+        """The factor that the backward pass starts from, and that the update divides by."""
         return self._values["lossScaling"]
 
     def getLossScalingVal(self) -> float:
+        """The number of `lossScaling()`."""
         return self.lossScaling().val()
 
     def learningRates(self) -> OptimizerValueMap:
+        """The learning rate of each weight."""
         return self._map("learningRate")
 
     def weightDecays(self) -> OptimizerValueMap:
+        """The weight decay of each weight."""
         return self._map("weightDecay")
 
 
@@ -258,15 +270,19 @@ class SGD(Optimizer):
         return settings
 
     def momentums(self) -> OptimizerValueMap:
+        """The factor with which each weight's velocity is kept from step to step."""
         return self._map("momentum")
 
     def dampenings(self) -> OptimizerValueMap:
+        """The share of each weight's gradient that its velocity leaves out."""
         return self._map("dampening")
 
     def velocityScalings(self) -> OptimizerValueMap:
+        """The factor with which each weight's velocity is stored."""
         return self._map("velocityScaling")
 
     def nesterovs(self) -> OptimizerValueMap:
+        """For each weight, 1 if it takes Nesterov's momentum, and otherwise 0."""
         return self._map("nesterov")
 
 
@@ -328,15 +344,19 @@ class Adam(Optimizer):
         self._set_up(values, kind, variants, types, clip_norm_settings)
 
     def beta1s(self) -> OptimizerValueMap:
+        """The decay of each weight's first moment."""
         return self._map("beta1")
 
     def beta2s(self) -> OptimizerValueMap:
+        """The decay of each weight's second moment."""
         return self._map("beta2")
 
     def epss(self) -> OptimizerValueMap:
+        """What is added to the divisor of each weight's step."""
         return self._map("eps")
 
     def maxWeightNorms(self) -> OptimizerValueMap:
+        """The cap on each weight's norm in LAMB's trust ratio."""
         return self._map("maxWeightNorm")
 
 
@@ -378,10 +398,13 @@ class Adaptive(Optimizer):
         self._set_up(values, kind, variants, (accum_type, accl1_type, accl2_type, accl3_type), None)
 
     def alphas(self) -> OptimizerValueMap:
+        """The decay of each weight's mean of squares."""
         return self._map("alpha")
 
     def momentums(self) -> OptimizerValueMap:
+        """The factor with which each weight's last step is kept."""
         return self._map("momentum")
 
     def epss(self) -> OptimizerValueMap:
+        """What is added to the divisor of each weight's step."""
         return self._map("eps")

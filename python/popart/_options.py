@@ -80,19 +80,24 @@ class VariableSettings(Record):
     """Gives each group of replicas its own value of a weight."""
 
     def getSharedVariableDomain(self) -> CommGroup:
+        """The groups of replicas, each of which shares one value."""
         group: CommGroup = self.commGroup
         return group
 
     def getRetrievalMode(self) -> VariableRetrievalMode:
+        """Whether `readWeights` gives a value for each group or for each replica."""
         return VariableRetrievalMode(self.retrievalMode)
 
     def groups(self, replicaCount: int) -> list[list[int]]:
+        """The replicas of each group, when there are so many in all."""
         return self.getSharedVariableDomain().groups(replicaCount)
 
     def getGroupCount(self, replicaCount: int) -> int:
+        """How many values the weight has. Above 1, that is its initializer's first axis."""
         return len(self.groups(replicaCount))
 
     def numReplicasReturningVariable(self, replicaCount: int) -> int:
+        """How many values `readWeights` gives."""
         if self.retrievalMode == VariableRetrievalMode.AllReplicas:
             return replicaCount
         return self.getGroupCount(replicaCount)
@@ -119,9 +124,11 @@ class SessionOptions(Record):
         return super()._converted(option, value)
 
     def enableExplicitIR(self, enable: bool) -> None:
+        """Sets `useHostCopyOps`, `enableExplicitMainLoops` and `explicitRecomputation`."""
         self.useHostCopyOps = self.enableExplicitMainLoops = self.explicitRecomputation = enable
 
     def getGlobalReplicationFactor(self) -> int:
+        """The replicas of all processes, as these options have them."""
         if self.enableDistributedReplicatedGraphs:
             return int(self.globalReplicationFactor)
         return int(self.replicatedGraphCount) if self.enableReplicatedGraphs else 1

@@ -88,11 +88,13 @@ class Patterns:
         self._runtime_asserts = True
 
     def enablePattern(self, patternName: str, enabled: bool) -> Self:
+        """Switches a pattern on or off, and returns this object. An unknown name warns."""
         name = {_known(patternName)}
         self._enabled = self._enabled | name if enabled else self._enabled - name
         return self
 
     def isPatternEnabled(self, patternName: str) -> bool:
+        """Whether it is switched on. An unknown name warns."""
         return _known(patternName) in self._enabled
 
     def enableRuntimeAsserts(self, enabled: bool) -> Self:

@@ -125,6 +125,7 @@ class Runner:
             _core.session_set_profiling(self._handle, True)
 
     def getInfo(self, id: str) -> TensorInfo:
+        """The type and shape of any of `getAllTensorIds`, for one micro-batch of one replica."""
         with self._lock:
             info = self._program.info(id)
         if info is None:
@@ -132,6 +133,7 @@ class Runner:
         return info
 
     def getAllTensorIds(self) -> set[str]:
+        """The ids of the program's tensors, with their gradients and the optimizer's state."""
         with self._lock:
             return self._program.tensor_ids()
 

@@ -80,34 +80,40 @@ class _Session(StatefulRunner):
             return _reports.serialize_ir(self._handle, self._patterns, format)
 
     def getGraphReport(self, useCbor: bool = False) -> str:
+        """JSON with the planned bytes, as those of one tile, and their uses."""
         self._require_prepared("getGraphReport")
         return _reports.graph_report(self._program.plan)
 
     def getExecutionReport(self, useCbor: bool = False, resetProfile: bool = True) -> str:
+        """JSON with the instruction set, the threads and, when profiling, the kernels' times."""
         self._require_prepared("getExecutionReport")
         with self._in_use():
             return _reports.execution_report(self._handle, self._program.plan, self._kernel_times())
 
     def getSummaryReport(self, resetProfile: bool = True) -> str:
+        """The graph report and the execution report as text."""
         self._require_prepared("getSummaryReport")
         with self._in_use():
             return _reports.summary_report(self._handle, self._program.plan, self._kernel_times())
 
     def getSerializedGraph(self) -> bytes:
+        """The optimised program, in the text form of Abele's IR."""
         self._require_prepared("getSerializedGraph")
         with self._in_use():
             return _reports.serialized_graph(self._handle)
 
     def getReport(self) -> NoReturn:
+        """Raises, since its result would be an object of Graphcore's pva package."""
         raise popart_exception("getReport needs Graphcore's pva package; use getGraphReport")
 
     # One address space leaves these nothing to do.
 
     def loadEngineAndConnectStreams(self) -> None:
+        """Only checks that `prepareDevice` was called."""
         self._require_prepared("loadEngineAndConnectStreams")
 
     def updateEngineCache(self) -> None:
-        pass
+        """Does nothing: the constructor has used and written the cache."""
 
     # Ranks
 
@@ -135,7 +141,7 @@ class _Session(StatefulRunner):
     def saveExecutable(
         self, path: Path, savePopartMetadata: bool = True, saveVariables: bool = True
     ) -> None:
-        """The variables go to a second file, whose name ends in ".variables"."""
+        """Writes the program and, to a file with ".variables" added to its name, the state."""
         file = _file_at(path, _EXECUTABLE)
         with self._in_use():
             os.makedirs(os.path.dirname(file) or ".", exist_ok=True)
@@ -253,6 +259,7 @@ class TrainingSession(_Session):
         )
 
     def getTensorIds(self) -> set[str]:
+        """The same as `getAllTensorIds`."""
         return self.getAllTensorIds()
 
     def updateOptimizerFromHost(self, optimizer: Optimizer) -> None:

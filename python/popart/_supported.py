@@ -29,6 +29,8 @@ _TYPES[""] = _TYPES["n"] + _TYPES["b"]
 
 @dataclass(frozen=True, order=True)
 class OperatorIdentifier:
+    """An operator's domain and type, and the opset in which this form of it began."""
+
     domain: str
     type: str
     version: int
@@ -38,15 +40,21 @@ class OperatorIdentifier:
 
 
 class Operand(NamedTuple):
+    """An input or an output of an operator, with the element types that it may have."""
+
     name: str
     supportedTensors: list[DataType]
 
 
 class AttributeDefinition(NamedTuple):
+    """The values that an attribute may have. They are checked when a model is compiled."""
+
     supportedValuesRegex: str = ".*"
 
 
 class OpDefinition(NamedTuple):
+    """An operator's inputs, outputs and attributes."""
+
     inputs: list[Operand]
     outputs: list[Operand]
     attributes: dict[str, AttributeDefinition]

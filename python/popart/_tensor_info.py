@@ -97,9 +97,11 @@ class TensorInfo:
         return hash((self._type, self._shape))
 
     def shape(self) -> list[int]:
+        """The sizes of the dimensions, as a new list."""
         return list(self._shape)
 
     def rank(self) -> int:
+        """The number of dimensions."""
         return len(self._shape)
 
     def nelms(self) -> int:
@@ -107,14 +109,17 @@ class TensorInfo:
         return math.prod(self._shape)
 
     def nbytes(self) -> int:
+        """The size of a dense array of this type and shape."""
         return self.nelms() * _ELEMENTS[self._type].size
 
     def dim(self, i: int) -> int:
+        """The size of dimension `i`, which counts from 0."""
         if not 0 <= i < len(self._shape):
             raise popart_exception(f"shape {self.shape()} has no dimension {i}")
         return self._shape[i]
 
     def dataType(self) -> DataType:
+        """The element type, as a member of `DataType`."""
         return self._type
 
     def data_type(self) -> str:
@@ -138,17 +143,21 @@ class InputShapeInfo:
         self._infos: dict[str, TensorInfo] = {}
 
     def add(self, id: str, info: TensorInfo) -> None:
+        """Gives an input its type and shape, in place of any that it was given before."""
         if not isinstance(info, TensorInfo):
             raise TypeError(f"the shape of '{id}' must be a TensorInfo, but is {info!r}")
         self._infos[id] = info
 
     def get(self, id: str) -> TensorInfo:
+        """What `add` was given for this input."""
         if id not in self._infos:
             raise popart_exception(f"InputShapeInfo has no '{id}'; it has {list(self._infos)}")
         return self._infos[id]
 
     def has(self, id: str) -> bool:
+        """Whether `add` was given this input."""
         return id in self._infos
 
     def getAllTensorIds(self) -> list[str]:
+        """The inputs that `add` was given."""
         return list(self._infos)

@@ -40,27 +40,35 @@ class GraphTransformer:
             _core.model_convert(self._model, onnx_code(old), onnx_code(new), clip)
 
     def convertFloatsToHalfs(self) -> None:
+        """Makes FLOAT16 of all FLOAT tensors, declarations and casts."""
         self._convert("FLOAT", "FLOAT16")
 
     def convertDoublesToFloats(self) -> None:
+        """Makes FLOAT of all DOUBLE tensors, declarations and casts."""
         self._convert("DOUBLE", "FLOAT")
 
     def convertDoublesToHalfs(self) -> None:
+        """Makes FLOAT16 of all DOUBLE tensors, declarations and casts."""
         self._convert("DOUBLE", "FLOAT16")
 
     def convertBFloats16ToFloat32(self) -> None:
+        """Makes FLOAT of all BFLOAT16 tensors, declarations and casts."""
         self._convert("BFLOAT16", "FLOAT")
 
     def convertUINT8ToINT32(self) -> None:
+        """Makes INT32 of all UINT8 tensors, declarations and casts."""
         self._convert("UINT8", "INT32")
 
     def convertUINT16ToINT32(self) -> None:
+        """Makes INT32 of all UINT16 tensors, declarations and casts."""
         self._convert("UINT16", "INT32")
 
     def convertINT8ToINT32(self) -> None:
+        """Makes INT32 of all INT8 tensors, declarations and casts."""
         self._convert("INT8", "INT32")
 
     def convertINT16ToINT32(self) -> None:
+        """Makes INT32 of all INT16 tensors, declarations and casts."""
         self._convert("INT16", "INT32")
 
     def convertINT64ToINT32(self, clip: bool = False) -> None:
@@ -73,6 +81,7 @@ class GraphTransformer:
             _core.model_make_constants(self._model, id_list(ids))
 
     def convertAllFixedPointInitializersToConstants(self) -> None:
+        """Makes Constant nodes of all integer and boolean initializers."""
         self.convertInitializersToConstants(
             name
             for name, code, *_ in _core.model_initializers(self._model)

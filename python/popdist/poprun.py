@@ -172,6 +172,7 @@ def _command_line(args: argparse.Namespace, command: list[str]) -> list[str]:
 
 
 def main() -> NoReturn:
+    """Replaces this process by mpirun."""
     parser = _parser()
     own, command = _split(sys.argv[1:])
     args = parser.parse_args(own)

@@ -41,7 +41,9 @@ class Options(poptorch.Options):
         self.Distributed = _FixedProcesses()
 
     def replicationFactor(self, replication_factor: int) -> NoReturn:
+        """Raises: give `poprun --num-replicas` instead."""
         _refuse("replicationFactor")
 
     def useIpuId(self, ipu_id: int) -> NoReturn:
+        """Raises: each process uses its own host."""
         _refuse("useIpuId")
