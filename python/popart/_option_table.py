@@ -34,7 +34,6 @@ def _h(names: str, default: Any, effect: str = "No effect.") -> list[Option]:
     return [Option(name, "H", default, effect) for name in names.split()]
 
 
-_NO_CACHE = "Every session compiles, and no file is read or written."
 _STAGES = "Virtual graphs share one address space. Where no stages are marked, they are the stages."
 _EARLY = "With either value, each gradient is used and freed as soon as it is final."
 _NO_COPIES = "With either value, a call works on its caller's tensors in place, and copies none."
@@ -79,9 +78,9 @@ _SESSION = [
         "With the next option, leaves `Accl___` tensors out of saved models.",
     ),
     _r("disableOptimizerStateTensorStreams", False, "Leaves optimizer state out of saved models."),
-    _r("enableEngineCaching", False, _NO_CACHE),
+    _r("enableEngineCaching", False, "Keeps compiled programs in a [cache](cache.md)."),
     _r("cachePath", "session_cache", "The folder of that cache."),
-    _r("enableVariablesCaching", True, "Whether that cache holds weights."),
+    _r("enableVariablesCaching", True, "With either value, that cache holds no weights."),
     _r("compileEngine", True, "If false, `prepareDevice` makes nothing that can run."),
     _r("enableLoadAndOffloadRNGState", False, "Allows `getRNGState` and `setRNGState`."),
     _r("enableFloatingPointChecks", False, "Stops at a NaN or an overflow, and names the node."),
@@ -270,7 +269,7 @@ TABLE: dict[str, list[Option]] = {
         _r("replicaGroupSize", 0, "The replicas in a `Consecutive` or `Orthogonal` group."),
     ],
     "VariableSettings": [
-        _r("commGroup", Nested("CommGroup"), "More than one group of replicas is an error."),
+        _r("commGroup", Nested("CommGroup"), "Each group of replicas trains its own value."),
         _r("retrievalMode", e.VariableRetrievalMode.OnePerGroup, "Which values are read back."),
     ],
     "AccumulateOuterFragmentSettings": [
