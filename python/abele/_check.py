@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from . import _core
 from ._arrays import Inputs, to_feeds
-from ._errors import InvalidError
+from ._data_sets import checked_batch_size
 from ._model import Model, ModelSource, as_model
 
 
@@ -44,8 +44,6 @@ def check(
     generated ones. With `training`, batch norm and dropout are as in a training step.
     """
     model = as_model(model)
-    if batch_size is not None and batch_size < 1:
-        raise InvalidError(f"batch_size is {batch_size}, but must be at least 1")
     feeds = None if inputs is None else to_feeds(inputs, model.inputs)
-    arguments = feeds, operator.index(seed), batch_size or 0, training, threads
+    arguments = feeds, operator.index(seed), checked_batch_size(batch_size), training, threads
     return CheckReport(*model._call(_core.check, *arguments))

@@ -10,9 +10,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import Array, ArrayLike, to_tensor
-from ._errors import InvalidError
-
-_COMBINATIONS = {"sum": 0, "min": 1, "max": 2}
+from ._errors import choose
 
 
 def _bytes_of(array: Array) -> Array:
@@ -57,11 +55,10 @@ class Job:
 
     def all_reduce(self, array: ArrayLike, op: Literal["sum", "min", "max"] = "sum") -> Array:
         """The arrays of all ranks, combined element by element."""
-        if op not in _COMBINATIONS:
-            raise InvalidError(f"op must be 'sum', 'min' or 'max', not {op!r}")
+        how = choose("op", op, ("sum", "min", "max"))
         _, code, own = to_tensor(None, array)
         result = own.copy()
-        _core.job_all_reduce(self, _bytes_of(result), code, _COMBINATIONS[op])
+        _core.job_all_reduce(self, _bytes_of(result), code, how)
         return result
 
 

@@ -8,7 +8,7 @@ import operator
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from . import _core
 from ._arrays import (
@@ -23,9 +23,9 @@ from ._arrays import (
     to_tensors,
     to_value,
 )
+from ._data_sets import DataSets, checked_batch_size
 from ._errors import InvalidError, choose
 from ._job import Job, join
-from ._loader import Loader, holds_batches
 from ._locks import new_lock
 from ._memory import budget_bytes, offloading
 from ._model import Model, ModelSource, as_model
@@ -152,10 +152,9 @@ class Session:
         self._handle = model._call(_core.session_create, options)
         self._lock = new_lock()
         self._trains = loss is not None
-        self._takes_target = loss in _LOSSES
         self._shuffle_seeds = itertools.count(operator.index(seed))
         self._ports = model.inputs
-        self._input_names = [port.name for port in self._ports]
+        self._data_sets = DataSets([port.name for port in self._ports], loss in _LOSSES)
         self._all_tensors = not any(port.is_sequence or port.is_optional for port in self._ports)
         self._warned = False
         self._warnings = model.warnings
@@ -418,19 +417,9 @@ class Session:
                 raise InvalidError(f"{what} is {count}, but must be at least 1")
         if gamma == 0:
             raise InvalidError("gamma is 0, but must be above 0")
-        name = self._target_name(target)
-        training = self._source(data, target, name, epochs)
-        held_out: list[TensorIn] | bytes | Loader | None = None
-        is_pair = isinstance(validation, tuple) and len(validation) == 2
-        if validation is data and isinstance(training, Loader):
-            if isinstance(data, Iterator):
-                raise InvalidError(f"{data!r:.80} cannot give both training and validation batches")
-            held_out = training
-        elif self._takes_target and is_pair and not holds_batches(validation):
-            inputs, labels = cast("tuple[Inputs, ArrayLike]", validation)
-            held_out = self._data_set(inputs, labels, name)
-        elif validation is not None:
-            held_out = self._source(validation, None, name, epochs)
+        sets = self._data_sets.for_target(target)
+        training = sets.source(data, target, epochs)
+        held_out = sets.validation(validation, data, training, epochs)
         reporter = Reporter(
             callback, progress and self._job.rank == 0, held_out is not None, self._warnings
         )
@@ -440,9 +429,9 @@ class Session:
                 self._handle,
                 training,
                 held_out,
-                name,
+                sets.target_name,
                 epochs,
-                _batch_size(batch_size),
+                checked_batch_size(batch_size),
                 next(self._shuffle_seeds) if seed is None else operator.index(seed),
                 shuffle,
                 reporter,
@@ -478,77 +467,22 @@ class Session:
         batch_size: int | None = None,
     ) -> Metrics:
         """The loss and accuracy over a data set, given as to `fit`."""
-        name = self._target_name(target)
-        source = self._source(data, target, name, 1)
+        sets = self._data_sets.for_target(target)
+        source, size = sets.source(data, target), checked_batch_size(batch_size)
         with self._lock:
-            return Metrics(*_core.score(self._handle, source, name, _batch_size(batch_size)))
+            return Metrics(*_core.score(self._handle, source, sets.target_name, size))
 
     def predict(self, data: Inputs | Path, *, batch_size: int | None = None) -> dict[str, Array]:
         """The outputs for a data set, computed in batches if a size is given."""
-        arrays = self._data_set(data, None, None)
+        arrays = self._data_sets.arrays(data)
         with self._lock:
-            return to_arrays(_core.predict(self._handle, arrays, _batch_size(batch_size)))
+            return to_arrays(_core.predict(self._handle, arrays, checked_batch_size(batch_size)))
 
     def _feeds(self, inputs: Inputs) -> list[TensorIn]:
         if not self._warned and (warning := _core.session_warning(self._handle)):
             self._warned = True
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
         return to_tensors(inputs) if self._all_tensors else to_feeds(inputs, self._ports)
-
-    def _target_name(self, target: ArrayLike | str | None) -> str | None:
-        if target is None or isinstance(target, str):
-            return target
-        name = "y"
-        while name in self._input_names:
-            name += "_"
-        return name
-
-    def _source(
-        self, data: Any, target: ArrayLike | str | None, target_name: str | None, epochs: int
-    ) -> list[TensorIn] | bytes | Loader:
-        has_separate_target = target is not None and not isinstance(target, str)
-        if not holds_batches(data) or (has_separate_target and isinstance(data, (list, tuple))):
-            return self._data_set(data, target, target_name)
-        if has_separate_target:
-            raise InvalidError("batches bring their own targets, so the target can only be a name")
-        return Loader(data, lambda batch: self._batch(batch, target_name), epochs)
-
-    def _batch(self, batch: Any, target_name: str | None) -> list[TensorIn]:
-        if isinstance(batch, Mapping):
-            # Batches often bring more than the model reads, such as their texts.
-            used = [key for key in (*self._input_names, target_name or "y") if key in batch]
-            is_complete = len(used) == len(self._input_names) + self._takes_target
-            return to_tensors({key: batch[key] for key in used} if is_complete else batch)
-        if not self._takes_target or not isinstance(batch, (list, tuple)) or len(batch) < 2:
-            return to_tensors(batch)
-        *inputs, target = batch
-        is_grouped = len(inputs) == 1 and holds_batches(inputs)
-        tensors = to_tensors(inputs[0] if is_grouped else inputs)
-        if target_name is None and [name for name, *_ in tensors] == [None] * len(self._ports):
-            return [*tensors, to_tensor(None, target)]  # even if an input is named "y"
-        return self._with_target(tensors, target, target_name)
-
-    def _data_set(
-        self, data: Inputs | Path, target: ArrayLike | str | None, target_name: str | None
-    ) -> list[TensorIn] | bytes:
-        """Named tensors, or the path of a file of them."""
-        separate = None if target is None or isinstance(target, str) else target
-        if isinstance(data, (str, os.PathLike)):
-            if separate is not None:
-                raise InvalidError(f"the target must be the name of an array in {str(data)!r}")
-            return os.fsencode(data)
-        tensors = to_tensors(data)
-        return tensors if separate is None else self._with_target(tensors, separate, target_name)
-
-    def _with_target(
-        self, tensors: list[TensorIn], target: ArrayLike, target_name: str | None
-    ) -> list[TensorIn]:
-        if tensors and tensors[0][0] is None:
-            names = self._input_names
-            if len(tensors) != len(names):
-                raise InvalidError(f"{len(tensors)} arrays were given for the inputs {names}")
-            tensors = [(name, *tensor[1:]) for name, tensor in zip(names, tensors, strict=True)]
-        return [*tensors, to_tensor(target_name or "y", target)]
 
 
 def _settings(optimizer: Optimizer) -> Settings:
@@ -566,9 +500,3 @@ def _path(path: Path | None) -> bytes | None:
 
 def _of(target: ArrayLike | None) -> TensorIn | None:
     return None if target is None else to_tensor(None, target)
-
-
-def _batch_size(size: int | None) -> int:
-    if size is not None and size < 1:
-        raise InvalidError(f"batch_size is {size}, but must be at least 1")
-    return size or 0

@@ -44,6 +44,13 @@ def test_each_epoch_shuffles_all_samples_anew():
     assert batches_seen(shuffle=False) == [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9]]
 
 
+def test_validation_arrays_without_names_end_with_their_target(tmp_path):
+    np.savez(tmp_path / "held_out.npz", X, Y)
+    wanted = trainer().fit(X, Y, validation=(X, Y), progress=False)[0].validation
+    for held_out in [X, Y], tmp_path / "held_out.npz":
+        assert trainer().fit(X, Y, validation=held_out, progress=False)[0].validation == wanted
+
+
 def test_a_second_call_shuffles_anew():
     session = trainer(lr=0)
     first, second = (session.fit(X, Y, progress=False)[0].batch for _ in range(2))
