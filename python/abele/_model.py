@@ -133,9 +133,12 @@ class Model:
         self._call(_core.model_check_operators)
 
     def example_inputs(self, batch: int = 1) -> dict[str, Array]:
-        """Arrays of zeros, in types and shapes that the model accepts."""
-        tensors = self._call(_core.model_example_inputs, batch)
-        return {name: np.zeros(shape, dtype_of(code)) for name, code, shape, _ in tensors}
+        """Arrays of zeros, in types and shapes that the model accepts. bfloat16 is float32."""
+        examples = {}
+        for name, code, shape, _ in self._call(_core.model_example_inputs, batch):
+            dtype = dtype_of(code)
+            examples[name] = np.zeros(shape, dtype if isinstance(dtype, np.dtype) else np.float32)
+        return examples
 
     def infer(self, name: str, inputs: Inputs = ()) -> Port:
         """The type and shape of any tensor, for these inputs or for examples at batch 1."""

@@ -20,6 +20,16 @@ def test_a_model_describes_itself():
     assert model.infer("hidden", model.example_inputs(5)).shape == (5, 8)
 
 
+def test_examples_for_bfloat16_need_no_other_package():
+    model = abele.Model()
+    model.add_input("x", "bfloat16", ["N", 2])
+    model.add_node("Neg", "x", "y")
+    model.add_output("y")
+    examples = model.example_inputs(3)
+    assert examples["x"].dtype == np.float32
+    assert abele.Session(model).run(examples)["y"].shape == (3, 2)
+
+
 def test_files_by_path_or_string(tmp_path):
     path = tmp_path / "modèle.onnx"
     loaded(mlp()).save(path)
