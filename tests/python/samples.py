@@ -14,6 +14,8 @@ import abele
 ROOT = Path(__file__).parents[2]
 BUILD = Path(abele.__file__).parents[2]
 COMMAND = os.environ.get("ABELE_COMMAND", BUILD / "abele")
+# For a process that could not write its counts whole, in a build that measures coverage.
+NO_COVERAGE = {"GCOV_PREFIX": os.devnull, "GCOV_ERROR_FILE": os.devnull}
 
 
 def execute(*words, status=0, **options):

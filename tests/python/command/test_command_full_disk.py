@@ -1,18 +1,20 @@
 """A disk that fills up, for which a limit on the size of files stands in."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 
-from samples import COMMAND, execute, weights_in
+from samples import COMMAND, NO_COVERAGE, execute, weights_in
 
 TRAIN = "train model.onnx --data train.npz --loss cross-entropy"
 
 
 def limited(blocks, line, status=0):
     """A block has 512 bytes."""
-    return execute("sh", "-c", f'ulimit -f {blocks}; exec "$0" {line}', COMMAND, status=status)
+    script = f'ulimit -f {blocks}; exec "$0" {line}'
+    return execute("sh", "-c", script, COMMAND, status=status, env=os.environ | NO_COVERAGE)
 
 
 def files():

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import sys
 
@@ -11,7 +12,7 @@ import torch
 from torch.optim import lr_scheduler as schedulers
 
 import abele
-from samples import blobs, execute, loaded, mlp, random_weights, regression_with_loss
+from samples import NO_COVERAGE, blobs, execute, loaded, mlp, random_weights, regression_with_loss
 
 X, Y = blobs(50).values()
 WEIGHTS = random_weights(w1=(4, 8), b1=8, w2=(8, 3), b2=3)
@@ -266,7 +267,7 @@ def test_a_limit_on_the_size_of_files_does_not_end_the_process(tmp_path):
         session = abele.Session(model, "cross-entropy", abele.SGD(lr=1))
         print(session.fit(*data, validation=data, keep_best=True, log="log")[0].best_epoch)
     """
-    done = execute(sys.executable, "-c", code, cwd=tmp_path)
+    done = execute(sys.executable, "-c", code, cwd=tmp_path, env=os.environ | NO_COVERAGE)
     assert done.stdout == "1\n" and "the log 'log': File too large" in done.stderr
 
 
