@@ -13,14 +13,15 @@ static void succeed(ab_graph *g, abele_status status) {
 
 // ---- State ----
 
-static void variables(ab_archive *a, abele_session *s) {
+// Making state of a constant drops all programs, so an update must not: its step is in use.
+static void variables(ab_archive *a, abele_session *s, bool is_update) {
     ab_graph *g = a->g;
     size_t count = ab_archive_count(a, s->variable_count);
     AB_EXPECT(g, count >= s->variable_count, "the session has more state than the program knows");
     for (size_t i = 0; i < count; i++) {
         const char *name = ab_archive_text(a, ab_reads(a) ? NULL : s->variables[i]->held->name);
         const ab_symbol *symbol = name ? ab_model_symbol(s->model, name) : NULL;
-        if (i == s->variable_count && symbol && symbol->tensor && !symbol->maker)
+        if (!is_update && i == s->variable_count && symbol && symbol->tensor && !symbol->maker)
             succeed(g, ab_promote(s, symbol->tensor, g->err));
         ab_variable *v = i < s->variable_count ? s->variables[i] : NULL;
         AB_EXPECT(g, v && name && strcmp(name, v->held->name) == 0, "the state differs");
@@ -170,7 +171,7 @@ void ab_archive_program(ab_archive *a, abele_session *s, ab_compiled *c, bool is
         if (tensor && tensor->data) ab_archive_offer(a, tensor->data, ab_bytes(&tensor->type));
     }
     if (ab_reads(a)) ab_note_feeds(a->g, s, c, c->feeds);
-    variables(a, s);
+    variables(a, s, is_update);
     reached(a, s, c);
     feeds(a, c);
     AB_ARCHIVE(a, c->thrift.recomputation, ABELE_RECOMPUTE_ALL + 1);
