@@ -119,7 +119,7 @@ const flag flags[] = {
      "keep the matching weights as they are; * and ? are wildcards"},
     {"--train", "PATTERN", UNFREEZE, 0, OF(INSPECT) | OF(TRAIN), false,
      "train the matching tensors; a later pattern overrides an earlier one"},
-    {"--untie", "PATTERN", UNTIE, 0, EDITORS, false,
+    {"--untie", "PATTERN", UNTIE, 0, EDITORS | OF(RUN) | OF(EVAL), false,
      "give each use of a shared weight its own copy"},
     {"--head", "CLASSES", COUNT, AT(classes), EDITORS, false, "put a new classifier on the model"},
     {"--from", "TENSOR", TEXT, AT(from), EDITORS, false,

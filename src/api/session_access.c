@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "abele/suggest.h"
+#include "api/session_precision.h"
 #include "api/session_ranks.h"
 #include "api/session_stages.h"
 #include "base/element.h"
@@ -204,6 +205,7 @@ abele_status abele_session_set_state(abele_session *s, const abele_tensor *value
                        ab_shape_text(type).text, ab_shape_text(&given).text);
     if (!value->data && ab_elements(type) > 0)
         return ab_fail(err, ABELE_INVALID, "the data of '%s' is NULL", value->name);
+    AB_TRY(ab_check_range(held, value, err));
     if (replica != ABELE_EVERY_REPLICA && held->copies < s->options.replicas) {
         if (held->kind != ABELE_MODEL_STATE || held->owner->trained)
             return ab_fail(err, ABELE_INVALID, "all replicas share '%s'", value->name);

@@ -3,6 +3,7 @@
 
 #include "api/session_ranks.h"
 #include "api/session_stages.h"
+#include "onnx/model.h"
 #include "onnx/typos.h"
 
 static abele_status check_loss(const abele_session *s, const abele_model *model, const char *name,
@@ -32,10 +33,18 @@ static void drop(abele_session *s, size_t index) {
     s->members[index] = NULL;
 }
 
+static bool has_merged_statistics(const abele_model *model) {
+    ab_model_analyse(model);
+    for (size_t i = 0; i < model->stored_count; i++)
+        if (ab_is_entangled(&model->stored_symbols[i]->facts)) return true;
+    return false;
+}
+
 static abele_status fill(abele_session *s, ab_member *member, const abele_model *model,
                          const char *loss_tensor, abele_error *err) {
-    // Only a model that was exported for inference needs its statistics set apart.
-    bool untie = ab_trains(s) && s->options.dialect == ABELE_STANDARD;
+    // Statistics are set apart for inference too, so that it takes the weights that training saves.
+    bool untie =
+        s->options.dialect == ABELE_STANDARD && (ab_trains(s) || has_merged_statistics(model));
     AB_TRY(ab_model_snapshot(model, untie, &member->model, err));
     if (!s->member) AB_TRY(ab_take_first_orders(s, member->model, err));
     member->feed_ends = AB_NEW(&member->arena, size_t, ab_model_graph(member->model)->input_count);

@@ -6,30 +6,39 @@
 #include "api/session_files.h"
 #include "base/element.h"
 
-#define FLOAT16_OVERFLOW 65520.0F // the least that rounds to infinity
+#define FLOAT16_OVERFLOW 65520.0 // the least that rounds to infinity
 
-static abele_status check_range(const ab_held *held, abele_error *err) {
-    const char *data = held->initial.data;
-    for (size_t at = 0, bytes = ab_bytes(&held->initial.type); at < bytes;) {
-        float value;
-        memcpy(&value, data + at, sizeof value);
-        if (fabsf(value) >= FLOAT16_OVERFLOW && isfinite(value))
+static double load(const char *at, abele_dtype dtype) {
+    if (dtype != ABELE_FLOAT32) return ab_load_real(at, dtype, 0);
+    float value;
+    memcpy(&value, at, sizeof value);
+    return value;
+}
+
+abele_status ab_check_range(const ab_held *held, const abele_tensor *tensor, abele_error *err) {
+    if (held->kind != ABELE_MODEL_STATE || held->type.dtype != ABELE_FLOAT16 ||
+        tensor->dtype == ABELE_FLOAT16)
+        return ABELE_OK;
+    const char *data = tensor->data;
+    size_t size = abele_dtype_size(tensor->dtype);
+    for (size_t at = 0, bytes = size * (size_t)ab_elements(&held->type); at < bytes;) {
+        double value = load(data + at, tensor->dtype);
+        if (fabs(value) >= FLOAT16_OVERFLOW && isfinite(value))
             return ab_fail(err, ABELE_INVALID,
                            "the weight '%s' holds %g, which is too large for float16; use bfloat16",
-                           held->name, (double)value);
-        at += sizeof value;
+                           held->name, value);
+        at += size;
         if (at % AB_SLAB_BYTES == 0) ab_pages_release(data + at - AB_SLAB_BYTES, AB_SLAB_BYTES);
     }
     return ABELE_OK;
 }
 
 abele_status ab_start_narrowed(abele_session *s, ab_held *held, abele_error *err) {
-    if (held->type.dtype == ABELE_FLOAT16) AB_TRY(check_range(held, err));
+    abele_tensor initial = ab_tensor_view(held->name, &held->initial.type, held->initial.data);
+    AB_TRY(ab_check_range(held, &initial, err));
     size_t bytes = ab_bytes(&held->type) < AB_SLAB_BYTES ? ab_bytes(&held->type) : AB_SLAB_BYTES;
     void *room = ab_buffer_alloc(bytes);
     if (!room) return ab_no_memory(err);
-    abele_tensor initial = ab_tensor_view(held->name, &held->type, held->initial.data);
-    initial.dtype = ABELE_FLOAT32;
     ab_take_held(s, held, ABELE_EVERY_REPLICA, &initial, room);
     held->was_written = false;
     ab_buffer_free(room, bytes);

@@ -17,7 +17,10 @@ static inline ab_type ab_model_type(const ab_held *held) {
     return type;
 }
 
-// Gives such a weight the model's values. Fails for one that is too large for the type.
+// Fails if a tensor of its shape has a finite element that a float16 weight cannot hold.
+abele_status ab_check_range(const ab_held *held, const abele_tensor *tensor, abele_error *err);
+
+// Gives a narrowed weight the model's values, after that check.
 abele_status ab_start_narrowed(abele_session *s, ab_held *held, abele_error *err);
 
 // ab_get_held in the model's type. A weight that is not trained gets back the bits that rounding

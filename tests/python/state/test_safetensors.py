@@ -123,3 +123,83 @@ def test_the_command_writes_and_reads_them():
     command("run", "out.onnx", *run, "first.npz")
     command("run", "again.onnx", *run, "second.npz", "--weights", "out.safetensors")
     np.testing.assert_array_equal(np.load("first.npz")["out"], np.load("second.npz")["out"])
+
+
+def freshly_exported(named):
+    """Its equal tensors are merged. An exporter may keep their names, on Identity nodes."""
+    copies = {"b2": "b1", "mean": "b1", "shift": "b1", "gain": "variance"}
+    name = {copy: copy if named else root for copy, root in copies.items()}
+    norm = ["sum", name["gain"], name["shift"], name["mean"], "variance"]
+    return make_model(
+        [
+            *(("Identity", [root], copy) for copy, root in copies.items() if named),
+            ("Gemm", ["x", "w1", "b1"], "sum"),
+            ("BatchNormalization", norm, "normal"),
+            ("Tanh", ["normal"], "hidden"),
+            ("Gemm", ["hidden", "w2", name["b2"]], "out"),
+        ],
+        [port("x", ["N", 4])],
+        [port("out", ["N", 3])],
+        random_weights(w1=(4, 3), w2=(3, 3))
+        | {"b1": np.zeros(3, np.float32), "variance": np.ones(3, np.float32)},
+    )
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize("untied", [False, True])
+def test_inference_takes_what_training_has_set_apart(named, untied):
+    data = blobs(12)
+    model = loaded(freshly_exported(named))
+    merged = abele.Session(model)
+    if untied:
+        model.untie("*")
+    trainer, runner = abele.Session(model, "cross-entropy"), abele.Session(model)
+    for _ in range(3):
+        trainer.step(data["x"], data["y"])
+    trainer.save_weights("weights")
+    runner.load_weights("weights")
+    np.testing.assert_array_equal(runner.run(data["x"])["out"], trainer.run(data["x"])["out"])
+    if not untied:
+        return
+    before = state_of(merged)
+    with pytest.raises(abele.InvalidError, match="are one tensor in the model; untie them"):
+        merged.load_weights("weights")
+    assert state_of(merged) == before
+
+
+def test_a_tied_weight_may_stand_under_each_of_its_names():
+    session = classifier(freshly_exported(named=True))
+    bias = np.full(3, 2, np.float32)
+    safetensors.numpy.save_file({"b1": bias, "b2": bias}, "theirs")
+    session.load_weights("theirs", partial=True)
+    np.testing.assert_array_equal(session.read("b1"), bias)
+
+
+def test_the_command_unties_for_weights_that_were_trained_apart():
+    onnx.save(freshly_exported(named=True), "model.onnx")
+    np.savez("data.npz", **blobs(40))
+    data, untie = ("--data", "data.npz"), ("--untie", "*")
+    for output in ("out.onnx", "out.safetensors"):
+        command("train", "model.onnx", *data, *untie, "--loss", "cross-entropy", "--output", output)
+    weights = (*untie, "--weights", "out.safetensors")
+    command("run", "out.onnx", *data, "--output", "first.npz")
+    command("run", "model.onnx", *data, *weights, "--output", "second.npz")
+    np.testing.assert_array_equal(np.load("first.npz")["out"], np.load("second.npz")["out"])
+    scores = command("eval", "model.onnx", *data, *weights), command("eval", "out.onnx", *data)
+    assert scores[0].stdout == scores[1].stdout
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_weight_beyond_float16_is_refused(dtype):
+    session = classifier(precision="float16")
+    before = state_of(session)
+    large = np.array([1, np.inf, -65520], dtype)
+    safetensors.numpy.save_file({"b1": np.ones(8, dtype), "b2": large}, "theirs")
+    message = "'b2' holds -65520, which is too large for float16"
+    with pytest.raises(abele.InvalidError, match=message):
+        session.load_weights("theirs", partial=True)
+    with pytest.raises(abele.InvalidError, match=message):
+        session.write("b2", large)
+    assert state_of(session) == before
+    session.write("b2", large + 1)
+    assert session.read("b2").tolist() == [2, np.inf, -65504]
