@@ -1,5 +1,6 @@
 // The functions of abele/builder.h. They keep the GIL, which is all the locking that builders have.
-#include "models.h"
+#include "module.h"
+#include "nodes.h"
 
 static const char builder_tag[] = "abele.builder";
 

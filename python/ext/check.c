@@ -1,7 +1,7 @@
 // The function of abele/check.h.
 #include "abele/check.h"
 
-#include "convert.h"
+#include "module.h"
 
 static PyObject *check(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_model *model;

@@ -74,6 +74,16 @@ int to_optional_tensor(PyObject *object, void *tensor) {
     return object == Py_None || to_tensor(object, tensor);
 }
 
+int to_optional_bytes(PyObject *object, void *text) {
+    return object == Py_None || PyArg_Parse(object, "y", text);
+}
+
+size_t tensor_bytes(const abele_tensor *tensor) {
+    size_t size = abele_dtype_size(tensor->dtype);
+    for (int i = 0; i < tensor->rank; i++) size *= (size_t)tensor->shape[i];
+    return size;
+}
+
 static int to_string(PyObject *object, void *string) { return PyArg_Parse(object, "s", string); }
 
 static void *to_array(PyObject *list, size_t item_size, int (*convert)(PyObject *, void *),
@@ -129,9 +139,7 @@ static PyObject *tensor_with(const abele_tensor *tensor, PyObject *data) {
 PyObject *from_tensor_type(const abele_tensor *tensor) { return tensor_with(tensor, Py_None); }
 
 PyObject *from_tensor(const abele_tensor *tensor) {
-    size_t size = abele_dtype_size(tensor->dtype);
-    for (int i = 0; i < tensor->rank; i++) size *= (size_t)tensor->shape[i];
-    PyObject *data = PyByteArray_FromStringAndSize(tensor->data, (Py_ssize_t)size);
+    PyObject *data = PyByteArray_FromStringAndSize(tensor->data, (Py_ssize_t)tensor_bytes(tensor));
     if (!data) return NULL;
     PyObject *result = tensor_with(tensor, data);
     Py_DECREF(data);

@@ -19,10 +19,6 @@
         PyEval_RestoreThread(saved_thread);                                                        \
     } while (0)
 
-extern PyMethodDef model_functions[], session_functions[], fit_functions[], operator_functions[];
-extern PyMethodDef check_functions[], executor_functions[], guard_functions[], outline_functions[];
-extern PyMethodDef profile_functions[];
-
 // interrupt.c. While steps are finished, the first exception of a handler stays set but ends
 // nothing.
 bool find_main_thread(void);
@@ -40,8 +36,12 @@ PyObject *from_session(abele_session *session);
 // Converters for "O&". What they yield borrows from the Python object.
 int to_model(PyObject *object, void *model);
 int to_session(PyObject *object, void *session);
+int to_job(PyObject *object, void *job); // of an abele.Job
 int to_tensor(PyObject *object, void *tensor);
 int to_optional_tensor(PyObject *object, void *tensor); // None leaves it as it is
+int to_optional_bytes(PyObject *object, void *text);    // likewise
+
+size_t tensor_bytes(const abele_tensor *tensor);
 
 // The items of a list, in an array that the caller frees with PyMem_Free; NULL on error.
 abele_tensor *to_tensors(PyObject *list, size_t *count);

@@ -1,5 +1,5 @@
 // What NumPy lacks of DLPack.
-#include "dlpack.h"
+#include "module.h"
 
 // The first fields of DLTensor and of DLManagedTensorVersioned, as DLPack 1 fixes them.
 typedef struct {
@@ -18,7 +18,8 @@ typedef struct {
 
 enum { DL_UINT = 1, DL_BFLOAT = 4 };
 
-PyObject *relabel_bfloat16(PyObject *Py_UNUSED(module), PyObject *capsule) {
+// Makes an unused DLPack capsule of bfloat16 one of uint16, and says whether it was such.
+static PyObject *relabel_bfloat16(PyObject *Py_UNUSED(module), PyObject *capsule) {
     dl_tensor *tensor = NULL;
     if (PyCapsule_IsValid(capsule, "dltensor")) {
         tensor = PyCapsule_GetPointer(capsule, "dltensor");
@@ -30,3 +31,8 @@ PyObject *relabel_bfloat16(PyObject *Py_UNUSED(module), PyObject *capsule) {
     if (found) tensor->code = DL_UINT;
     return PyBool_FromLong(found);
 }
+
+PyMethodDef dlpack_functions[] = {
+    {"relabel_bfloat16", relabel_bfloat16, METH_O, NULL},
+    {NULL, NULL, 0, NULL},
+};

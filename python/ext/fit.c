@@ -1,5 +1,5 @@
 // The functions of abele/fit.h.
-#include "convert.h"
+#include "module.h"
 
 #include <stdio.h>
 
@@ -118,14 +118,13 @@ static PyObject *fit(PyObject *Py_UNUSED(module), PyObject *args) {
     long long epochs, batch_size, checkpoint_steps;
     unsigned long long seed;
     int shuffle, resume, within, reinitialize;
-    Py_ssize_t path_size;
     PyObject *function, *result = NULL;
-    if (PyArg_ParseTuple(args, "O&O&O&zLLKpO(z#Lp)pO&O&p(z#z#)", to_session, &session, to_data,
+    if (PyArg_ParseTuple(args, "O&O&O&zLLKpO(O&Lp)pO&O&p(O&O&)", to_session, &session, to_data,
                          &training, to_data, &validation, &options.target, &epochs, &batch_size,
-                         &seed, &shuffle, &function, &options.checkpoint, &path_size,
+                         &seed, &shuffle, &function, to_optional_bytes, &options.checkpoint,
                          &checkpoint_steps, &resume, &within, to_schedule, &options.schedule,
-                         to_early_stopping, &options.early_stopping, &reinitialize, &options.log,
-                         &path_size, &options.report, &path_size)) {
+                         to_early_stopping, &options.early_stopping, &reinitialize,
+                         to_optional_bytes, &options.log, to_optional_bytes, &options.report)) {
         options.reinitialize = reinitialize;
         options.checkpoint_steps = checkpoint_steps;
         options.resume = resume;

@@ -1,6 +1,6 @@
 // The operator with which a captured PyTorch model checks a value that Python has read. It is
 // written in C, since it runs in every step.
-#include "convert.h"
+#include "module.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -23,17 +23,11 @@ static const abele_attr *attr_named(const abele_call *call, const char *name,
     return NULL;
 }
 
-static size_t bytes_of(const abele_tensor *tensor) {
-    size_t size = abele_dtype_size(tensor->dtype);
-    for (int i = 0; i < tensor->rank; i++) size *= (size_t)tensor->shape[i];
-    return size;
-}
-
 static abele_status guard_shape(const abele_call *call, abele_error *err) {
     const abele_attr *value = attr_named(call, "value", ABELE_ATTR_TENSOR);
     if (call->input_count != 1 || call->output_count != 1 || !value ||
         !attr_named(call, "index", ABELE_ATTR_INT) ||
-        bytes_of(value->tensor) != bytes_of(call->inputs)) {
+        tensor_bytes(value->tensor) != tensor_bytes(call->inputs)) {
         snprintf(err->message, sizeof err->message,
                  "it needs one input, one output, an 'index' and a 'value' of the input's size");
         return ABELE_INVALID;
@@ -43,7 +37,7 @@ static abele_status guard_shape(const abele_call *call, abele_error *err) {
 }
 
 static abele_status guard_kernel(const abele_call *call, abele_error *err) {
-    size_t size = bytes_of(call->inputs);
+    size_t size = tensor_bytes(call->inputs);
     const void *expected = attr_named(call, "value", ABELE_ATTR_TENSOR)->tensor->data;
     if (memcmp(call->inputs->data, expected, size) == 0) return ABELE_OK;
     finding *found = malloc(sizeof *found + size), *older = pthread_getspecific(last_finding);

@@ -5,7 +5,7 @@
 // broadcast or is an anchor's period.
 #include <string.h>
 
-#include "session.h"
+#include "module.h"
 
 typedef struct {
     abele_tensor slice;
@@ -13,12 +13,6 @@ typedef struct {
     long long number;
     abele_slices slices;
 } lane;
-
-static size_t slice_bytes(const abele_tensor *slice) {
-    size_t bytes = abele_dtype_size(slice->dtype);
-    for (int i = 0; i < slice->rank; i++) bytes *= (size_t)slice->shape[i];
-    return bytes;
-}
 
 static int to_shape(PyObject *tuple, void *tensor) {
     abele_tensor *out = tensor;
@@ -46,7 +40,7 @@ static bool read_lane(PyObject *object, int buffer_flags, lane *out) {
     if (array == Py_None) return true;
     Py_buffer view;
     if (PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | buffer_flags) < 0) return false;
-    size_t bytes = slice_bytes(&out->slice);
+    size_t bytes = tensor_bytes(&out->slice);
     out->slices = (abele_slices){view.buf, bytes ? (int64_t)((size_t)view.len / bytes) : 1, first};
     // A NumPy array keeps its memory for as long as the tuple refers to it.
     PyBuffer_Release(&view);
@@ -66,7 +60,7 @@ static bool read_inputs(PyObject *streams, abele_tensor *inputs, size_t count) {
 }
 
 // (session, streams, mode) gives (plan, whether the program draws random numbers).
-PyObject *session_compile_types(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *session_compile_types(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
     PyObject *streams, *result = NULL;
     int mode;
@@ -103,7 +97,7 @@ static abele_status call_back(PyObject *function, size_t index, const abele_tens
     if (PyErr_Occurred()) return ABELE_INVALID; // a pipeline fills ahead of what it takes
     PyObject *array = PyObject_CallFunction(function, "n", (Py_ssize_t)index);
     if (!array) return ABELE_INVALID;
-    size_t bytes = slice_bytes(slice);
+    size_t bytes = tensor_bytes(slice);
     Py_buffer view;
     if (PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | (fills ? 0 : PyBUF_WRITABLE)) == 0) {
         if ((size_t)view.len < bytes)
@@ -154,7 +148,7 @@ static bool read_lanes(PyObject *streams, PyObject *anchors, abele_stream *input
 
 // (session, batches, streams, anchors, fill, take). The last two are called with an index, for the
 // array to read or write, and then with the index and that array.
-PyObject *session_iterate(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *session_iterate(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
     long long batches;
     PyObject *streams, *anchors, *result = NULL;
@@ -187,3 +181,9 @@ PyObject *session_iterate(PyObject *Py_UNUSED(module), PyObject *args) {
     PyMem_Free(outputs);
     return result;
 }
+
+PyMethodDef iterate_functions[] = {
+    {"session_compile_types", session_compile_types, METH_VARARGS, NULL},
+    {"session_iterate", session_iterate, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,5 +1,5 @@
 // Jobs, as abele.Job holds them. They last as long as the process, and None is a process alone.
-#include "job.h"
+#include "module.h"
 
 static const char job_tag[] = "abele.job";
 

@@ -1,5 +1,6 @@
 // The functions of abele/model.h.
-#include "models.h"
+#include "module.h"
+#include "nodes.h"
 
 // ---- Files ----
 

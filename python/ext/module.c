@@ -1,7 +1,5 @@
 // abele._core: the C API as plain functions on capsules.
-#include "dlpack.h"
-#include "job.h"
-#include "models.h"
+#include "module.h"
 
 static PyObject *dtype_name(PyObject *Py_UNUSED(module), PyObject *args) {
     int dtype;
@@ -19,7 +17,6 @@ static PyObject *parse_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef functions[] = {
     {"parse_bytes", parse_bytes, METH_VARARGS, NULL},
-    {"relabel_bfloat16", relabel_bfloat16, METH_O, NULL},
     {"dtype_name", dtype_name, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -32,11 +29,12 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__core(void) {
     PyObject *module = find_main_thread() ? PyModule_Create(&definition) : NULL;
-    PyMethodDef *const lists[] = {model_functions,   job_functions,       storage_functions,
-                                  session_functions, fit_functions,       operator_functions,
-                                  check_functions,   guard_functions,     executor_functions,
-                                  builder_functions, transform_functions, outline_functions,
-                                  profile_functions};
+    PyMethodDef *const lists[] = {builder_functions,  check_functions,   dlpack_functions,
+                                  fit_functions,      guard_functions,   iterate_functions,
+                                  job_functions,      loop_functions,    model_functions,
+                                  operator_functions, option_functions,  outline_functions,
+                                  profile_functions,  session_functions, spill_functions,
+                                  state_functions,    storage_functions, transform_functions};
     for (size_t i = 0; module && i < sizeof lists / sizeof(PyMethodDef *); i++)
         if (PyModule_AddFunctions(module, lists[i]) < 0) Py_CLEAR(module);
     if (module && PyModule_AddStringConstant(module, "version", abele_version()) < 0)

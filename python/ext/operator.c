@@ -1,6 +1,6 @@
 // The functions of abele/operator.h. The context of a custom operator is an
 // abele._operators._Adapter.
-#include "convert.h"
+#include "module.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,8 +1,7 @@
 // Optimizers and the options of a session, as _optimizers.py and _options.py lay them out.
-#include "job.h"
-#include "session.h"
+#include "module.h"
 
-PyObject *optimizer_defaults(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *optimizer_defaults(PyObject *Py_UNUSED(module), PyObject *args) {
     int kind;
     if (!PyArg_ParseTuple(args, "i", &kind)) return NULL;
     abele_optimizer o = abele_optimizer_defaults((abele_optimizer_kind)kind);
@@ -28,14 +27,14 @@ static int to_optimizer(PyObject *object, void *optimizer) {
     return 1;
 }
 
-PyObject *optimizer_check(PyObject *Py_UNUSED(module), PyObject *settings) {
+static PyObject *optimizer_check(PyObject *Py_UNUSED(module), PyObject *settings) {
     abele_optimizer optimizer;
     abele_error err;
     if (!to_optimizer(settings, &optimizer)) return NULL;
     return none_or_error(abele_optimizer_check(&optimizer, &err), &err);
 }
 
-PyObject *session_set_optimizer(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *session_set_optimizer(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
     Py_ssize_t group;
     abele_optimizer optimizer;
@@ -119,10 +118,9 @@ static int to_auto_scaling(PyObject *object, void *scaling) {
 static int to_offload(PyObject *object, void *offload) {
     abele_offload *o = offload;
     long long least[4];
-    Py_ssize_t length;
-    if (!PyArg_ParseTuple(object, "II(LLLL)O&O&z#", &o->kinds, &o->on_demand, &least[0], &least[1],
+    if (!PyArg_ParseTuple(object, "II(LLLL)O&O&O&", &o->kinds, &o->on_demand, &least[0], &least[1],
                           &least[2], &least[3], to_names, &o->tensors, to_names, &o->resident,
-                          &o->folder, &length))
+                          to_optional_bytes, &o->folder))
         return 0;
     for (int i = 0; i < 4; i++) o->min_elements[i] = least[i];
     return 1;
@@ -146,17 +144,16 @@ static int to_memory(PyObject *object, void *memory) {
 static int to_options(PyObject *object, void *options) {
     abele_options *o = options;
     int loss, reduction, dialect, precision, flags[4];
-    Py_ssize_t folder_size;
     unsigned long long seed;
     long long accumulation, replicas, shard_from;
     PyObject *grouped;
-    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipipppOO&O&Liiz#", &loss, &o->loss_tensor,
+    if (!PyArg_ParseTuple(object, "izO&KiizO&O&O&LLipipppOO&O&LiiO&", &loss, &o->loss_tensor,
                           to_optimizer, &o->optimizer, &seed, &o->threads, &o->max_programs,
                           &o->disabled_passes, to_groups, o, to_clippings, o, to_auto_scaling,
                           &o->auto_scaling, &accumulation, &replicas, &reduction, &flags[0],
                           &dialect, &flags[1], &flags[2], &flags[3], &grouped, to_memory,
                           &o->memory, to_job, &o->job, &shard_from, &o->stages, &precision,
-                          &o->cache_folder, &folder_size))
+                          to_optional_bytes, &o->cache_folder))
         return 0;
     o->loss = (abele_loss)loss;
     o->seed = seed;
@@ -185,7 +182,7 @@ static void free_options(const abele_options *o) {
     PyMem_Free((void *)o->memory.offload.resident.names);
 }
 
-PyObject *session_create(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *session_create(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_model *model;
     abele_options options = {.interrupt = handle_signals};
     PyObject *result = NULL;
@@ -199,3 +196,11 @@ PyObject *session_create(PyObject *Py_UNUSED(module), PyObject *args) {
     free_options(&options);
     return result;
 }
+
+PyMethodDef option_functions[] = {
+    {"optimizer_defaults", optimizer_defaults, METH_VARARGS, NULL},
+    {"optimizer_check", optimizer_check, METH_O, NULL},
+    {"session_set_optimizer", session_set_optimizer, METH_VARARGS, NULL},
+    {"session_create", session_create, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,5 +1,6 @@
 // The function of abele/outline.h.
-#include "models.h"
+#include "module.h"
+#include "nodes.h"
 
 static PyObject *from_tensor_types(const abele_tensor *tensors, size_t count) {
     PyObject *list = PyList_New(0);

@@ -1,7 +1,5 @@
 // The functions of abele/profile.h.
-#include "abele/profile.h"
-
-#include "convert.h"
+#include "module.h"
 
 static PyObject *session_set_profiling(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
@@ -25,10 +23,6 @@ static PyObject *session_profile(PyObject *Py_UNUSED(module), PyObject *capsule)
                                     k->seconds, k->flops, k->bytes, (Py_ssize_t)k->live_bytes));
     }
     return list;
-}
-
-static int to_optional_bytes(PyObject *object, void *text) {
-    return object == Py_None || PyArg_Parse(object, "y", text);
 }
 
 static PyObject *session_save_profile(PyObject *Py_UNUSED(module), PyObject *args) {

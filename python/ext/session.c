@@ -1,5 +1,5 @@
 // The functions of abele/session.h.
-#include "session.h"
+#include "module.h"
 
 // (instruction set, threads, learning rate)
 static PyObject *session_settings(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -16,6 +16,38 @@ static PyObject *session_set_learning_rate(PyObject *Py_UNUSED(module), PyObject
     if (!PyArg_ParseTuple(args, "O&d", to_session, &session, &rate)) return NULL;
     abele_error err;
     return none_or_error(abele_session_set_learning_rate(session, rate, &err), &err);
+}
+
+// ---- Several models ----
+
+static PyObject *session_add_model(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    abele_model *model;
+    const char *loss;
+    if (!PyArg_ParseTuple(args, "O&O&z", to_session, &session, to_model, &model, &loss))
+        return NULL;
+    size_t index;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_session_add_model(session, model, loss, &index, &err));
+    return status == ABELE_OK ? PyLong_FromSize_t(index) : raise_error(&err);
+}
+
+static PyObject *with_index(PyObject *args,
+                            abele_status (*function)(abele_session *, size_t, abele_error *)) {
+    abele_session *session;
+    Py_ssize_t index;
+    if (!PyArg_ParseTuple(args, "O&n", to_session, &session, &index)) return NULL;
+    abele_error err;
+    return none_or_error(function(session, (size_t)index, &err), &err);
+}
+
+static PyObject *session_select_model(PyObject *Py_UNUSED(module), PyObject *args) {
+    return with_index(args, abele_session_select_model);
+}
+
+static PyObject *session_drop_model(PyObject *Py_UNUSED(module), PyObject *args) {
+    return with_index(args, abele_session_drop_model);
 }
 
 // ---- Running ----
@@ -206,10 +238,11 @@ static PyObject *session_save(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 PyMethodDef session_functions[] = {
-    {"optimizer_defaults", optimizer_defaults, METH_VARARGS, NULL},
-    {"session_create", session_create, METH_VARARGS, NULL},
     {"session_settings", session_settings, METH_O, NULL},
     {"session_set_learning_rate", session_set_learning_rate, METH_VARARGS, NULL},
+    {"session_add_model", session_add_model, METH_VARARGS, NULL},
+    {"session_select_model", session_select_model, METH_VARARGS, NULL},
+    {"session_drop_model", session_drop_model, METH_VARARGS, NULL},
     {"session_run", session_run, METH_VARARGS, NULL},
     {"session_backward", session_backward, METH_VARARGS, NULL},
     {"session_warning", session_warning, METH_O, NULL},
@@ -221,18 +254,8 @@ PyMethodDef session_functions[] = {
     {"session_read", session_read, METH_VARARGS, NULL},
     {"session_write", session_write, METH_VARARGS, NULL},
     {"session_save", session_save, METH_VARARGS, NULL},
-    {"optimizer_check", optimizer_check, METH_O, NULL},
-    {"session_set_optimizer", session_set_optimizer, METH_VARARGS, NULL},
-    {"session_compile_types", session_compile_types, METH_VARARGS, NULL},
     {"session_reserve", session_reserve, METH_O, NULL},
     {"session_describe", session_describe, METH_VARARGS, NULL},
     {"session_reads_input", session_reads_input, METH_VARARGS, NULL},
-    {"session_iterate", session_iterate, METH_VARARGS, NULL},
-    {"session_states", session_states, METH_O, NULL},
-    {"session_get_state", session_get_state, METH_VARARGS, NULL},
-    {"session_save_state", session_save_state, METH_VARARGS, NULL},
-    {"session_save_file", session_save_file, METH_VARARGS, NULL},
-    {"session_executable", session_executable, METH_VARARGS, NULL},
-    {"session_load_file", session_load_file, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,5 +1,5 @@
 // Copies in files without names, as objects with the buffer protocol.
-#include "spill.h"
+#include "module.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -34,7 +34,8 @@ static PyTypeObject *spill_type(void) {
     return (PyTypeObject *)type;
 }
 
-PyObject *spill(PyObject *Py_UNUSED(module), PyObject *bytes) {
+// A writable buffer from abele_spill, or None.
+static PyObject *spill(PyObject *Py_UNUSED(module), PyObject *bytes) {
     PyTypeObject *type = spill_type();
     Py_buffer view;
     if (!type || PyObject_GetBuffer(bytes, &view, PyBUF_SIMPLE) < 0) return NULL;
@@ -49,7 +50,7 @@ PyObject *spill(PyObject *Py_UNUSED(module), PyObject *bytes) {
     return Py_NewRef(Py_None);
 }
 
-PyObject *spill_again(PyObject *Py_UNUSED(module), PyObject *bytes) {
+static PyObject *spill_again(PyObject *Py_UNUSED(module), PyObject *bytes) {
     Py_buffer view;
     if (PyObject_GetBuffer(bytes, &view, PyBUF_SIMPLE) < 0) return NULL;
     WITHOUT_GIL(abele_spill_again(view.buf));
@@ -57,9 +58,17 @@ PyObject *spill_again(PyObject *Py_UNUSED(module), PyObject *bytes) {
     return Py_NewRef(Py_None);
 }
 
-PyObject *trim_heap(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+// Gives the system the memory that has been freed, which the C library would keep.
+static PyObject *trim_heap(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
     return Py_NewRef(Py_None);
 }
+
+PyMethodDef spill_functions[] = {
+    {"spill", spill, METH_O, NULL},
+    {"spill_again", spill_again, METH_O, NULL},
+    {"trim_heap", trim_heap, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

@@ -1,8 +1,8 @@
 // The functions of abele/state.h.
-#include "session.h"
+#include "module.h"
 
 // [(name, element type, shape, kind, weight or None, is idle)]
-PyObject *session_states(PyObject *Py_UNUSED(module), PyObject *capsule) {
+static PyObject *session_states(PyObject *Py_UNUSED(module), PyObject *capsule) {
     abele_session *session;
     if (!to_session(capsule, (void *)&session)) return NULL;
     PyObject *list = PyList_New(0);
@@ -14,7 +14,7 @@ PyObject *session_states(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return list;
 }
 
-PyObject *session_get_state(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *session_get_state(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
     const char *name;
     long long replica;
@@ -32,7 +32,7 @@ PyObject *session_get_state(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 // (session, path[, model, names])
-PyObject *session_save_state(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *session_save_state(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
     const char *path;
     abele_model *model = NULL;
@@ -51,7 +51,7 @@ PyObject *session_save_state(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 // (session, path, whether it is a checkpoint and not the weights alone)
-PyObject *session_save_file(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *session_save_file(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
     const char *path;
     int whole;
@@ -64,7 +64,7 @@ PyObject *session_save_file(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 // Likewise, and whether weights may be missing.
-PyObject *session_load_file(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *session_load_file(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
     const char *path;
     int whole, partial;
@@ -78,7 +78,7 @@ PyObject *session_load_file(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 // (session, path, whether to load it and not to save it)
-PyObject *session_executable(PyObject *Py_UNUSED(module), PyObject *args) {
+static PyObject *session_executable(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
     const char *path;
     int loads;
@@ -89,3 +89,13 @@ PyObject *session_executable(PyObject *Py_UNUSED(module), PyObject *args) {
                                : abele_session_save_executable(session, path, &err));
     return none_or_error(status, &err);
 }
+
+PyMethodDef state_functions[] = {
+    {"session_states", session_states, METH_O, NULL},
+    {"session_get_state", session_get_state, METH_VARARGS, NULL},
+    {"session_save_state", session_save_state, METH_VARARGS, NULL},
+    {"session_save_file", session_save_file, METH_VARARGS, NULL},
+    {"session_load_file", session_load_file, METH_VARARGS, NULL},
+    {"session_executable", session_executable, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};

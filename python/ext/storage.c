@@ -1,6 +1,5 @@
 // The functions of abele/storage.h.
-#include "models.h"
-#include "spill.h"
+#include "module.h"
 
 static PyObject *model_load_linked(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *path;
@@ -56,6 +55,15 @@ static PyObject *model_find_initializer(PyObject *Py_UNUSED(module), PyObject *a
     abele_tensor tensor;
     if (!abele_model_find_initializer(model, name, &tensor)) return Py_NewRef(Py_None);
     return with_data && tensor.data ? from_tensor(&tensor) : from_tensor_type(&tensor);
+}
+
+// The caller keeps the array for as long as the model and its sessions.
+static PyObject *model_borrow_weight(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_model *model;
+    abele_tensor weight = {0};
+    if (!PyArg_ParseTuple(args, "O&O&", to_model, &model, to_tensor, &weight)) return NULL;
+    abele_error err;
+    return none_or_error(abele_model_borrow_weight(model, &weight, &err), &err);
 }
 
 static PyObject *model_listed_inputs(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -143,13 +151,11 @@ PyMethodDef storage_functions[] = {
     {"model_serialize", model_serialize, METH_O, NULL},
     {"model_initializers", model_initializers, METH_O, NULL},
     {"model_find_initializer", model_find_initializer, METH_VARARGS, NULL},
+    {"model_borrow_weight", model_borrow_weight, METH_VARARGS, NULL},
     {"model_listed_inputs", model_listed_inputs, METH_O, NULL},
     {"model_metadata", model_metadata, METH_O, NULL},
     {"model_mark_initializers", model_mark_initializers, METH_VARARGS, NULL},
     {"model_link", model_link, METH_VARARGS, NULL},
     {"model_move_data", model_move_data, METH_VARARGS, NULL},
-    {"spill", spill, METH_O, NULL},
-    {"spill_again", spill_again, METH_O, NULL},
-    {"trim_heap", trim_heap, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

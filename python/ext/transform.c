@@ -1,5 +1,5 @@
 // The functions of abele/transform.h.
-#include "models.h"
+#include "module.h"
 
 static PyObject *model_convert(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_model *model;

@@ -168,6 +168,8 @@ def test_errors(tmp_path):
         abele.Session(model, offload="weight")
     with pytest.raises(OSError, match=r"cannot offload \d+ bytes .*none': No such file"):
         abele.Session(model, offload="weights", offload_folder=tmp_path / "none")
+    with pytest.raises(ValueError, match="null"):
+        abele.Session(model, offload="weights", offload_folder=f"{tmp_path}\0none")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:

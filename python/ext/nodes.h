@@ -1,10 +1,8 @@
-// What the files on models share: ports, attributes and nodes.
-#ifndef AB_PYTHON_MODELS_H
-#define AB_PYTHON_MODELS_H
+// Conversions of ports, attributes and nodes.
+#ifndef AB_PYTHON_NODES_H
+#define AB_PYTHON_NODES_H
 
 #include "convert.h"
-
-extern PyMethodDef builder_functions[], storage_functions[], transform_functions[];
 
 PyObject *from_port(const abele_port *port);
 

@@ -1,4 +1,4 @@
-#include "models.h"
+#include "nodes.h"
 
 PyObject *from_port(const abele_port *port) {
     PyObject *shape = port->rank < 0 ? Py_NewRef(Py_None) : PyList_New(0);

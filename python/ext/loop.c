@@ -1,6 +1,6 @@
-// What poptorch's executor needs of a session: several models, and a call that costs next to
-// nothing. A loop describes a call once, so that each run gives only the addresses of its tensors.
-#include "convert.h"
+// Calls of abele_session_iterate that cost next to nothing, for poptorch. A loop describes a call
+// once, so that each run gives only the addresses of its tensors.
+#include "module.h"
 
 static const char loop_tag[] = "abele.loop";
 
@@ -114,53 +114,8 @@ static PyObject *loop_run(PyObject *Py_UNUSED(module), PyObject *const *args, Py
     return PyLong_FromLongLong(reached);
 }
 
-// ---- Models ----
-
-// The caller keeps the array for as long as the model and its sessions.
-static PyObject *model_borrow_weight(PyObject *Py_UNUSED(module), PyObject *args) {
-    abele_model *model;
-    abele_tensor weight = {0};
-    if (!PyArg_ParseTuple(args, "O&O&", to_model, &model, to_tensor, &weight)) return NULL;
-    abele_error err;
-    return none_or_error(abele_model_borrow_weight(model, &weight, &err), &err);
-}
-
-static PyObject *session_add_model(PyObject *Py_UNUSED(module), PyObject *args) {
-    abele_session *session;
-    abele_model *model;
-    const char *loss;
-    if (!PyArg_ParseTuple(args, "O&O&z", to_session, &session, to_model, &model, &loss))
-        return NULL;
-    size_t index;
-    abele_error err;
-    abele_status status;
-    WITHOUT_GIL(status = abele_session_add_model(session, model, loss, &index, &err));
-    return status == ABELE_OK ? PyLong_FromSize_t(index) : raise_error(&err);
-}
-
-static PyObject *with_index(PyObject *args,
-                            abele_status (*function)(abele_session *, size_t, abele_error *)) {
-    abele_session *session;
-    Py_ssize_t index;
-    if (!PyArg_ParseTuple(args, "O&n", to_session, &session, &index)) return NULL;
-    abele_error err;
-    return none_or_error(function(session, (size_t)index, &err), &err);
-}
-
-static PyObject *session_select_model(PyObject *Py_UNUSED(module), PyObject *args) {
-    return with_index(args, abele_session_select_model);
-}
-
-static PyObject *session_drop_model(PyObject *Py_UNUSED(module), PyObject *args) {
-    return with_index(args, abele_session_drop_model);
-}
-
-PyMethodDef executor_functions[] = {
+PyMethodDef loop_functions[] = {
     {"loop_create", loop_create, METH_VARARGS, NULL},
     {"loop_run", (PyCFunction)(void (*)(void))loop_run, METH_FASTCALL, NULL},
-    {"model_borrow_weight", model_borrow_weight, METH_VARARGS, NULL},
-    {"session_add_model", session_add_model, METH_VARARGS, NULL},
-    {"session_select_model", session_select_model, METH_VARARGS, NULL},
-    {"session_drop_model", session_drop_model, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
