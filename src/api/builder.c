@@ -81,7 +81,9 @@ void abele_builder_free(abele_builder *builder) {
     if (builder && !builder->model->outer) free_family(builder);
 }
 
-const abele_model *abele_builder_model(const abele_builder *builder) { return builder->model; }
+const abele_model *abele_builder_model(const abele_builder *builder) {
+    return builder ? builder->model : NULL;
+}
 
 const char *abele_primitive_name(size_t index) {
     return index < AB_OP_COUNT ? ab_ops[index].name : NULL;

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 
 #include "api/session_budget.h"
+#include "api/session_plan.h"
 #include "store/executable.h"
 
 abele_status ab_adopt_cache_folder(abele_session *s, abele_error *err) {
@@ -180,7 +181,7 @@ void ab_store_program(abele_session *s, const ab_compiled *c, bool is_update) {
 abele_status abele_session_save_executable(abele_session *s, const char *path, abele_error *err) {
     AB_READ_SESSION(s, err);
     if (!path) return ab_fail(err, ABELE_INVALID, "the path is NULL");
-    if (!s->programs) return ab_fail(err, ABELE_INVALID, "the session has compiled no program yet");
+    AB_TRY(ab_need_program(s, err));
     ab_sink sink = {0};
     AB_TRY(begin_file(path, &sink, err));
     abele_status status = ABELE_OK;

@@ -8,24 +8,21 @@
 #include "api/session_stages.h"
 #include "runtime/paging.h"
 
-static abele_status need_program(const abele_session *s, abele_error *err) {
-    if (!s->programs) return ab_fail(err, ABELE_INVALID, "the session has compiled no program yet");
-    return ABELE_OK;
-}
-
 // The update that follows a program's micro-batches, or NULL.
 static const ab_compiled *update_of(const abele_session *s, const ab_compiled *c) {
     return c->mode == ABELE_STEP && s->updates && s->updates->member == c->member ? s->updates
                                                                                   : NULL;
 }
 
-static abele_status compile_update(abele_session *s, const ab_compiled *c, abele_error *err) {
-    if (c->mode != ABELE_STEP || !ab_updates_apart(&s->options) ||
-        *ab_counter(s, AB_STATE_POSITION) > 0)
-        return ABELE_OK;
-    for (size_t i = 0; i < c->reached_count; i++) c->reached[i]->is_pending = true;
+// The update as it would be after a micro-batch of `c`.
+static abele_status find_update_after(abele_session *s, const ab_compiled *c, abele_error *err) {
+    for (size_t i = 0; i < c->reached_count; i++) {
+        c->reached[i]->was_pending = c->reached[i]->is_pending;
+        c->reached[i]->is_pending = true;
+    }
     abele_status status = ab_find_update(s, err);
-    for (size_t i = 0; i < c->reached_count; i++) c->reached[i]->is_pending = false;
+    for (size_t i = 0; i < c->reached_count; i++)
+        c->reached[i]->is_pending = c->reached[i]->was_pending;
     return status;
 }
 
@@ -89,7 +86,9 @@ abele_status abele_session_compile(abele_session *s, abele_mode mode, const abel
     AB_TRY(
         ab_match_request(s, &(ab_request){mode, inputs, target, input_count, target != NULL}, err));
     AB_TRY(ab_find_program(s, mode, NULL, &c, err));
-    AB_TRY(compile_update(s, c, err));
+    if (mode == ABELE_STEP && ab_updates_apart(&s->options) &&
+        *ab_counter(s, AB_STATE_POSITION) == 0)
+        AB_TRY(find_update_after(s, c, err));
     if (ab_is_outdated(s, c)) AB_TRY(ab_find_program(s, mode, NULL, &c, err));
     if (plan) *plan = ab_plan_of(s, c);
     return ABELE_OK;
@@ -107,19 +106,13 @@ static abele_status reserve(abele_session *s, const ab_compiled *c, ab_memory *m
 }
 
 abele_status ab_prepare_update(abele_session *s, const ab_compiled *c, abele_error *err) {
-    for (size_t i = 0; i < c->reached_count; i++) {
-        c->reached[i]->was_pending = c->reached[i]->is_pending;
-        c->reached[i]->is_pending = true;
-    }
-    abele_status status = ab_find_update(s, err);
-    for (size_t i = 0; i < c->reached_count; i++)
-        c->reached[i]->is_pending = c->reached[i]->was_pending;
-    return status == ABELE_OK ? reserve(s, s->updates, &s->update_memory, err) : status;
+    AB_TRY(find_update_after(s, c, err));
+    return reserve(s, s->updates, &s->update_memory, err);
 }
 
 abele_status abele_session_reserve(abele_session *s, abele_error *err) {
     AB_NEED_SESSION(s, err);
-    AB_TRY(need_program(s, err));
+    AB_TRY(ab_need_program(s, err));
     const ab_compiled *update = update_of(s, s->programs);
     if (!s->chain) AB_TRY(reserve(s, s->programs, &s->memory, err));
     return update ? reserve(s, update, &s->update_memory, err) : ABELE_OK;
@@ -144,7 +137,7 @@ static void print(ab_graph *g, void *context) { ((ab_compiled *)context)->text =
 
 abele_status abele_session_program_text(abele_session *s, const char **text, abele_error *err) {
     AB_READ_SESSION(s, err);
-    AB_TRY(need_program(s, err));
+    AB_TRY(ab_need_program(s, err));
     if (!text) return ab_fail(err, ABELE_INVALID, "the result is NULL");
     if (!s->programs->text) AB_TRY(ab_graph_try(&s->programs->graph, print, s->programs, err));
     *text = s->programs->text;

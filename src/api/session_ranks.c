@@ -50,7 +50,7 @@ void ab_leave_ranks(abele_session *s) {
 
 // ---- Broadcasting ----
 
-static size_t stored_bytes(const ab_held *held) {
+static size_t bytes_of_one_copy(const ab_held *held) {
     ab_type type = ab_stored_type(held);
     return ab_bytes(&type);
 }
@@ -65,9 +65,10 @@ static void restart_shard(const ab_held *held) {
                           ab_load_real(weight->data, weight->stored_dtype, held->shard.start + i));
 }
 
-abele_status ab_broadcast_held(abele_session *s, ab_held *held, int root, abele_error *err) {
+// Gives the ranks that share a tensor the value that `root` has.
+static abele_status broadcast_held(abele_session *s, ab_held *held, int root, abele_error *err) {
     if (held->shard.count || held->kind == ABELE_ACCUMULATOR_STATE) return ABELE_OK;
-    size_t bytes = stored_bytes(held);
+    size_t bytes = bytes_of_one_copy(held);
     AB_TRY(ab_broadcast_bytes(s->options.job, held->data, bytes, root, err));
     for (int64_t r = 1; r < held->copies && abele_job_rank(s->options.job) != root; r++)
         memcpy(held->data + (size_t)r * bytes, held->data, bytes);
@@ -81,8 +82,8 @@ abele_status ab_broadcast_held(abele_session *s, ab_held *held, int root, abele_
 static uint64_t fingerprint(const abele_session *s, const ab_held *held) {
     if (held->shard.count || ab_is_elsewhere(s, held) || held->kind == ABELE_ACCUMULATOR_STATE)
         return 0;
-    uint64_t hash = ab_hash_bytes(0, held->data, stored_bytes(held));
-    ab_pages_release(held->data, stored_bytes(held));
+    uint64_t hash = ab_hash_bytes(0, held->data, bytes_of_one_copy(held));
+    ab_pages_release(held->data, bytes_of_one_copy(held));
     return hash;
 }
 
@@ -105,7 +106,7 @@ static abele_status broadcast_state(abele_session *s, int root, abele_error *err
             abele_job_all_reduce(job, hashes, 2 * (int64_t)count, ABELE_UINT64, ABELE_MAX, err);
         for (size_t i = 0; i < count && status == ABELE_OK; i++)
             if (hashes[2 * i] != ~hashes[2 * i + 1])
-                status = ab_broadcast_held(s, s->held[i], root, err);
+                status = broadcast_held(s, s->held[i], root, err);
     }
     free(hashes);
     AB_TRY(status);

@@ -30,9 +30,6 @@ abele_status ab_take_first_statistics(abele_session *s, abele_error *err);
 
 void ab_leave_ranks(abele_session *s);
 
-// Gives the ranks that share a tensor the value that `root` has.
-abele_status ab_broadcast_held(abele_session *s, ab_held *held, int root, abele_error *err);
-
 // Readies s->turn for a run of this rank's replica number `replica`.
 void ab_set_turn(abele_session *s, int64_t replica);
 
@@ -41,7 +38,7 @@ void ab_set_turn(abele_session *s, int64_t replica);
 // The options, the model and the state, as lines for ab_compare_ranks. The caller frees them.
 char *ab_describe_session(const abele_session *s);
 
-// ---- Gradients: session_reduce.c ----
+// ---- Gradients: session_overlap.c and session_reduce.c ----
 
 // Puts kernels into a step that send each gradient off as soon as it is complete.
 abele_status ab_overlap_reduction(abele_session *s, ab_compiled *c, abele_error *err);

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "abele/storage.h"
-#include "api/session.h"
+#include "api/session_plan.h"
 #include "onnx/typos.h"
 
 static const char gradient_prefix[] = "Gradient___";
@@ -96,7 +96,7 @@ abele_status abele_session_describe(abele_session *s, const char *name, abele_te
     AB_READ_SESSION(s, err);
     AB_TRY(check_name(s, name, err));
     if (!out) return ab_fail(err, ABELE_INVALID, "the result is NULL");
-    if (!s->programs) return ab_fail(err, ABELE_INVALID, "the session has compiled no program yet");
+    AB_TRY(ab_need_program(s, err));
     const ab_type *type = type_in(s, s->programs, name);
     if (type)
         *out = ab_tensor_view(name, type, NULL);

@@ -32,8 +32,8 @@ typedef struct {
 } ab_site;
 
 typedef struct {
-    ab_program
-        program; // output i is the ab_balance of site i, for the subject's step and direction
+    // Output i is the ab_balance of site i, for the subject's step and direction.
+    ab_program program;
     ab_site *sites;
     size_t site_count;
     size_t reached; // leaves that have a gradient

@@ -36,7 +36,7 @@ ab_lanes ab_twin_of(const ab_twin *twin, ab_value *x);
 // Emits the twin of a node. `in` has the twins of its operands, or is NULL for the usual ones.
 void ab_emit_twin(ab_graph *g, const ab_twin *twin, const ab_node *n, const ab_lanes *in);
 
-// The largest such gap among the types that a node works in, its bodies included. With
+// The largest machine epsilon among the types that a node works in, its bodies included. With
 // `in_custom`, only among those of custom nodes, which a twin cannot widen.
 double ab_coarsest(const ab_node *n, bool in_custom);
 

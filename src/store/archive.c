@@ -93,7 +93,7 @@ bool ab_archive_recall(ab_archive *a, int kind, const void **pointer, size_t siz
         ab_reads(a) ? NULL : ab_names_get(&a->numbers, identify(kind, *pointer, size).text);
     size_t number = ab_archive_number(a, known ? *known : 0, a->shared_count + 1);
     if (!number) return false;
-    const ab_shared *found = &a->shared[number - 1];
+    const ab_archived *found = &a->shared[number - 1];
     if (found->kind != kind || found->size != size) ab_archive_damaged(a, "a reference");
     *pointer = found->pointer;
     return true;
@@ -101,7 +101,7 @@ bool ab_archive_recall(ab_archive *a, int kind, const void **pointer, size_t siz
 
 void ab_archive_remember(ab_archive *a, int kind, const void *pointer, size_t size) {
     ab_graph *g = a->g;
-    AB_PUSH(g, a->shared, a->shared_count, ((ab_shared){pointer, size, kind}));
+    AB_PUSH(g, a->shared, a->shared_count, ((ab_archived){pointer, size, kind}));
     if (ab_reads(a)) return;
     ab_bind(g, &a->numbers,
             ab_need(g, ab_arena_string(&g->arena, identify(kind, pointer, size).text)),

@@ -12,7 +12,7 @@ typedef struct {
     const void *pointer;
     size_t size;
     int kind;
-} ab_shared;
+} ab_archived;
 
 typedef struct {
     ab_graph *g;             // it raises, and owns what is read and what writing needs
@@ -20,7 +20,7 @@ typedef struct {
     const uint8_t *at, *end; // what is left to read
 
     // What has been met so far, and is only numbered when it is met again.
-    ab_shared *shared;
+    ab_archived *shared;
     size_t shared_count;
     ab_names numbers;
 } ab_archive;
