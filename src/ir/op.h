@@ -59,8 +59,10 @@ typedef enum {
     AB_OP_EQ,          // the comparisons give bool
     AB_OP_LT,
     AB_OP_LE,
-    AB_OP_WHERE,  // (condition: bool, x, y)
-    AB_OP_RANDOM, // (key: int64 scalar; type, index): float32 in [0, 1) from stream `index`
+    AB_OP_WHERE, // (condition: bool, x, y)
+    // (key: int64 scalar; type, index, start, step): float32 in [0, 1) from stream `index`. The
+    // positions in it are row-major from start[0] on, but for axes whose step is not 0.
+    AB_OP_RANDOM,
 
     // Views, which move no data where strides can express them.
     AB_OP_RESHAPE,   // (x; type)

@@ -93,14 +93,12 @@ static ab_attr shifted_attr(const ab_batcher *b, const ab_node *n) {
         attr.index++;
     if (attr.type.rank || ab_has(n, AB_VIEW) || n->op == AB_OP_RANDOM)
         attr.type = ab_insert_dim(b->g, &attr.type, 0, b->size);
-    for (int i = n->in[0]->type.rank; i > 0 && i < AB_MAX_RANK; i--) {
-        if (n->op == AB_OP_TRANSPOSE) attr.order[i] = attr.order[i - 1] + 1;
-        attr.start[i] = attr.start[i - 1];
-        attr.step[i] = attr.step[i - 1];
+    bool slices = n->op == AB_OP_SLICE || n->op == AB_OP_UNSLICE;
+    for (int i = n->in[0]->type.rank; i >= 0 && i < AB_MAX_RANK; i--) {
+        if (n->op == AB_OP_TRANSPOSE) attr.order[i] = i ? attr.order[i - 1] + 1 : 0;
+        if (slices) attr.start[i] = i ? attr.start[i - 1] : 0;
+        if (slices) attr.step[i] = i ? attr.step[i - 1] : 1;
     }
-    attr.order[0] = 0;
-    attr.start[0] = 0;
-    attr.step[0] = 1;
     return attr;
 }
 

@@ -114,6 +114,19 @@ def test_each_sample_of_a_larger_batch_draws_its_own():
         assert_unrelated(first, second)
 
 
+@pytest.mark.parametrize("exported", [1, 2])
+@pytest.mark.parametrize("slices", [1, 2])
+def test_no_sample_of_a_larger_batch_has_the_numbers_of_another(exported, slices):
+    graph = Graph()
+    x = graph.input(normal(exported, 4, 25))
+    noise = graph.node("RandomUniformLike", x)
+    y = graph.node("MatMul", graph.node("Add", x, noise), normal(25, 2))
+    session = abele.Session(graph.model(y), "mse", abele.SGD(lr=0), batch_slices=slices)
+    session.watch(noise)
+    session.step([normal(4, 4, 25)], normal(4, 4, 2))
+    assert np.unique(session.read(noise)).size >= 399
+
+
 def test_dropout_follows_its_seed():
     settings = np.ones(COUNT, "f"), np.float32(0.5), True
     assert_unrelated(draw("Dropout", *settings, seed=1), draw("Dropout", *settings, seed=2))
