@@ -65,5 +65,9 @@ static inline uint64_t ab_expansion_budget(uint64_t stored) {
 
 // The positions along one axis of a resize, or of a window that is gathered.
 #define AB_MAX_TABLE ((int64_t)1 << 26)
+// The strides of a transposed convolution cut its result into phases, and each is planned with room
+// for all taps. These bound the phases, and their product with the taps.
+#define AB_MAX_PHASES (1 << 16)
+#define AB_MAX_PHASE_TAPS (1 << 25)
 
 #endif

@@ -187,13 +187,12 @@ static ab_kernel plan_dx(const ab_target *t, const ab_geometry *s, const ab_node
     int64_t phases[3];
     for (int i = 0; i < 3; i++) phases[i] = ab_min64(s->stride[i], s->x_size[i]);
     // Each phase has a plan of its own, with room for all taps.
-    enum { MOST_PHASES = 1 << 16, MOST_TAPS = 1 << 25 };
     int64_t count = phases[0] * phases[1] * phases[2];
-    if (count > 1 && (count > MOST_PHASES || s->taps > MOST_TAPS / count))
+    if (count > 1 && (count > AB_MAX_PHASES || s->taps > AB_MAX_PHASE_TAPS / count))
         ab_raise(t->g, ABELE_UNSUPPORTED,
                  "the strides cut the image into %" PRId64 " phases of %" PRId64
                  " taps, but the limit is %d phases, and %d taps in all",
-                 count, s->taps, MOST_PHASES, MOST_TAPS);
+                 count, s->taps, AB_MAX_PHASES, AB_MAX_PHASE_TAPS);
     for (int64_t k = 0; k < count; k++) {
         ab_gemm *p = grouped_product(t, s, n, s->outputs, s->channels);
         p->m = s->images * s->x_pixels;
