@@ -108,7 +108,7 @@ static void check_node(ab_graph *g, const ab_lowered_node *n) {
     for (int i = 0; i < n->in_count; i++) {
         if (!is_float_tensor(n->in[i])) continue;
         ab_value *own = ab_not(g, ab_is_bounded(g, ab_resolve(n->in[i])));
-        own = ab_sum_all(g, ab_cast(g, own, ABELE_FLOAT32));
+        own = ab_total(g, ab_cast(g, own, ABELE_FLOAT32));
         unbounded = ab_binary(g, AB_OP_MAX, unbounded, ab_cast(g, own, ABELE_BOOL));
     }
     for (int k = 0; k < n->out_count; k++)

@@ -113,7 +113,7 @@ static ab_loss summed_loss(ab_graph *g, ab_builder *b, const char *name) {
     AB_EXPECT(g, b->s->options.dialect != ABELE_POPART || ab_elements(&y->type) == 1,
               "the loss '%s' must have one element, but has the shape %s", name,
               ab_shape_text(&y->type).text);
-    ab_value *sum = ab_sum_all(g, ab_widen(g, y));
+    ab_value *sum = ab_total(g, ab_widen(g, y));
     return (ab_loss){sum, ab_number(g, sum, 1), NULL};
 }
 

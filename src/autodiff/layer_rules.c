@@ -8,22 +8,19 @@
 #define X (n->in[0])
 #define Y (n->out)
 
-static ab_value *transposed(ab_graph *g, ab_value *x) {
-    return ab_move_axis(g, x, x->type.rank - 1, x->type.rank - 2);
-}
-
 AB_RULE(ab_matmul_grad) {
     ab_value *a = n->in[0], *b = n->in[1], *d = *dy;
-    if (i == 0) return ab_matmul(g, d, transposed(g, b));
+    if (i == 0) return ab_matmul(g, d, ab_transpose_matrices(g, b));
     if (b->type.rank == 2) { // shared by all matrices of `a`: one product sums over them
         a = ab_flatten(g, a, a->type.rank - 1);
         d = ab_flatten(g, d, d->type.rank - 1);
         // A weight that is read transposed, as a tied embedding is, gets a product that lies as it
         // does.
         const ab_node *maker = b->node->op == AB_OP_CAST ? b->node->in[0]->node : b->node;
-        if (maker->op == AB_OP_TRANSPOSE) return transposed(g, ab_matmul(g, transposed(g, d), a));
+        if (maker->op == AB_OP_TRANSPOSE)
+            return ab_transpose_matrices(g, ab_matmul(g, ab_transpose_matrices(g, d), a));
     }
-    return ab_matmul(g, transposed(g, a), d);
+    return ab_matmul(g, ab_transpose_matrices(g, a), d);
 }
 
 static ab_value *windowed(ab_graph *g, ab_op op, const ab_node *n, int i, ab_value *first,

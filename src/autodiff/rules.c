@@ -10,12 +10,6 @@
 #define X (n->in[0])
 #define Y (n->out)
 
-static ab_value *one_minus(ab_graph *g, ab_value *x) { return ab_sub(g, ab_number(g, x, 1), x); }
-
-static ab_value *is_zero(ab_graph *g, ab_value *x) {
-    return ab_binary(g, AB_OP_EQ, x, ab_number(g, x, 0));
-}
-
 // ---- Pointwise ----
 
 RULE(same_grad) { return *dy; }
@@ -28,8 +22,8 @@ RULE(exp_grad) { return ab_mul(g, *dy, Y); }
 RULE(expm1_grad) { return ab_mul(g, *dy, ab_unary(g, AB_OP_EXP, X)); }
 RULE(log_grad) { return ab_div(g, *dy, X); }
 RULE(log1p_grad) { return ab_div(g, *dy, ab_shift(g, X, 1)); }
-RULE(tanh_grad) { return ab_mul(g, *dy, one_minus(g, ab_mul(g, Y, Y))); }
-RULE(sigmoid_grad) { return ab_mul(g, *dy, ab_mul(g, Y, one_minus(g, Y))); }
+RULE(tanh_grad) { return ab_mul(g, *dy, ab_one_minus(g, ab_mul(g, Y, Y))); }
+RULE(sigmoid_grad) { return ab_mul(g, *dy, ab_mul(g, Y, ab_one_minus(g, Y))); }
 RULE(sin_grad) { return ab_mul(g, *dy, ab_unary(g, AB_OP_COS, X)); }
 RULE(cos_grad) { return ab_neg(g, ab_mul(g, *dy, ab_unary(g, AB_OP_SIN, X))); }
 RULE(sub_grad) { return i == 0 ? *dy : ab_neg(g, ab_sum_to(g, *dy, &n->in[1]->type)); }
@@ -74,9 +68,9 @@ RULE(gelu_slope_grad) {
     ab_value *rate = ab_shift(g, ab_scale(g, square, 3 * cubic), linear);
     ab_value *s = ab_unary(g, AB_OP_SIGMOID, u);
     ab_value *bend =
-        ab_mul(g, ab_mul(g, X, ab_mul(g, rate, rate)), one_minus(g, ab_scale(g, s, 2)));
+        ab_mul(g, ab_mul(g, X, ab_mul(g, rate, rate)), ab_one_minus(g, ab_scale(g, s, 2)));
     bend = ab_add(g, bend, ab_shift(g, ab_scale(g, square, 12 * cubic), 2 * linear));
-    return ab_mul(g, *dy, ab_mul(g, ab_mul(g, s, one_minus(g, s)), bend));
+    return ab_mul(g, *dy, ab_mul(g, ab_mul(g, s, ab_one_minus(g, s)), bend));
 }
 
 RULE(div_grad) {
@@ -93,9 +87,9 @@ RULE(rem_grad) {
 // At x = 0 or p = 0 the formulas give 0 * infinity, where the gradient is 0.
 RULE(pow_grad) {
     ab_value *p = n->in[1], *zero = ab_number(g, p, 0);
-    ab_value *flat = i == 0
-                         ? is_zero(g, p)
-                         : ab_binary(g, AB_OP_MIN, is_zero(g, X), ab_binary(g, AB_OP_LE, zero, p));
+    ab_value *flat =
+        i == 0 ? ab_equals(g, p, 0)
+               : ab_binary(g, AB_OP_MIN, ab_equals(g, X, 0), ab_binary(g, AB_OP_LE, zero, p));
     ab_value *slope = i == 0 ? ab_mul(g, p, ab_binary(g, AB_OP_POW, X, ab_shift(g, p, -1)))
                              : ab_mul(g, Y, ab_unary(g, AB_OP_LOG, X));
     return ab_mul(g, *dy, ab_where(g, flat, zero, slope));
@@ -105,7 +99,7 @@ RULE(atan2_grad) {
     ab_value *y = ab_widen(g, n->in[0]), *x = ab_widen(g, n->in[1]);
     ab_value *square = ab_add(g, ab_mul(g, y, y), ab_mul(g, x, x));
     ab_value *slope = ab_div(g, i == 0 ? x : ab_neg(g, y), square);
-    slope = ab_where(g, is_zero(g, square), ab_number(g, x, 0), slope);
+    slope = ab_where(g, ab_equals(g, square, 0), ab_number(g, x, 0), slope);
     return ab_mul(g, *dy, ab_cast(g, slope, X->type.dtype));
 }
 
@@ -155,7 +149,7 @@ RULE(scatter_max_grad) {
 
 // As for a product.
 RULE(scatter_mul_grad) {
-    ab_value *zero = is_zero(g, X), *safe = ab_where(g, zero, ab_number(g, X, 1), X);
+    ab_value *zero = ab_equals(g, X, 0), *safe = ab_where(g, zero, ab_number(g, X, 1), X);
     ab_value *own_zeros = ab_cast(g, zero, X->type.dtype);
     ab_value *zeros = over_rivals(g, n, AB_OP_SCATTER_ADD, own_zeros);
     ab_value *others = ab_div(g, over_rivals(g, n, AB_OP_SCATTER_MUL, safe), safe);
@@ -175,7 +169,7 @@ RULE(largest_grad) {
 
 // The product of the other factors: zero if any of them is, and found without dividing by zero.
 RULE(product_grad) {
-    ab_value *zero = is_zero(g, X), *safe = ab_where(g, zero, ab_number(g, X, 1), X);
+    ab_value *zero = ab_equals(g, X, 0), *safe = ab_where(g, zero, ab_number(g, X, 1), X);
     ab_value *own_zeros = ab_cast(g, zero, X->type.dtype);
     ab_value *no_other = ab_binary(g, AB_OP_EQ, ab_sum(g, own_zeros, n->attr->axes), own_zeros);
     ab_value *others = ab_div(g, ab_reduce(g, AB_OP_PRODUCT, safe, n->attr->axes), safe);

@@ -13,11 +13,9 @@ ab_value *ab_share_heads(ab_graph *g, ab_value *x, int64_t heads) {
     return ab_reshape(g, ab_broadcast(g, ab_unsqueeze(g, x, 2), &repeated), &shape);
 }
 
-static ab_value *transposed(ab_graph *g, ab_value *x) { return ab_move_axis(g, x, 3, 2); }
-
 ab_value *ab_attention_products(ab_graph *g, ab_value *q, ab_value *k, double scale) {
     k = ab_share_heads(g, ab_widen(g, k), q->type.dim[HEADS]);
-    return ab_scale(g, ab_matmul(g, ab_widen(g, q), transposed(g, k)), scale);
+    return ab_scale(g, ab_matmul(g, ab_widen(g, q), ab_transpose_matrices(g, k)), scale);
 }
 
 static ab_value *causal_mask(ab_graph *g, const ab_type *scores, int64_t past) {
@@ -39,7 +37,7 @@ ab_value *ab_attention_weights(ab_graph *g, ab_value *scores, ab_zeroed_rows zer
     ab_value *peak = ab_reduce(g, AB_OP_LARGEST, scores, AB_AXIS(3));
     ab_value *kept =
         zeroed == AB_ZERO_BLIND_ROWS
-            ? ab_not(g, ab_binary(g, AB_OP_EQ, peak, ab_number(g, peak, -INFINITY)))
+            ? ab_not(g, ab_equals(g, peak, -INFINITY))
             : ab_binary(g, AB_OP_LT, ab_unary(g, AB_OP_ABS, peak), ab_number(g, peak, INFINITY));
     return ab_mask(g, kept, ab_softmax(g, AB_OP_SOFTMAX, ab_mask(g, kept, scores), 3));
 }
@@ -135,14 +133,15 @@ void ab_write_out_attention(ab_graph *g, const ab_node *n, ab_value **results) {
         return;
     }
     ab_value *dy = n->in[AB_ATTENTION_DY];
-    ab_value *d = mask_if_any(g, how.kept, ab_matmul(g, dy, transposed(g, values)));
+    ab_value *d = mask_if_any(g, how.kept, ab_matmul(g, dy, ab_transpose_matrices(g, values)));
     d = ab_softmax_gradient(g, weights, d);
     if (how.causal) d = ab_mask(g, causal_mask(g, &d->type, how.past), d);
     results[AB_ATTENTION_BIAS] = d;
     d = ab_scale(g, mask_if_any(g, how.gate, d), how.scale);
     results[AB_ATTENTION_Q] = ab_matmul(g, d, ab_share_heads(g, k, q->type.dim[HEADS]));
-    results[AB_ATTENTION_K] = sum_heads(g, ab_matmul(g, transposed(g, d), q), &k->type);
-    results[AB_ATTENTION_V] = sum_heads(g, ab_matmul(g, transposed(g, dropped), dy), &v->type);
+    results[AB_ATTENTION_K] = sum_heads(g, ab_matmul(g, ab_transpose_matrices(g, d), q), &k->type);
+    results[AB_ATTENTION_V] =
+        sum_heads(g, ab_matmul(g, ab_transpose_matrices(g, dropped), dy), &v->type);
 }
 
 // ---- Heads ----

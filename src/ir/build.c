@@ -157,6 +157,11 @@ ab_value *ab_sum(ab_graph *g, ab_value *x, ab_axes axes) {
     return ab_reduce(g, AB_OP_SUM, x, axes);
 }
 
+ab_value *ab_total(ab_graph *g, ab_value *x) {
+    ab_axes all = AB_AXES(0, x->type.rank);
+    return ab_squeeze(g, ab_sum(g, x, all), all);
+}
+
 ab_value *ab_mean(ab_graph *g, ab_value *x, ab_axes axes) {
     ab_value *sum = ab_sum(g, ab_widen(g, x), axes);
     ab_value *count = ab_number(g, sum, (double)ab_reduced_count(&x->type, axes));

@@ -69,6 +69,12 @@ static inline ab_value *ab_scale(ab_graph *g, ab_value *x, double factor) {
 static inline ab_value *ab_shift(ab_graph *g, ab_value *x, double term) {
     return ab_add(g, x, ab_number(g, x, term));
 }
+static inline ab_value *ab_one_minus(ab_graph *g, ab_value *x) {
+    return ab_sub(g, ab_number(g, x, 1), x);
+}
+static inline ab_value *ab_equals(ab_graph *g, ab_value *x, double number) {
+    return ab_binary(g, AB_OP_EQ, x, ab_number(g, x, number));
+}
 // x where the condition holds, and zero elsewhere.
 static inline ab_value *ab_mask(ab_graph *g, ab_value *condition, ab_value *x) {
     return ab_where(g, condition, x, ab_number(g, x, 0));
@@ -92,6 +98,9 @@ ab_value *ab_broadcast(ab_graph *g, ab_value *x, const ab_type *shape);
 ab_value *ab_transpose(ab_graph *g, ab_value *x, const int *order);
 ab_value *ab_untranspose(ab_graph *g, ab_value *x, const int *order); // its inverse
 ab_value *ab_move_axis(ab_graph *g, ab_value *x, int from, int to);
+static inline ab_value *ab_transpose_matrices(ab_graph *g, ab_value *x) {
+    return ab_move_axis(g, x, x->type.rank - 1, x->type.rank - 2);
+}
 
 // Along each axis, shape->dim[i] elements from start[i] on, step[i] apart. Steps may be negative.
 ab_value *ab_slice(ab_graph *g, ab_value *x, const ab_type *shape, const int64_t *start,
@@ -135,6 +144,9 @@ ab_value *ab_reduce(ab_graph *g, ab_op op, ab_value *x, ab_axes axes);
 ab_value *ab_sum(ab_graph *g, ab_value *x, ab_axes axes);
 ab_value *ab_mean(ab_graph *g, ab_value *x, ab_axes axes);
 int64_t ab_reduced_count(const ab_type *type, ab_axes axes);
+
+// The sum of all elements. It alone keeps no axis.
+ab_value *ab_total(ab_graph *g, ab_value *x);
 
 // The sum that undoes a broadcast from `shape`.
 ab_value *ab_sum_to(ab_graph *g, ab_value *x, const ab_type *shape);

@@ -57,7 +57,7 @@ static void expand_norm(ab_graph *g, ab_node *n) {
 
 // The largest of the terms is 1. It is summed apart, so that it does not round the others away.
 static ab_value *log_of_sum(ab_graph *g, ab_value *terms, ab_axes axes) {
-    ab_value *ones = ab_mask(g, ab_binary(g, AB_OP_EQ, terms, ab_number(g, terms, 1)), terms);
+    ab_value *ones = ab_mask(g, ab_equals(g, terms, 1), terms);
     ab_value *others = ab_sum(g, ab_sub(g, terms, ones), axes);
     return ab_unary(g, AB_OP_LOG1P, ab_add(g, ab_shift(g, ab_sum(g, ones, axes), -1), others));
 }

@@ -145,10 +145,6 @@ static void apply(const pattern *p, const step *s, ab_scoring *how) {
     if (how->bias && s->factor != 1) how->bias = ab_scale(g, how->bias, s->factor);
 }
 
-static ab_value *swapped(ab_graph *g, ab_value *x) {
-    return ab_move_axis(g, x, x->type.rank - 1, x->type.rank - 2);
-}
-
 // One of the three operands, with four axes. Its constant factors go to `factor`.
 static ab_value *heads_of(const pattern *p, ab_value *x, double *factor) {
     x = bare(p->m, x, factor);
@@ -173,7 +169,8 @@ static ab_value *build(pattern *p, const ab_node *last) {
     p->shape = choose_shape(p);
     ab_scoring how = {.scale = 1, .zeroed = p->zeroed};
     ab_value *q = heads_of(p, p->products->in[0], &how.scale);
-    ab_value *k = heads_of(p, swapped(g, bare(p->m, p->products->in[1], &how.scale)), &how.scale);
+    ab_value *k = heads_of(p, ab_transpose_matrices(g, bare(p->m, p->products->in[1], &how.scale)),
+                           &how.scale);
     ab_value *v = heads_of(p, last->in[1], &p->gain);
     ab_value *fewer_k = unshared(g, k), *fewer_v = unshared(g, v);
     if (fewer_k->type.dim[1] == fewer_v->type.dim[1]) {

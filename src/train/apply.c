@@ -93,7 +93,7 @@ static void note_scale(ab_graph *g, const ab_step *step, ab_value *sound) {
 static ab_value *on_all_ranks(ab_graph *g, ab_value *holds, abele_job *ranks) {
     if (!ranks) return holds;
     ab_value *faults = ab_sum_over_ranks(g, ab_cast(g, ab_not(g, holds), ABELE_FLOAT64), ranks);
-    return ab_binary(g, AB_OP_EQ, faults, ab_number(g, faults, 0));
+    return ab_equals(g, faults, 0);
 }
 
 void ab_apply_updates(ab_graph *g, ab_step *step, ab_value *const *gradients, bool from_velocity,

@@ -92,8 +92,7 @@ static ending find_ending(ab_graph *g, ab_value *prediction) {
 }
 
 static ab_value *total(ab_graph *g, ab_value *x, abele_dtype dtype) {
-    ab_value *sum = ab_sum(g, ab_cast(g, x, dtype), AB_AXES(0, x->type.rank));
-    return ab_reshape(g, sum, &(ab_type){0});
+    return ab_total(g, ab_cast(g, x, dtype));
 }
 
 static ab_loss mean_of(ab_graph *g, ab_value *terms, ab_value *correct) {

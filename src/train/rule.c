@@ -8,12 +8,7 @@ static ab_factor factor(ab_graph *g, ab_value *wide) {
     return (ab_factor){ab_cast(g, wide, ABELE_FLOAT32), wide};
 }
 
-static ab_value *one_minus(ab_graph *g, ab_value *x) { return ab_sub(g, ab_number(g, x, 1), x); }
 static ab_value *inverse(ab_graph *g, ab_value *x) { return ab_div(g, ab_number(g, x, 1), x); }
-
-static ab_value *equals(ab_graph *g, ab_value *x, double number) {
-    return ab_binary(g, AB_OP_EQ, x, ab_number(g, x, number));
-}
 
 // The number of this update, from 1 on.
 static ab_value *update_number(ab_graph *g, size_t steps) {
@@ -23,14 +18,15 @@ static ab_value *update_number(ab_graph *g, size_t steps) {
 
 static void set_sgd(ab_graph *g, const ab_group *group, size_t steps, ab_rule *rule) {
     const abele_optimizer *o = rule->settings;
-    ab_value *rate = rule->rate.wide, *share = one_minus(g, ab_setting(g, group, ABELE_DAMPENING));
+    ab_value *rate = rule->rate.wide,
+             *share = ab_one_minus(g, ab_setting(g, group, ABELE_DAMPENING));
     if (!ab_uses_setting(o, ABELE_MOMENTUM)) {
         if (ab_dampens_always(o)) rule->step_size = factor(g, ab_mul(g, rate, share));
         return;
     }
     if (ab_counts_steps(o)) { // PyTorch dampens neither the first gradient nor without momentum
-        ab_value *whole = ab_binary(g, AB_OP_MAX, equals(g, update_number(g, steps), 1),
-                                    equals(g, rule->momentum.wide, 0));
+        ab_value *whole = ab_binary(g, AB_OP_MAX, ab_equals(g, update_number(g, steps), 1),
+                                    ab_equals(g, rule->momentum.wide, 0));
         share = ab_where(g, whole, ab_number(g, share, 1), share);
     }
     ab_value *scaling = ab_setting(g, group, ABELE_VELOCITY_SCALING);
@@ -45,12 +41,12 @@ static void set_adam(ab_graph *g, const ab_group *group, size_t steps, ab_rule *
     ab_value *first = ab_number(g, beta1, 1), *second = first;
     if (ab_counts_steps(o)) {
         ab_value *t = update_number(g, steps);
-        first = one_minus(g, ab_binary(g, AB_OP_POW, beta1, t));
-        second = one_minus(g, ab_binary(g, AB_OP_POW, beta2, t));
+        first = ab_one_minus(g, ab_binary(g, AB_OP_POW, beta1, t));
+        second = ab_one_minus(g, ab_binary(g, AB_OP_POW, beta2, t));
     }
-    rule->first_gain = factor(g, one_minus(g, beta1));
+    rule->first_gain = factor(g, ab_one_minus(g, beta1));
     rule->keep = factor(g, beta2);
-    rule->gain = factor(g, one_minus(g, beta2));
+    rule->gain = factor(g, ab_one_minus(g, beta2));
     rule->first_correction = factor(g, inverse(g, first));
     rule->root_correction = factor(g, ab_inverse_deviation(g, second, 0));
     rule->max_weight_norm = factor(g, ab_setting(g, group, ABELE_MAX_WEIGHT_NORM));
@@ -63,7 +59,7 @@ static void set_adaptive(ab_graph *g, const ab_group *group, ab_rule *rule) {
     const abele_optimizer *o = rule->settings;
     ab_value *alpha = ab_setting(g, group, ABELE_ALPHA), *one = ab_number(g, alpha, 1);
     rule->keep = factor(g, o->kind == ABELE_ADAGRAD ? one : alpha);
-    rule->gain = factor(g, o->kind == ABELE_ADAGRAD ? one : one_minus(g, alpha));
+    rule->gain = factor(g, o->kind == ABELE_ADAGRAD ? one : ab_one_minus(g, alpha));
 }
 
 ab_rule ab_make_rule(ab_graph *g, const ab_group *group, ab_value *scale, double count,
@@ -84,7 +80,7 @@ ab_rule ab_make_rule(ab_graph *g, const ab_group *group, ab_value *scale, double
     bool shrinks =
         o->kind == ABELE_ADAMW || (o->variants & ABELE_DECOUPLED_DECAY && o->kind != ABELE_LAMB);
     if (shrinks && ab_uses_setting(o, ABELE_WEIGHT_DECAY))
-        rule.shrink = factor(g, one_minus(g, ab_mul(g, rule.step_size.wide, rule.decay.wide)));
+        rule.shrink = factor(g, ab_one_minus(g, ab_mul(g, rule.step_size.wide, rule.decay.wide)));
     if (o->kind == ABELE_SGD)
         set_sgd(g, group, steps, &rule);
     else if (ab_is_adam(o))
@@ -99,14 +95,14 @@ ab_value *ab_named_setting(ab_graph *g, const ab_group *group, ab_value *scale, 
     ab_value *rate = ab_setting(g, group, ABELE_LEARNING_RATE);
     ab_value *decay = ab_setting(g, group, ABELE_WEIGHT_DECAY);
     ab_value *scaling = ab_setting(g, group, ABELE_VELOCITY_SCALING);
-    ab_value *share = one_minus(g, ab_setting(g, group, ABELE_DAMPENING));
+    ab_value *share = ab_one_minus(g, ab_setting(g, group, ABELE_DAMPENING));
     ab_value *damped = ab_mul(g, rate, share), *gain = ab_mul(g, share, scaling);
     const struct {
         const char *name;
         ab_value *value;
     } named[] = {
         {"scaledLearningRate0", ab_div(g, damped, scale)},
-        {"weightDecayScaleFactor0", one_minus(g, ab_mul(g, damped, decay))},
+        {"weightDecayScaleFactor0", ab_one_minus(g, ab_mul(g, damped, decay))},
         {"scaledLearningRate1", ab_div(g, rate, scaling)},
         {"scaledWeightDecay1", ab_mul(g, gain, decay)},
         {"dampeningScaleFactor1", ab_div(g, gain, scale)},

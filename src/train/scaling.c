@@ -74,7 +74,7 @@ ab_value *ab_large_share(ab_graph *g, const ab_step *step) {
         if (!is_half(tracked[i])) continue;
         ab_value *size = ab_unary(g, AB_OP_ABS, ab_widen(g, tracked[i]));
         ab_value *is_small = ab_binary(g, AB_OP_LT, size, edge);
-        large = ab_add(g, large, ab_sum_all(g, ab_where(g, is_small, ab_number(g, one, 0), one)));
+        large = ab_add(g, large, ab_total(g, ab_where(g, is_small, ab_number(g, one, 0), one)));
     }
     return ab_scale(g, large, elements > 0 ? 1 / elements : 0);
 }
@@ -84,7 +84,7 @@ ab_value *ab_all_finite(ab_graph *g, ab_value *const *tensors, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (tensors[i])
             all = ab_binary(g, AB_OP_MIN, all,
-                            ab_is_bounded(g, ab_sum_all(g, ab_widen(g, tensors[i]))));
+                            ab_is_bounded(g, ab_total(g, ab_widen(g, tensors[i]))));
     return all;
 }
 
@@ -96,7 +96,7 @@ void ab_adjust_scale(ab_graph *g, const abele_auto_scaling *settings, ab_value *
     ab_value *too_many =
         ab_binary(g, AB_OP_LT, ab_number(g, large_share, settings->threshold), large_share);
     ab_value *change = ab_where(g, too_many, half, ab_number(g, factor, 2));
-    ab_value *is_due = ab_binary(g, AB_OP_EQ, clock, ab_number(g, clock, 0));
+    ab_value *is_due = ab_equals(g, clock, 0);
     change = ab_where(g, sound, ab_where(g, is_due, change, ab_number(g, factor, 1)), half);
     ab_value *next = ab_mul(g, factor, change);
     next = ab_binary(g, AB_OP_MIN, next, ab_number(g, next, FACTOR_LIMIT));

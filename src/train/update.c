@@ -16,14 +16,10 @@ static bool has(const ab_update *u, unsigned variant) {
     return u->rule->settings->variants & variant;
 }
 
-ab_value *ab_sum_all(ab_graph *g, ab_value *x) {
-    return ab_reshape(g, ab_sum(g, x, AB_AXES(0, x->type.rank)), &(ab_type){0});
-}
-
 // The new shape keeps the squares out of the epilogue that makes x, which would have to store them.
 ab_value *ab_sum_squares(ab_graph *g, ab_value *x) {
     x = ab_reshape(g, x, &(ab_type){.rank = 1, .dim = {ab_elements(&x->type)}});
-    return ab_sum_all(g, ab_mul(g, x, x));
+    return ab_total(g, ab_mul(g, x, x));
 }
 
 static ab_value *with_decay(ab_graph *g, const ab_update *u, ab_value *x) {
@@ -93,8 +89,7 @@ static ab_value *trust_ratio(ab_graph *g, ab_update *u) {
     ab_value *cap = ab_factor_like(u->weight, u->rule->max_weight_norm);
     ab_value *above = ab_binary(g, AB_OP_MIN, root(g, u->weight_squares), cap);
     ab_value *below = root(g, u->direction_squares), *least = ab_binary(g, AB_OP_MIN, above, below);
-    return ab_where(g, ab_binary(g, AB_OP_EQ, least, ab_number(g, least, 0)),
-                    ab_number(g, least, 1), ab_div(g, above, below));
+    return ab_where(g, ab_equals(g, least, 0), ab_number(g, least, 1), ab_div(g, above, below));
 }
 
 static ab_value *adam_direction(ab_graph *g, ab_update *u, ab_value *gradient) {

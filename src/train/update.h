@@ -26,8 +26,7 @@ ab_value *ab_feed_velocity(ab_graph *g, const ab_rule *rule, ab_value *velocity,
 void ab_begin_update(ab_graph *g, ab_update *u, ab_value *gradient, bool velocity_first);
 void ab_finish_update(ab_graph *g, ab_update *u);
 
-// Sums over all elements, as scalars.
-ab_value *ab_sum_all(ab_graph *g, ab_value *x);
+// Over all elements, as a scalar.
 ab_value *ab_sum_squares(ab_graph *g, ab_value *x);
 
 #endif

@@ -132,9 +132,6 @@ ab_value *ab_along(ab_graph *g, ab_value *vector, int axis, int rank);
 // The int64 positions 0, 1, ... along one axis of `shape`, which broadcast to it.
 ab_value *ab_positions(ab_graph *g, const ab_type *shape, int axis);
 
-// The sum of all elements, as a scalar.
-ab_value *ab_total(ab_graph *g, ab_value *x);
-
 // The Euclidean norm over `axes`, which are kept. Its gradient at zero is zero.
 ab_value *ab_l2_norm(ab_graph *g, ab_value *x, ab_axes axes);
 
@@ -144,9 +141,6 @@ ab_value *ab_offsets_along(ab_graph *g, const ab_type *shape, ab_value *indices,
 // As ONNX's GatherElements, for int64 indices that are known to be in range.
 ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis);
 
-static inline ab_value *ab_equals(ab_graph *g, ab_value *x, double number) {
-    return ab_binary(g, AB_OP_EQ, x, ab_number(g, x, number));
-}
 static inline ab_value *ab_is_negative(ab_graph *g, ab_value *x) {
     return ab_binary(g, AB_OP_LT, x, ab_number(g, x, 0));
 }

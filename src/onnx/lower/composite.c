@@ -15,11 +15,6 @@ ab_value *ab_positions(ab_graph *g, const ab_type *shape, int axis) {
     return ab_along(g, ab_iota(g, ABELE_INT64, shape->dim[axis]), axis, shape->rank);
 }
 
-ab_value *ab_total(ab_graph *g, ab_value *x) {
-    ab_axes all = AB_AXES(0, x->type.rank);
-    return ab_squeeze(g, ab_sum(g, x, all), all);
-}
-
 ab_value *ab_l2_norm(ab_graph *g, ab_value *x, ab_axes axes) {
     ab_value *squares = ab_sum(g, ab_mul(g, x, x), axes);
     ab_value *zero = ab_equals(g, squares, 0);
