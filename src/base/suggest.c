@@ -3,11 +3,9 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "base/status.h"
+#include "base/type.h"
 
 enum { LONGEST = 255, MOST_SLIPS = 3, SHORTEST_PART = 3 };
-
-static size_t least(size_t a, size_t b) { return a < b ? a : b; }
 
 static bool same_letter(char a, char b) {
     return tolower((unsigned char)a) == tolower((unsigned char)b);
@@ -24,15 +22,15 @@ static size_t count_slips(const char *a, size_t a_size, const char *b, size_t b_
         const unsigned char *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
         size_t from = i > most ? i - most : 0;
         if (from) row[from - 1] = (unsigned char)(most + 1);
-        for (size_t k = from; k <= least(i + most, b_size); k++) {
+        for (size_t k = from; k <= ab_min_size(i + most, b_size); k++) {
             size_t slips = i + k;
             if (i && k)
-                slips = least(least(above[k], row[k - 1]) + 1,
-                              above[k - 1] + (size_t)!same_letter(a[i - 1], b[k - 1]));
+                slips = ab_min_size(ab_min_size(above[k], row[k - 1]) + 1,
+                                    above[k - 1] + (size_t)!same_letter(a[i - 1], b[k - 1]));
             if (i > 1 && k > 1 && same_letter(a[i - 1], b[k - 2]) &&
                 same_letter(a[i - 2], b[k - 1]))
-                slips = least(slips, (size_t)two_above[k - 2] + 1);
-            row[k] = (unsigned char)least(slips, most + 1);
+                slips = ab_min_size(slips, (size_t)two_above[k - 2] + 1);
+            row[k] = (unsigned char)ab_min_size(slips, most + 1);
         }
     }
     return rows[a_size % 3][b_size];
@@ -44,10 +42,10 @@ static const char *without_dashes(const char *text) { return text + strspn(text,
 static size_t distance(const char *word, const char *name) {
     size_t word_size = strnlen(word, LONGEST + 1), name_size = strnlen(name, LONGEST + 1);
     if (word_size > LONGEST || name_size > LONGEST) return SIZE_MAX;
-    size_t most = least((word_size + 1) / 3, MOST_SLIPS);
+    size_t most = ab_min_size((word_size + 1) / 3, MOST_SLIPS);
     size_t slips = count_slips(word, word_size, name, name_size, most);
     if (slips <= most) return slips;
-    if (least(word_size, name_size) < SHORTEST_PART) return SIZE_MAX;
+    if (ab_min_size(word_size, name_size) < SHORTEST_PART) return SIZE_MAX;
     if (strcasestr(name, word)) return MOST_SLIPS + name_size - word_size;
     return strcasestr(word, name) ? MOST_SLIPS + word_size - name_size : SIZE_MAX;
 }

@@ -18,6 +18,8 @@ typedef struct {
 
 static inline int64_t ab_min64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t ab_max64(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline size_t ab_min_size(size_t a, size_t b) { return a < b ? a : b; }
+static inline size_t ab_max_size(size_t a, size_t b) { return a > b ? a : b; }
 static inline int64_t ab_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t ab_round_up(int64_t a, int64_t b) { return ab_ceil_div(a, b) * b; }
 

@@ -82,8 +82,7 @@ ab_type ab_scores_type(ab_graph *g, const ab_type *q, const ab_type *k, const ab
               ab_shape_text(q).text, ab_shape_text(k).text, ab_shape_text(v).text);
     ab_type scores = *q;
     scores.dim[3] = k->dim[POSITIONS];
-    abele_status status = ab_type_check(&scores, g->err);
-    if (status != ABELE_OK) ab_reraise(g, status);
+    ab_expect_valid(g, &scores);
     return scores;
 }
 

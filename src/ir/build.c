@@ -21,8 +21,7 @@ static const void *aligned(ab_graph *g, const void *data, size_t bytes) {
 }
 
 ab_value *ab_const(ab_graph *g, const ab_type *type, const void *data) {
-    abele_status status = ab_type_check(type, g->err);
-    if (status != ABELE_OK) ab_reraise(g, status);
+    ab_expect_valid(g, type);
     if (ab_elements(type) == 0 || (uintptr_t)data % abele_dtype_size(type->dtype))
         data = aligned(g, data, ab_bytes(type));
     return source(g, AB_OP_CONST, type, 0, data);

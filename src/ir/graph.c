@@ -72,14 +72,18 @@ void ab_bind(ab_graph *g, ab_names *names, const char *name, const void *value) 
     if (!ab_names_put(names, &g->arena, name, value)) ab_reraise(g, ab_no_memory(g->err));
 }
 
+void ab_expect_valid(ab_graph *g, const ab_type *type) {
+    abele_status status = ab_type_check(type, g->err);
+    if (status != ABELE_OK) ab_reraise(g, status);
+}
+
 void ab_set_results(ab_graph *g, ab_node *n, const ab_type *types, int count) {
     bool varies = n->op != AB_OP_CONST && !ab_has(n, AB_FOLDS);
     for (int i = 0; i < n->in_count; i++) varies |= n->in[i]->varies;
     n->out_count = count;
     n->out = AB_ALLOC(g, ab_value, (size_t)count);
     for (int i = 0; i < count; i++) {
-        abele_status status = ab_type_check(&types[i], g->err);
-        if (status != ABELE_OK) ab_reraise(g, status);
+        ab_expect_valid(g, &types[i]);
         n->out[i] = (ab_value){.type = {types[i].dtype, types[i].rank, {0}}, .node = n};
         memcpy(n->out[i].type.dim, types[i].dim, (size_t)types[i].rank * sizeof(int64_t));
         n->out[i].id = g->value_count++;
@@ -156,6 +160,13 @@ ab_value **ab_results_of(ab_graph *g, ab_node *n) {
     ab_value **results = AB_ALLOC(g, ab_value *, (size_t)n->out_count);
     for (int k = 0; k < n->out_count; k++) results[k] = &n->out[k];
     return results;
+}
+
+size_t *ab_count_readers(ab_graph *g, const ab_region *region, size_t value_count) {
+    size_t *readers = AB_ALLOC(g, size_t, value_count);
+    for (size_t i = 0; i < region->count; i++)
+        for (int k = 0; k < region->nodes[i]->in_count; k++) readers[region->nodes[i]->in[k]->id]++;
+    return readers;
 }
 
 ab_value *ab_resolve(ab_value *value) {

@@ -107,6 +107,9 @@ _Noreturn void ab_reraise(ab_graph *g, abele_status status);
         if (!(condition)) ab_raise(g, ABELE_INVALID, __VA_ARGS__);                                 \
     } while (0)
 
+// Raises what ab_type_check finds.
+void ab_expect_valid(ab_graph *g, const ab_type *type);
+
 // Attributes start from zeros, so their bytes can be compared.
 bool ab_same_attr(const ab_attr *a, const ab_attr *b);
 
@@ -139,6 +142,9 @@ ab_value **ab_results_of(ab_graph *g, ab_node *n);
 void ab_set_results(ab_graph *g, ab_node *n, const ab_type *types, int count);
 
 static inline bool ab_has(const ab_node *n, unsigned flags) { return ab_ops[n->op].flags & flags; }
+
+// For each value by id, how many operands it is.
+size_t *ab_count_readers(ab_graph *g, const ab_region *region, size_t value_count);
 
 // The value that now stands for `value`.
 ab_value *ab_resolve(ab_value *value);

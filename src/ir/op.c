@@ -37,8 +37,7 @@ static int axis_of(ab_graph *g, const ab_node *n, const ab_type *type) {
 static ab_type given_shape(ab_graph *g, const ab_node *n) {
     ab_type type = n->attr->type;
     if (n->in_count) type.dtype = TYPE(0)->dtype;
-    abele_status status = ab_type_check(&type, g->err);
-    if (status != ABELE_OK) ab_reraise(g, status);
+    ab_expect_valid(g, &type);
     return type;
 }
 
@@ -355,8 +354,8 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
     [AB_OP_CONST] = {"const", 0, 1, AB_SOURCE, source_shape, AB_ROW_MAJOR},
     [AB_OP_INPUT] = {"input", 0, 1, AB_SOURCE, source_shape, AB_ROW_MAJOR},
     [AB_OP_STATE] = {"state", 0, 1, AB_SOURCE, source_shape, AB_ROW_MAJOR},
-    [AB_OP_OUTPUT] = {"output", 1, 0, AB_EFFECT, NULL, AB_ROW_MAJOR},
-    [AB_OP_ASSIGN] = {"assign", 1, 0, AB_EFFECT, NULL, AB_ROW_MAJOR},
+    [AB_OP_OUTPUT] = {"output", 1, 0, AB_EFFECT | AB_HANDS_ON, NULL, AB_ROW_MAJOR},
+    [AB_OP_ASSIGN] = {"assign", 1, 0, AB_EFFECT | AB_HANDS_ON, NULL, AB_ROW_MAJOR},
     [AB_OP_GUARD] = {"guard", 2, 0, AB_EFFECT | AB_MAY_FAIL, guard_shape, AB_ROW_MAJOR},
     [AB_OP_ASSUME] = {"assume", 1, 0, AB_EFFECT | AB_MAY_FAIL, NULL, AB_ROW_MAJOR},
 

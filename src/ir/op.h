@@ -133,6 +133,7 @@ enum {
     AB_FOLDS = 1 << 7,          // can be computed while compiling, from row-major operands
     AB_TAKES_EPILOGUE = 1 << 8, // pointwise work can follow it block by block
     AB_CONTROLS = 1 << 9,       // its attribute's data is an ab_control
+    AB_HANDS_ON = 1 << 10,      // its operand outlives the run
 };
 
 // How a primitive's kernel wants its operands to lie in memory, and how its results then lie.

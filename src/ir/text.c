@@ -40,8 +40,7 @@ static void put_attributes(printer *p, const ab_node *n) {
     const ab_attr *a = n->attr;
     int rank = n->in_count ? n->in[0]->type.rank : 0, count = 0;
     int64_t list[AB_MAX_RANK];
-    if (a->index || n->op == AB_OP_OUTPUT || n->op == AB_OP_ASSIGN || n->op == AB_OP_INPUT ||
-        n->op == AB_OP_STATE)
+    if (a->index || ab_has(n, AB_HANDS_ON) || n->op == AB_OP_INPUT || n->op == AB_OP_STATE)
         put(p, " #%" PRId64, a->index);
     if (n->op == AB_OP_CONST && ab_elements(&a->type) == 1)
         put(p, " %.9g", ab_load_real(a->data, a->type.dtype, 0));

@@ -16,8 +16,7 @@ bool ab_reads_samples(const ab_node *n, const bool *values, const bool *inputs) 
 
 ab_type ab_merged_type(const ab_batcher *b, const ab_type *type) {
     ab_type merged = ab_insert_dim(b->g, type, 0, b->size);
-    abele_status status = ab_type_check(&merged, b->g->err);
-    if (status != ABELE_OK) ab_reraise(b->g, status);
+    ab_expect_valid(b->g, &merged);
     if (type->rank == 0) return merged;
     merged = *type;
     merged.dim[0] *= b->size;

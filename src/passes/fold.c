@@ -29,9 +29,7 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
 // The values that come from a tensor with several readers.
 static bool *find_shared(ab_graph *g) {
     bool *stays = AB_ALLOC(g, bool, g->value_count);
-    size_t *readers = AB_ALLOC(g, size_t, g->value_count);
-    for (size_t i = 0; i < g->main.count; i++)
-        for (int k = 0; k < g->main.nodes[i]->in_count; k++) readers[g->main.nodes[i]->in[k]->id]++;
+    const size_t *readers = ab_count_readers(g, &g->main, g->value_count);
     for (size_t i = 0; i < g->main.count; i++) {
         const ab_node *n = g->main.nodes[i];
         for (int k = 0; k < n->in_count && n->out_count; k++) {

@@ -95,8 +95,7 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
     }
     if (n->op == AB_OP_MATMUL && n->attr->index) n->in[1] = dense(g, l, n->in[1], NULL);
     // What a run hands on must not change with the caller's inputs, or with other state.
-    if ((n->op == AB_OP_OUTPUT || n->op == AB_OP_ASSIGN) &&
-        ab_has(n->in[0]->storage->node, AB_SOURCE))
+    if (ab_has(n, AB_HANDS_ON) && ab_has(n->in[0]->storage->node, AB_SOURCE))
         n->in[0] = place(ab_unary(g, AB_OP_COPY, n->in[0]), NULL);
     if (rule == AB_HEADS) return place_heads(n);
     if (rule == AB_IMAGES) ab_fixed_order(n, -1, order);

@@ -24,9 +24,6 @@ void ab_pack_weights(ab_graph *g, int64_t width);
 
 // ---- What their files share ----
 
-// For each value by id, how many operands it is.
-size_t *ab_count_readers(ab_graph *g, const ab_region *region, size_t value_count);
-
 // Whether it is a product with a matrix, of which the model's author has asked nothing.
 bool ab_is_plain_product(const ab_graph *g, const ab_node *n);
 

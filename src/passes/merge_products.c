@@ -57,8 +57,7 @@ static void add_slots(merger *m, const ab_region *region) {
         ab_node *n = region->nodes[i];
         slot *s = &m->slots[m->count++];
         *s = (slot){n, is_harmless(n) ? NULL : fence, .due = i, .rank = i};
-        if (ab_has(n, AB_MAY_FAIL | AB_EFFECT) && n->op != AB_OP_OUTPUT && n->op != AB_OP_ASSIGN)
-            fence = s;
+        if (ab_has(n, AB_MAY_FAIL | AB_EFFECT) && !ab_has(n, AB_HANDS_ON)) fence = s;
         for (int k = 0; k < n->out_count; k++) m->of[n->out[k].id] = s;
     }
 }

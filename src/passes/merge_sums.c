@@ -10,13 +10,6 @@
 
 enum { LEAST_TERMS = 3 };
 
-size_t *ab_count_readers(ab_graph *g, const ab_region *region, size_t value_count) {
-    size_t *readers = AB_ALLOC(g, size_t, value_count);
-    for (size_t i = 0; i < region->count; i++)
-        for (int k = 0; k < region->nodes[i]->in_count; k++) readers[region->nodes[i]->in[k]->id]++;
-    return readers;
-}
-
 bool ab_is_plain_product(const ab_graph *g, const ab_node *n) {
     if (n->op != AB_OP_MATMUL || n->attr->index || n->in[1]->type.rank != 2) return false;
     const ab_marks *marks = ab_marks_of(g, n);

@@ -13,21 +13,19 @@ static size_t updated_bytes(const ab_node *n, const bool *assigned, const bool *
     return bytes;
 }
 
-static bool hands_on(const ab_node *n) { return n->op == AB_OP_ASSIGN || n->op == AB_OP_OUTPUT; }
-
 void ab_merge_updates(ab_graph *g, size_t run_bytes) {
     bool *assigned = AB_ALLOC(g, bool, g->value_count), *read = AB_ALLOC(g, bool, g->value_count);
     ab_node **nodes = g->main.nodes, **waiting = AB_ALLOC(g, ab_node *, g->main.count);
     for (size_t i = 0; i < g->main.count; i++)
         for (int k = 0; k < nodes[i]->in_count; k++) {
             assigned[nodes[i]->in[k]->id] |= nodes[i]->op == AB_OP_ASSIGN;
-            read[nodes[i]->in[k]->id] |= !hands_on(nodes[i]);
+            read[nodes[i]->in[k]->id] |= !ab_has(nodes[i], AB_HANDS_ON);
         }
     size_t placed = 0, waiting_count = 0, waiting_bytes = 0;
     for (size_t i = 0; i < g->main.count; i++) {
         ab_node *n = nodes[i];
         size_t bytes = updated_bytes(n, assigned, read);
-        if (!bytes && !hands_on(n)) {
+        if (!bytes && !ab_has(n, AB_HANDS_ON)) {
             nodes[placed++] = n;
             continue;
         }

@@ -1,8 +1,7 @@
 // Models from TensorFlow pad each image before they convolve it. The forward pass and the filters'
 // gradient then read an unslice, and the input's gradient is read by a slice.
-#include "passes/padding.h"
-
 #include "ir/build.h"
+#include "passes/passes.h"
 
 typedef struct {
     size_t value_count; // when the pass began
@@ -52,12 +51,10 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
 }
 
 void ab_absorb_padding(ab_graph *g) {
-    padder p = {g->value_count, AB_ALLOC(g, size_t, g->value_count)};
     bool convolves = false;
-    for (size_t i = 0; i < g->main.count; i++) {
-        const ab_node *n = g->main.nodes[i];
-        convolves |= ab_ops[n->op].layout == AB_IMAGES;
-        for (int k = 0; k < n->in_count; k++) p.readers[n->in[k]->id]++;
-    }
-    if (convolves) ab_rewrite(g, visit, &p);
+    for (size_t i = 0; i < g->main.count; i++)
+        convolves |= ab_ops[g->main.nodes[i]->op].layout == AB_IMAGES;
+    if (!convolves) return;
+    padder p = {g->value_count, ab_count_readers(g, &g->main, g->value_count)};
+    ab_rewrite(g, visit, &p);
 }

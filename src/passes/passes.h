@@ -47,7 +47,9 @@ void ab_expand(ab_graph *g, ab_is_tuned_fn *is_tuned);
 // Removes work that changes nothing, and replaces work by cheaper work.
 void ab_simplify(ab_graph *g);
 
-// Turns sums of unslices into concatenations. It is a part of "simplify".
+// These two are parts of "simplify". The first lets convolutions do the padding with zeros that
+// precedes them, and the second turns sums of unslices into concatenations.
+void ab_absorb_padding(ab_graph *g);
 void ab_join_slices(ab_graph *g);
 
 // Turns what depends on constants alone into constants. Unless `shared`, it leaves a node whose

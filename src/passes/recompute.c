@@ -23,7 +23,7 @@ static void note_reads(const ab_recomputation *r, const ab_node *n, size_t posit
     for (int k = 0; k < n->in_count; k++) {
         const ab_value *storage = n->in[k]->storage;
         ab_stored *x = &r->values[storage->id];
-        if (n->part == AB_UPDATE || n->op == AB_OP_OUTPUT || n->op == AB_OP_ASSIGN) {
+        if (n->part == AB_UPDATE || ab_has(n, AB_HANDS_ON)) {
             x->pinned = x->saved = true;
         } else if (n->part == AB_BACKWARD) {
             x->saved = true;

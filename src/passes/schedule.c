@@ -14,8 +14,6 @@ static bool moves(const slot *s) {
     return s->updates && !s->is_read && !ab_has(s->node, AB_MAY_FAIL);
 }
 
-static bool hands_on(const ab_node *n) { return n->op == AB_OP_ASSIGN || n->op == AB_OP_OUTPUT; }
-
 static void at_least(size_t *position, size_t other) {
     if (*position < other) *position = other;
 }
@@ -29,7 +27,7 @@ static size_t *find_updates(ab_graph *g, slot *slots) {
         for (int k = 0; k < n->in_count; k++) {
             slot *from = &slots[position[n->in[k]->id]];
             from->updates |= n->op == AB_OP_ASSIGN;
-            from->is_read |= !hands_on(n);
+            from->is_read |= !ab_has(n, AB_HANDS_ON);
         }
     }
     return position;
@@ -72,10 +70,10 @@ void ab_schedule_updates(ab_graph *g) {
     for (size_t i = 0; i < count; i++)
         if (ab_has(slots[i].node, AB_SOURCE)) g->main.nodes[placed++] = slots[i].node;
     for (size_t i = 0; i < count; i++) {
-        if (!moves(&slots[i]) && !ab_has(slots[i].node, AB_SOURCE) && !hands_on(slots[i].node))
+        if (!moves(&slots[i]) && !ab_has(slots[i].node, AB_SOURCE | AB_HANDS_ON))
             g->main.nodes[placed++] = slots[i].node;
         for (const slot *s = slots[i].followers; s; s = s->next) g->main.nodes[placed++] = s->node;
     }
     for (size_t i = 0; i < count; i++)
-        if (hands_on(slots[i].node)) g->main.nodes[placed++] = slots[i].node;
+        if (ab_has(slots[i].node, AB_HANDS_ON)) g->main.nodes[placed++] = slots[i].node;
 }

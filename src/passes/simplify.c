@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "ir/build.h"
-#include "passes/padding.h"
 #include "passes/passes.h"
 
 // The number that `x` is everywhere, or NaN.

@@ -39,10 +39,6 @@ typedef struct {
     size_t candidate_count;
 } chooser;
 
-static size_t bytes_of(const ab_value *storage) { return ab_align(ab_bytes(&storage->type)); }
-static size_t least(size_t a, size_t b) { return a < b ? a : b; }
-static size_t most(size_t a, size_t b) { return a > b ? a : b; }
-
 // ---- Activations ----
 
 // A gradient has the marks of the node that it is the gradient of, which do not speak of it.
@@ -90,7 +86,7 @@ static bool is_wished(const chooser *c, const life *own) {
     const abele_offload *o = c->wish->options;
     if (own->storage && own->location == AB_OFFLOADED) return true;
     return (o->kinds & ABELE_OFFLOAD_ACTIVATIONS) &&
-           rests(own, 2 + least(c->kernel_count / LONG_REST, LONG_REST)) &&
+           rests(own, 2 + ab_min_size(c->kernel_count / LONG_REST, LONG_REST)) &&
            ab_elements(&own->storage->type) >=
                o->min_elements[ab_offload_index(ABELE_OFFLOAD_ACTIVATIONS)];
 }
@@ -105,13 +101,14 @@ static size_t place_in_file(const chooser *c, const bool *in_file, ab_place *pla
             const ab_value *y = &n->out[k];
             holds[y->id] = in_file[y->id];
             if (in_file[y->id])
-                places[y->id] = (ab_place){AB_IN_FILE, ab_heap_take(c->g, &heap, bytes_of(y))};
+                places[y->id] =
+                    (ab_place){AB_IN_FILE, ab_heap_take(c->g, &heap, ab_placed_bytes(y))};
         }
         if (!ab_has_work(n)) continue;
         for (int k = 0; c->reuse && k < n->in_count; k++) {
             const ab_value *x = n->in[k]->storage;
             if (!holds[x->id] || c->lives[x->id].last_use != now) continue;
-            ab_heap_give(c->g, &heap, places[x->id].at, bytes_of(x));
+            ab_heap_give(c->g, &heap, places[x->id].at, ab_placed_bytes(x));
             holds[x->id] = false;
         }
         now++;
@@ -144,7 +141,7 @@ static ab_offloading plan_with(const chooser *c, size_t taken) {
     ab_cut_windows(g, c->wish, &o, state_file + o.file_bytes);
     o.resident_state_bytes =
         c->wish->state_bytes - state_file +
-        most(o.window_bytes, ab_update_window(c->wish, o.state_in_file, state_file));
+        ab_max_size(o.window_bytes, ab_update_window(c->wish, o.state_in_file, state_file));
     return o;
 }
 
@@ -170,7 +167,7 @@ static void list_candidates(chooser *c) {
     }
     for (size_t id = 0; id < c->g->value_count; id++) {
         const life *own = &c->lives[id];
-        if (rests(own, 2) && !is_wished(c, own) && bytes_of(own->storage) >= MIN_BYTES)
+        if (rests(own, 2) && !is_wished(c, own) && ab_placed_bytes(own->storage) >= MIN_BYTES)
             c->candidates[c->candidate_count++] =
                 (candidate){ACTIVATIONS, own->longest_rest, id, false};
     }

@@ -15,8 +15,6 @@ typedef struct {
     const bool *elsewhere;
 } planner;
 
-static size_t bytes_of(const ab_value *storage) { return ab_align(ab_bytes(&storage->type)); }
-
 static void find_lives(planner *p) {
     for (size_t i = 0; i < p->g->main.count; i++) {
         const ab_node *n = p->g->main.nodes[i];
@@ -27,8 +25,7 @@ static void find_lives(planner *p) {
         for (int k = 0; k < n->in_count; k++) {
             const ab_value *storage = n->in[k]->storage;
             size_t *last = &p->last_read[storage->id];
-            *last =
-                n->op == AB_OP_OUTPUT || n->op == AB_OP_ASSIGN || *last == FOREVER ? FOREVER : i;
+            *last = ab_has(n, AB_HANDS_ON) || *last == FOREVER ? FOREVER : i;
             if (storage->node->op == AB_OP_STATE)
                 p->last_state_read[storage->node->attr->index] = i;
         }
@@ -87,7 +84,7 @@ static bool take_over_operand(planner *p, const ab_value *y, size_t now) {
     for (int k = 0; k < y->node->in_count; k++) {
         const ab_value *storage = y->node->in[k]->storage;
         ab_place place = p->plan.places[storage->id];
-        if (dies_at(p, storage, now) && bytes_of(storage) == bytes_of(y) &&
+        if (dies_at(p, storage, now) && ab_placed_bytes(storage) == ab_placed_bytes(y) &&
             can_overwrite(p, y, place)) {
             p->plan.places[y->id] = place;
             p->plan.block_of[y->id] = p->plan.block_of[storage->id];
@@ -99,7 +96,7 @@ static bool take_over_operand(planner *p, const ab_value *y, size_t now) {
 }
 
 static void take(planner *p, const ab_value *storage, size_t now) {
-    size_t bytes = bytes_of(storage), at = ab_heap_take(p->g, &p->heap, bytes);
+    size_t bytes = ab_placed_bytes(storage), at = ab_heap_take(p->g, &p->heap, bytes);
     p->plan.places[storage->id] = (ab_place){AB_IN_ARENA, at};
     p->plan.block_of[storage->id] = p->plan.block_count;
     AB_PUSH(p->g, p->plan.blocks, p->plan.block_count,
@@ -109,7 +106,7 @@ static void take(planner *p, const ab_value *storage, size_t now) {
 static void release(planner *p, const ab_value *storage, size_t now) {
     if (!dies_at(p, storage, now)) return;
     p->plan.blocks[p->plan.block_of[storage->id]].dies = now;
-    ab_heap_give(p->g, &p->heap, p->plan.places[storage->id].at, bytes_of(storage));
+    ab_heap_give(p->g, &p->heap, p->plan.places[storage->id].at, ab_placed_bytes(storage));
     p->last_read[storage->id] = RELEASED;
 }
 

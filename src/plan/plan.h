@@ -28,6 +28,9 @@ typedef struct {
     size_t *block_of; // by the id of a value that is placed in the arena
 } ab_plan;
 
+// The room that a value takes in the arena or a file.
+static inline size_t ab_placed_bytes(const ab_value *x) { return ab_align(ab_bytes(&x->type)); }
+
 // Plans a graph that is laid out. With `reuse`, values share memory where their lives allow, and a
 // new value of state is written in place where nothing can fail or read the old one afterwards.
 // An assignment whose operand is not so placed must copy it, after all other work.

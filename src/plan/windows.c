@@ -9,10 +9,6 @@
 enum { WINDOWS = 16 };
 #define MAX_WINDOW_BYTES ((size_t)64 << 20)
 
-static size_t bytes_of(const ab_value *storage) { return ab_align(ab_bytes(&storage->type)); }
-static size_t least(size_t a, size_t b) { return a < b ? a : b; }
-static size_t most(size_t a, size_t b) { return a > b ? a : b; }
-
 typedef struct {
     ab_graph *g;
     const ab_offload_wish *wish;
@@ -26,7 +22,7 @@ typedef struct {
 
 // NULL for a value that is in memory or empty.
 static struct listing *listing_of(const cutter *w, const ab_value *x) {
-    if (bytes_of(x->storage) == 0) return NULL;
+    if (ab_placed_bytes(x->storage) == 0) return NULL;
     ab_place place = w->o->plan.places[x->storage->id];
     if (place.space == AB_IN_FILE) return &w->listings[w->wish->state_count + x->storage->id];
     return place.space == AB_IN_STATE && w->o->state_in_file[place.at] ? &w->listings[place.at]
@@ -43,7 +39,7 @@ static size_t added_bytes(const cutter *w, const ab_node *n) {
     for (int p = 0; p < n->in_count + n->out_count; p++) {
         const struct listing *listing = listing_of(w, port(n, p));
         if (listing && (!listing->window || listing->window != w->o->window_count))
-            bytes += bytes_of(port(n, p)->storage) + w->slack;
+            bytes += ab_placed_bytes(port(n, p)->storage) + w->slack;
     }
     return bytes;
 }
@@ -62,17 +58,19 @@ static void add_use(cutter *w, const ab_node *n, int p) {
         *listing = (struct listing){w->o->window_count, window->use_count};
         AB_PUSH(w->g, window->uses, window->use_count,
                 ((ab_use){place, ab_bytes(&x->type), written, fetched, sparse}));
-        w->bytes += bytes_of(x) + w->slack;
+        w->bytes += ab_placed_bytes(x) + w->slack;
     }
     window->uses[listing->use].written |= written;
     window->uses[listing->use].sparse &= sparse;
 }
 
 static size_t window_limit(const ab_offload_wish *wish, size_t all_files) {
-    return least(least(all_files, wish->budget / 2) / WINDOWS, MAX_WINDOW_BYTES);
+    return ab_min_size(ab_min_size(all_files, wish->budget / 2) / WINDOWS, MAX_WINDOW_BYTES);
 }
 
-static size_t slack_of(size_t all_files) { return least(all_files / WINDOWS / 8, AB_SWAP_GRAIN); }
+static size_t slack_of(size_t all_files) {
+    return ab_min_size(all_files / WINDOWS / 8, AB_SWAP_GRAIN);
+}
 
 size_t ab_update_window(const ab_offload_wish *wish, const bool *in_file, size_t state_file) {
     size_t largest = 0, own = 0;
@@ -83,9 +81,10 @@ size_t ab_update_window(const ab_offload_wish *wish, const bool *in_file, size_t
         if (state->updated_with != weight) own = 0;
         weight = state->updated_with;
         own += state->bytes + slack_of(state_file);
-        largest = most(largest, own);
+        largest = ab_max_size(largest, own);
     }
-    return largest ? least(most(largest, window_limit(wish, state_file)), state_file) : 0;
+    return largest ? ab_min_size(ab_max_size(largest, window_limit(wish, state_file)), state_file)
+                   : 0;
 }
 
 // A window also ends with its execution phase. State that is copied after the kernels is resident
@@ -103,7 +102,7 @@ void ab_cut_windows(ab_graph *g, const ab_offload_wish *wish, ab_offloading *o, 
         const ab_node *n = g->main.nodes[i];
         size_t bytes = 0;
         if (n->op == AB_OP_ASSIGN && o->plan.places[n->in[0]->storage->id].space != AB_IN_STATE)
-            bytes = (bytes_of(n->in[0]) + w.slack) *
+            bytes = (ab_placed_bytes(n->in[0]) + w.slack) *
                     (o->state_in_file[n->attr->index] + (size_t)(listing_of(&w, n->in[0]) != NULL));
         size_t added = ab_has_work(n) ? added_bytes(&w, n) : 0;
         int64_t own_phase = added ? ab_marks_of(g, n)->phase : phase;
@@ -113,6 +112,7 @@ void ab_cut_windows(ab_graph *g, const ab_offload_wish *wish, ab_offloading *o, 
         }
         phase = own_phase;
         for (int p = 0; ab_has_work(n) && p < n->in_count + n->out_count; p++) add_use(&w, n, p);
-        o->window_bytes = most(o->window_bytes, least(most(bytes, w.bytes), all_files));
+        o->window_bytes =
+            ab_max_size(o->window_bytes, ab_min_size(ab_max_size(bytes, w.bytes), all_files));
     }
 }

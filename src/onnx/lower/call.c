@@ -185,12 +185,6 @@ void ab_expect_fits(ab_graph *g, const ab_value *x, const ab_type *shape, const 
               ab_shape_text(&x->type).text, ab_shape_text(shape).text);
 }
 
-void ab_expect_valid(ab_graph *g, const ab_type *type) {
-    abele_error err;
-    abele_status status = ab_type_check(type, &err);
-    if (status != ABELE_OK) ab_raise(g, status, "%s", err.message);
-}
-
 int ab_wrap_axis(ab_graph *g, int64_t axis, int rank) {
     AB_EXPECT(g, axis >= -rank && axis < rank, "axis %" PRId64 " is outside rank %d", axis, rank);
     return (int)(axis < 0 ? axis + rank : axis);

@@ -110,9 +110,6 @@ void ab_expect_vector(ab_graph *g, const ab_value *x, int64_t size, const char *
 // Raises unless `x` broadcasts to `shape` without making it larger.
 void ab_expect_fits(ab_graph *g, const ab_value *x, const ab_type *shape, const char *what);
 
-// Raises what ab_type_check finds.
-void ab_expect_valid(ab_graph *g, const ab_type *type);
-
 // An axis in [-rank, rank) as one in [0, rank).
 int ab_wrap_axis(ab_graph *g, int64_t axis, int rank);
 
