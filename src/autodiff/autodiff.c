@@ -84,10 +84,3 @@ void ab_backpropagate(ab_graph *g, ab_tape tape, ab_gradients seeds, ab_gradient
     for (size_t i = 0; i < wanted.count; i++)
         wanted.gradients[i] = gradient_of(&l, wanted.values[i]);
 }
-
-void ab_differentiate(ab_graph *g, ab_value *loss, ab_value *const *wanted, size_t count,
-                      ab_value **gradients) {
-    ab_value *ones = ab_full(g, &loss->type, 1);
-    ab_backpropagate(g, (ab_tape){0}, (ab_gradients){&loss, &ones, 1},
-                     (ab_gradients){wanted, gradients, count});
-}

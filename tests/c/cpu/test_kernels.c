@@ -1,6 +1,5 @@
 // The float32 kernels of every instruction set against plain C, and against the float64 loops,
 // which share none of their arithmetic.
-#include "autodiff/autodiff.h"
 #include "support/random_graph.h"
 #include "test.h"
 

@@ -1,7 +1,6 @@
 // Each pass changes no result, and does what it is there for.
 #include <math.h>
 
-#include "autodiff/autodiff.h"
 #include "support/random_graph.h"
 #include "test.h"
 

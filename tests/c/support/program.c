@@ -42,6 +42,13 @@ void ab_trial_output(ab_trial *trial, ab_value *x) {
     ab_output(&trial->graph, x, trial->output_count++);
 }
 
+void ab_differentiate(ab_graph *g, ab_value *loss, ab_value *const *wanted, size_t count,
+                      ab_value **gradients) {
+    ab_value *ones = ab_full(g, &loss->type, 1);
+    ab_backpropagate(g, (ab_tape){0}, (ab_gradients){&loss, &ones, 1},
+                     (ab_gradients){wanted, gradients, count});
+}
+
 void ab_trial_gradients(ab_trial *trial, ab_value *y, ab_value *const *wanted, size_t count) {
     ab_graph *g = &trial->graph;
     ab_value *gradients[AB_TEST_MAX_TENSORS];

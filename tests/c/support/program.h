@@ -51,6 +51,11 @@ ab_value *ab_trial_input(ab_trial *trial, ab_type type, double low, double high)
 ab_value *ab_trial_state(ab_trial *trial, ab_type type, double low, double high);
 void ab_trial_output(ab_trial *trial, ab_value *x);
 
+// Appends the backward pass of `loss`, a floating-point tensor whose elements are summed.
+// gradients[i] becomes the gradient with respect to wanted[i], or NULL if none reaches it.
+void ab_differentiate(ab_graph *g, ab_value *loss, ab_value *const *wanted, size_t count,
+                      ab_value **gradients);
+
 // For `build`: adds the gradients of the sum of y times random weights as outputs.
 void ab_trial_gradients(ab_trial *trial, ab_value *y, ab_value *const *wanted, size_t count);
 
