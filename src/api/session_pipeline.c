@@ -81,7 +81,7 @@ static void point_at(const ab_stage_share *stage, const ab_parcel *parcel, char 
 
 static void pack(const run *r, const ab_parcel *parcel, char *to) {
     for (size_t i = 0; i < parcel->count; i++) {
-        const ab_piece *piece = &parcel->pieces[i];
+        const ab_parcel_piece *piece = &parcel->pieces[i];
         memcpy(to + piece->offset, ab_at(r->staged->made[piece->index]), piece->bytes);
     }
 }
@@ -90,7 +90,7 @@ static void pack(const run *r, const ab_parcel *parcel, char *to) {
 static void copy_snapshots(const run *r, const ab_slot *slot, bool back) {
     const ab_parcel *parcel = &r->stage->snapshots;
     for (size_t i = 0; i < parcel->count; i++) {
-        const ab_piece *piece = &parcel->pieces[i];
+        const ab_parcel_piece *piece = &parcel->pieces[i];
         char *copy = snapshots_in(r, slot) + piece->offset;
         char *state = r->s->memory.states[piece->state];
         memcpy(back ? state : copy, back ? copy : state, piece->bytes);
@@ -129,7 +129,8 @@ static abele_status take_feeds(const run *r, int64_t m, const ab_slot *slot, abe
         return ab_fail(err, ABELE_INVALID, "the micro-batches in a pipeline differ in shape");
     for (size_t i = 0; i < s->feeds.count; i++) AB_TRY(ab_feed_input(s, i, &c->needed[i], err));
     const ab_parcel *feeds = &r->staged->feeds;
-    for (const ab_piece *piece = feeds->pieces; piece < feeds->pieces + feeds->count; piece++)
+    for (const ab_parcel_piece *piece = feeds->pieces; piece < feeds->pieces + feeds->count;
+         piece++)
         memcpy(feeds_in(r, slot) + piece->offset, s->memory.inputs[piece->index], piece->bytes);
     return ABELE_OK;
 }

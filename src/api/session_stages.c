@@ -20,7 +20,7 @@ static const ab_cut_state *describe_states(ab_graph *g, const abele_session *s) 
     return states;
 }
 
-static void check_updated_state(ab_graph *g, const abele_session *s, const ab_cut *cut) {
+static void check_updated_state(ab_graph *g, const abele_session *s, const ab_stage_cut *cut) {
     for (size_t i = 0; i < s->variable_count; i++) {
         const ab_variable *v = s->variables[i];
         ab_stage_set set = cut->state_readers[v->held->index];
@@ -49,7 +49,7 @@ static void check_supported(ab_graph *g, const ab_builder *b) {
 
 static int stage_with_gradient(ab_graph *g, const ab_builder *b, const ab_value *x,
                                const char *name) {
-    const ab_cut *cut = &b->c->staged->cut;
+    const ab_stage_cut *cut = &b->c->staged->cut;
     for (size_t i = 0; i < g->main.count; i++)
         if (g->main.nodes[i] == x->node && cut->stage_of[i] >= 0) return cut->stage_of[i];
     ab_stage_set readers = cut->readers[x->id];
@@ -102,7 +102,7 @@ static void note_origins(ab_graph *g, ab_staged *staged) {
     }
 }
 
-static uint64_t sign(const ab_graph *g, const ab_cut *cut, size_t watched) {
+static uint64_t sign(const ab_graph *g, const ab_stage_cut *cut, size_t watched) {
     uint64_t hash = ab_hash_bytes(watched, cut->stage_of, g->main.count * sizeof(int));
     for (size_t i = 0; i < g->main.count; i++)
         for (int k = 0; k < g->main.nodes[i]->out_count; k++)

@@ -16,7 +16,7 @@ typedef struct {
 // What a program has beside its kernels. It lives in the graph's arena.
 struct ab_staged {
     ab_stage_share stage;
-    ab_cut cut;
+    ab_stage_cut cut;
     ab_origin_stage *origins; // in the first program
     size_t origin_count;
     bool *is_reached;   // by the position of a variable: some stage gives it a gradient

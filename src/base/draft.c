@@ -49,7 +49,7 @@ static void remove_abandoned(const char *beside) {
 }
 
 // EEXIST asks for another name. Until it is locked, another save may take the file for abandoned.
-static int create(ab_draft *draft, mode_t mode, bool *locks) {
+static int create(ab_draft_file *draft, mode_t mode, bool *locks) {
     draft->fd = open(draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (draft->fd < 0) return errno;
     if (!*locks) return 0;
@@ -64,7 +64,7 @@ static int create(ab_draft *draft, mode_t mode, bool *locks) {
     return is_lost || !*locks ? EEXIST : code;
 }
 
-int ab_draft_create(ab_draft *draft, const char *beside, mode_t mode) {
+int ab_draft_create(ab_draft_file *draft, const char *beside, mode_t mode) {
     remove_abandoned(beside);
     bool locks = true;
     int code = EEXIST;
@@ -76,7 +76,7 @@ int ab_draft_create(ab_draft *draft, const char *beside, mode_t mode) {
     return code;
 }
 
-int ab_draft_rename(ab_draft *draft, const char *target) {
+int ab_draft_rename(ab_draft_file *draft, const char *target) {
     // If someone has removed the draft, its name may be another save's by now.
     int code = check_name(draft->fd, draft->path);
     if (!code && rename(draft->path, target) != 0) return errno;
@@ -84,7 +84,7 @@ int ab_draft_rename(ab_draft *draft, const char *target) {
     return code;
 }
 
-void ab_draft_close(ab_draft *draft) {
+void ab_draft_close(ab_draft_file *draft) {
     if (draft->path[0] && check_name(draft->fd, draft->path) != ENOENT) unlink(draft->path);
     if (draft->fd >= 0) close(draft->fd);
     draft->fd = -1;

@@ -11,13 +11,13 @@
 typedef struct {
     int fd;              // -1 when it is closed
     char path[PATH_MAX]; // "" when there is no file to rename or remove
-} ab_draft;
+} ab_draft_file;
 
 // These return 0 or an errno value.
-int ab_draft_create(ab_draft *draft, const char *beside, mode_t mode);
-int ab_draft_rename(ab_draft *draft, const char *target);
+int ab_draft_create(ab_draft_file *draft, const char *beside, mode_t mode);
+int ab_draft_rename(ab_draft_file *draft, const char *target);
 
 // Removes the file unless it was renamed.
-void ab_draft_close(ab_draft *draft);
+void ab_draft_close(ab_draft_file *draft);
 
 #endif

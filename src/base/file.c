@@ -102,7 +102,7 @@ void ab_file_close(ab_file *file) {
 // ---- Writing ----
 
 struct ab_writer {
-    ab_draft draft; // without a path for a device or a pipe
+    ab_draft_file draft; // without a path for a device or a pipe
     int error;
     bool is_finished;
     uint64_t position, limit;

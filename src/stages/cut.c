@@ -197,7 +197,7 @@ static void choose_stages(const cutter *c) {
 
 // ---- Who reads what ----
 
-static void find_readers(ab_graph *g, const ab_cutting *how, const ab_cut *cut) {
+static void find_readers(ab_graph *g, const ab_cutting *how, const ab_stage_cut *cut) {
     for (size_t i = 0; i < how->last_count; i++)
         cut->readers[id_of(how->last[i])] |= AB_STAGE(how->stages - 1);
     for (size_t i = g->main.count; i-- > 0;) {
@@ -213,7 +213,7 @@ static void find_readers(ab_graph *g, const ab_cutting *how, const ab_cut *cut) 
     }
 }
 
-ab_cut ab_cut_graph(ab_graph *g, const ab_cutting *how) {
+ab_stage_cut ab_cut_graph(ab_graph *g, const ab_cutting *how) {
     size_t count = g->main.count;
     cutter c = {g,
                 how,
@@ -223,8 +223,9 @@ ab_cut ab_cut_graph(ab_graph *g, const ab_cutting *how) {
                 AB_ALLOC(g, int, count)};
     sort_out(&c);
     choose_stages(&c);
-    ab_cut cut = {c.level_of, AB_ALLOC(g, ab_stage_set, g->value_count),
-                  AB_ALLOC(g, ab_stage_set, how->state_count), AB_ALLOC(g, bool, how->state_count)};
+    ab_stage_cut cut = {c.level_of, AB_ALLOC(g, ab_stage_set, g->value_count),
+                        AB_ALLOC(g, ab_stage_set, how->state_count),
+                        AB_ALLOC(g, bool, how->state_count)};
     find_readers(g, how, &cut);
     return cut;
 }

@@ -43,11 +43,11 @@ typedef struct {
     ab_stage_set *readers;       // by the id of a value
     ab_stage_set *state_readers; // by the index of a state; the stage that assigns it counts
     bool *is_assigned;           // likewise
-} ab_cut;
+} ab_stage_cut;
 
 // Follows the nodes' marks, or an earlier cut, or else balances the cost. A value is never read by
 // a stage before the one that makes it.
-ab_cut ab_cut_graph(ab_graph *g, const ab_cutting *how);
+ab_stage_cut ab_cut_graph(ab_graph *g, const ab_cutting *how);
 
 // Nodes of one level go to one stage, and no node has a lower level than its operands. Returns the
 // stage of each level, which are below `count`, for the least cost of the dearest stage.

@@ -6,21 +6,21 @@
 #include "ir/build.h"
 #include "ir/custom.h"
 
-ab_piece *ab_add_piece(ab_graph *g, ab_parcel *parcel, size_t index, const ab_type *type) {
+ab_parcel_piece *ab_add_piece(ab_graph *g, ab_parcel *parcel, size_t index, const ab_type *type) {
     AB_PUSH(g, parcel->pieces, parcel->count,
-            ((ab_piece){.index = index, .offset = parcel->bytes, .bytes = ab_bytes(type)}));
+            ((ab_parcel_piece){.index = index, .offset = parcel->bytes, .bytes = ab_bytes(type)}));
     AB_EXPECT(g, ab_bytes(type) < SIZE_MAX / 4 - parcel->bytes, "a stage has too much to send");
     parcel->bytes += ab_align(ab_bytes(type));
     return &parcel->pieces[parcel->count - 1];
 }
 
 // Whether a value of stage `maker` enters `stage`, to be read there or further on.
-static bool enters(const ab_cut *cut, const ab_value *x, int maker, int stage) {
+static bool enters(const ab_stage_cut *cut, const ab_value *x, int maker, int stage) {
     return maker >= 0 && maker < stage && ab_last_stage(cut->readers[x->id]) >= stage;
 }
 
-bool *ab_find_gradients(ab_graph *g, const ab_cut *cut, ab_value *loss, ab_value *const *wanted,
-                        size_t count) {
+bool *ab_find_gradients(ab_graph *g, const ab_stage_cut *cut, ab_value *loss,
+                        ab_value *const *wanted, size_t count) {
     bool *active = AB_ALLOC(g, bool, g->value_count), *found = AB_ALLOC(g, bool, g->value_count);
     ab_value **asked = NULL;
     size_t asked_count = 0;
@@ -90,7 +90,7 @@ static void emit_departure(ab_graph *g, departure *d, ab_stage_share *stage) {
 // ---- The stage ----
 
 typedef struct {
-    const ab_cut *cut;
+    const ab_stage_cut *cut;
     const bool *has_gradient;
     ab_stage_share *stage;
     departure *departure;
@@ -192,7 +192,7 @@ static void send_on(ab_graph *g, const keeper *k) {
     g->part = AB_FORWARD;
 }
 
-void ab_keep_stage(ab_graph *g, const ab_cut *cut, const bool *has_gradient,
+void ab_keep_stage(ab_graph *g, const ab_stage_cut *cut, const bool *has_gradient,
                    ab_stage_share *stage) {
     keeper k = {.cut = cut,
                 .has_gradient = has_gradient,

@@ -15,15 +15,15 @@
 typedef struct {
     size_t index, offset, bytes;
     size_t state; // of which it is a copy, if it is one
-} ab_piece;
+} ab_parcel_piece;
 
 typedef struct {
-    ab_piece *pieces;
+    ab_parcel_piece *pieces;
     size_t count, bytes;
 } ab_parcel;
 
 // Appends a piece.
-ab_piece *ab_add_piece(ab_graph *g, ab_parcel *parcel, size_t index, const ab_type *type);
+ab_parcel_piece *ab_add_piece(ab_graph *g, ab_parcel *parcel, size_t index, const ab_type *type);
 
 typedef struct {
     // The first three are set before it is built.
@@ -45,12 +45,13 @@ typedef struct {
 
 // For each value of the whole graph, by id: whether the backward pass from `loss` to `wanted`,
 // whose items may be NULL, gives it a gradient. Of values within one stage only the wanted count.
-bool *ab_find_gradients(ab_graph *g, const ab_cut *cut, ab_value *loss, ab_value *const *wanted,
-                        size_t count);
+bool *ab_find_gradients(ab_graph *g, const ab_stage_cut *cut, ab_value *loss,
+                        ab_value *const *wanted, size_t count);
 
 // Leaves the nodes of stage->own in the graph. Values of earlier stages get replacements, and all
 // get new ids. `has_gradient` is NULL without a backward pass.
-void ab_keep_stage(ab_graph *g, const ab_cut *cut, const bool *has_gradient, ab_stage_share *stage);
+void ab_keep_stage(ab_graph *g, const ab_stage_cut *cut, const bool *has_gradient,
+                   ab_stage_share *stage);
 
 // After the departure: the next tensor that comes back from the later stages.
 ab_value *ab_await(ab_graph *g, ab_stage_share *stage, const ab_type *type);
