@@ -58,9 +58,8 @@ typedef struct {
     uint64_t seed;             // of dropout
     int threads;               // 0: ABELE_NUM_THREADS, or the cores that the process may use
     int max_programs;          // how many compiled programs are kept; 0: 16
-    // Optimisations to leave out, separated by commas: "fold", "simplify", "cse", "layout",
-    // "fuse", "epilogue", "schedule", "reuse", "recompute", "outline", "fold-shared" (of constants
-    // that have other readers), or "all". For finding faults.
+    // Optimisations to leave out, such as "cse,fuse", or "all". For finding faults. They are listed
+    // in docs/architecture.md, and in the error for a name that is none.
     const char *disabled_passes;
 
     const abele_weight_group *groups; // other weights take `optimizer`

@@ -1,49 +1,56 @@
 #include "passes/passes.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "ir/direct.h"
 #include "passes/merge.h"
 #include "passes/thrift.h"
 
+static const struct {
+    const char *name;
+    unsigned bits;
+} known[] = {
+    {"recognize", AB_PASS_RECOGNIZE},
+    {"merge", AB_PASS_MERGE},
+    {"simplify", AB_PASS_SIMPLIFY},
+    {"fold", AB_PASS_FOLD},
+    {"fold-shared", AB_PASS_FOLD_SHARED},
+    {"cse", AB_PASS_CSE},
+    {"slice", AB_PASS_SLICE},
+    {"pack", AB_PASS_PACK},
+    {"layout", AB_PASS_LAYOUT},
+    {"recompute", AB_PASS_RECOMPUTE},
+    {"fuse", AB_PASS_FUSE},
+    {"fuse-sums", AB_PASS_FUSE_SUMS},
+    {"epilogue", AB_PASS_EPILOGUE},
+    {"schedule", AB_PASS_SCHEDULE},
+    {"winograd", AB_PASS_WINOGRAD},
+    {"reuse", AB_PASS_REUSE},
+    {"overlap", AB_PASS_OVERLAP},
+    {"outline", AB_PASS_OUTLINE},
+    {"all", AB_PASS_ALL},
+};
+
+static abele_status refuse_name(const char *name, size_t length, abele_error *err) {
+    char names[24 * AB_LEN(known)] = "";
+    for (size_t i = 0; i < AB_LEN(known); i++) {
+        size_t at = strlen(names);
+        const char *before = i == 0 ? "" : i + 1 < AB_LEN(known) ? ", " : ", or ";
+        snprintf(names + at, sizeof names - at, "%s%s", before, known[i].name);
+    }
+    return ab_fail(err, ABELE_INVALID, "there is no pass '%.*s': the passes are %s", (int)length,
+                   name, names);
+}
+
 abele_status ab_passes_without(const char *list, unsigned *passes, abele_error *err) {
-    static const struct {
-        const char *name;
-        unsigned bits;
-    } known[] = {
-        {"fold", AB_PASS_FOLD},
-        {"simplify", AB_PASS_SIMPLIFY},
-        {"cse", AB_PASS_CSE},
-        {"merge", AB_PASS_MERGE},
-        {"pack", AB_PASS_PACK},
-        {"layout", AB_PASS_LAYOUT},
-        {"fuse", AB_PASS_FUSE},
-        {"fuse-sums", AB_PASS_FUSE_SUMS},
-        {"epilogue", AB_PASS_EPILOGUE},
-        {"schedule", AB_PASS_SCHEDULE},
-        {"reuse", AB_PASS_REUSE},
-        {"recognize", AB_PASS_RECOGNIZE},
-        {"outline", AB_PASS_OUTLINE},
-        {"fold-shared", AB_PASS_FOLD_SHARED},
-        {"recompute", AB_PASS_RECOMPUTE},
-        {"overlap", AB_PASS_OVERLAP},
-        {"winograd", AB_PASS_WINOGRAD},
-        {"slice", AB_PASS_SLICE},
-        {"all", AB_PASS_ALL},
-    };
     *passes = AB_PASS_ALL;
     for (const char *name = list; name && *(name += strspn(name, ", "));) {
         size_t length = strcspn(name, ", "), i = 0;
         while (i < AB_LEN(known) &&
                (strlen(known[i].name) != length || strncmp(known[i].name, name, length) != 0))
             i++;
-        if (i == AB_LEN(known))
-            return ab_fail(
-                err, ABELE_INVALID,
-                "there is no pass '%.*s': the passes are recognize, fold, fold-shared, "
-                "simplify, cse, slice, merge, pack, layout, recompute, fuse, fuse-sums, epilogue, "
-                "schedule, reuse, winograd, overlap and outline",
-                (int)length, name);
+        if (i == AB_LEN(known)) return refuse_name(name, length, err);
         *passes &= ~known[i].bits;
         name += length;
     }
