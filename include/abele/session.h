@@ -23,7 +23,8 @@ typedef struct abele_session abele_session;
 typedef struct abele_job abele_job;
 
 // The losses are PyTorch's, with mean reduction. A final Softmax, LogSoftmax or Sigmoid of the
-// model is taken into account.
+// model is taken into account: the cross-entropies that undo it start from its operand, so its
+// result then has no gradient.
 typedef enum {
     ABELE_LOSS_NONE,                 // the session is for inference
     ABELE_LOSS_CROSS_ENTROPY,        // the target holds labels (-100 is ignored) or probabilities

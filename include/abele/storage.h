@@ -72,10 +72,10 @@ ABELE_API abele_status abele_save_bytes(const abele_piece *pieces, size_t count,
 
 // ---- Copies that take no memory ----
 
-// A writable copy of the bytes in a mapped file without a name, in $TMPDIR or /tmp. It is resident
-// only where it has been touched since, and the library lets go of what it reads there: lend it to
-// abele_model_borrow_weight, and the session's weights are the only ones in memory. NULL if there
-// is no room for it.
+// A writable copy of the bytes in a mapped file without a name, in abele_offload's default folder.
+// It is resident only where it has been touched since, and the library lets go of what it reads
+// there: lend it to abele_model_borrow_weight, and the session's weights are the only ones in
+// memory. NULL if there is no room for it.
 ABELE_API void *abele_spill(const void *data, size_t bytes);
 ABELE_API void abele_spill_free(void *copy, size_t bytes);
 

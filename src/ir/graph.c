@@ -1,9 +1,9 @@
 #include "ir/graph.h"
 
-#include "base/random.h"
-
 #include <fenv.h>
 #include <string.h>
+
+#include "base/random.h"
 
 _Static_assert(sizeof(ab_attr) == sizeof(ab_type) + 4 * sizeof(int64_t) +
                                       AB_MAX_RANK * (sizeof(int) + 2 * sizeof(int64_t)) +

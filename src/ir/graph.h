@@ -20,7 +20,7 @@ typedef struct ab_value {
     const void *data;             // its row-major elements, once they are known
     bool varies;                  // it cannot be computed from constants
     bool too_costly;              // it follows from constants, but not within the budget
-    bool unread;                  // a result of control flow that is given no memory
+    bool unread;                  // it is given no memory, and its kernel leaves it out
     ab_type type;
     const void *seen; // its elements for the data at hand, once they are observed
 

@@ -87,9 +87,11 @@ typedef enum {
     AB_OP_CUMSUM,  // (x; index: the axis)
     AB_OP_ARGSORT, // (x; index: the axis): int64, ascending and stable, with NaN last
 
-    // (a: [..., M, K], b: [K, N] or [..., K, N] with the same leading dimensions)
+    // (a: [..., M, K], b: [K, N] or [..., K, N] with the same leading dimensions; index: see
+    // ab_pack_weights)
     AB_OP_MATMUL,
-    // Images are [N, C, 1 to 3 spatial axes] and filters are [spatial axes, C / groups, O].
+    // Images are [N, C, 1 to 3 spatial axes] and filters are [spatial axes, C / groups, O]. For
+    // the `index` of the first three, see ir/direct.h.
     AB_OP_CONV,          // (x, w; window)
     AB_OP_CONV_DX,       // (dy, w; window, type of x)
     AB_OP_CONV_DW,       // (x, dy; window, type of w)

@@ -8,8 +8,8 @@
 
 enum { MAX_STEPS = 6 };
 
-// What is done to the scores: they are multiplied by `factor`, and then `node` adds to them or
-// masks them, if there is one.
+// What is done to the scores: `node`, if there is one, adds to them or masks them, and then they
+// are multiplied by `factor`.
 typedef struct {
     double factor;
     const ab_node *node;

@@ -103,8 +103,8 @@ static void emit_wave(const emitter *e, size_t from, size_t to, int pieces) {
 typedef struct {
     size_t number, from;
     const ab_series *series;
-    bool
-        is_fenced; // a late node has an effect or a decision, which nothing that may fail overtakes
+    // A late node has an effect or a decision, which nothing that may fail overtakes.
+    bool is_fenced;
 } wave;
 
 static bool needs_next_wave(const emitter *e, const wave *w, size_t position) {

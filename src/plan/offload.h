@@ -48,8 +48,8 @@ typedef struct {
     size_t window_count;
     size_t file_bytes;   // for activations
     size_t window_bytes; // the most of the files that is resident at once
-    size_t
-        resident_state_bytes; // the state in memory, and the largest window of this or its update
+    // The state in memory, and the largest window of this program or its update.
+    size_t resident_state_bytes;
 } ab_offloading;
 
 // ab_make_plan, with offloading if `wish` is not NULL. If `target` is not 0, it also offloads as
