@@ -8,64 +8,18 @@ from torch.utils import _pytree as pytree
 
 from .tensor import Traced, read, shadow
 
-_STEMS = [
-    "abs",
-    "add",
-    "ceil",
-    "clamp",
-    "clip",
-    "cos",
-    "div",
-    "erf",
-    "exp",
-    "expm1",
-    "floor",
-    "log",
-    "log1p",
-    "mul",
-    "neg",
-    "pow",
-    "reciprocal",
-    "relu",
-    "round",
-    "rsqrt",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sqrt",
-    "square",
-    "sub",
-    "tanh",
-]
-_OPERATORS = ["add", "sub", "mul", "truediv", "pow"]
+_STEMS = """
+    abs add ceil clamp clip cos div erf exp expm1 floor log log1p mul neg pow reciprocal relu round
+    rsqrt sigmoid sign sin sqrt square sub tanh
+"""
+_COPIES = ("clone", "detach", "float", "double", "half", "type_as", "to")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_OPERATORS = ("add", "sub", "mul", "truediv", "pow")
 _POINTWISE = {
-    *(
-        "clone",
-        "detach",
-        "float",
-        "double",
-        "half",
-        "type_as",
-        "to",
-        "__neg__",
-        "__abs__",
-        "__rdiv__",
-    ),
-    *(
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "eq",
-        "ne",
-        "__lt__",
-        "__le__",
-        "__gt__",
-        "__ge__",
-        "__eq__",
-        "__ne__",
-    ),
-    *(stem + suffix for stem in _STEMS for suffix in ("", "_")),
+    *_COPIES,
+    *_COMPARISONS,
+    *(f"__{name}__" for name in (*_COMPARISONS, "neg", "abs", "rdiv")),
+    *(stem + suffix for stem in _STEMS.split() for suffix in ("", "_")),
     *(f"__{side}{name}__" for name in _OPERATORS for side in ("", "r", "i")),
 }
 
@@ -79,7 +33,8 @@ class Masked(Traced):
 
     def _materialize(self) -> torch.Tensor:
         if self._picked is None:
-            self._picked = torch.ops.aten.index.Tensor(self._whole, [self._mask])
+            with torch.enable_grad():  # the first to ask may be under no_grad
+                self._picked = torch.ops.aten.index.Tensor(self._whole, [self._mask])
         return self._picked
 
 
@@ -147,6 +102,16 @@ def apply(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return total if name == "sum" else total / (mask.sum() * (whole.numel() // mask.numel()))
     if name not in _POINTWISE or not all(_goes_with(first, x) for x in (*args, *kwargs.values())):
         return NotImplemented
-    wholes, keywords = pytree.tree_map_only(Masked, lambda x: x._whole, (args, kwargs))
+
+    def operand(x: torch.Tensor) -> torch.Tensor:
+        """A 0-d one gets no gradient from the elements that the mask leaves out."""
+        if isinstance(x, Masked):
+            return x._whole
+        if name in _COPIES or not x.requires_grad:
+            return x
+        x = x.to(whole.dtype) if whole.is_floating_point() else x
+        return torch.where(_widened(mask, whole), x, x.detach())
+
+    wholes, keywords = pytree.tree_map_only(torch.Tensor, operand, (args, kwargs))
     result = func(*wholes, **keywords)
     return first if result is whole else _masked(result, mask)

@@ -60,7 +60,8 @@ class Traced(torch.Tensor):
 
     @property
     def data(self) -> torch.Tensor:
-        return Traced(self._cell, self._layout, True)
+        x = shadow(self)
+        return Traced(x._cell, x._layout, True)
 
     @data.setter
     def data(self, other: torch.Tensor) -> None:

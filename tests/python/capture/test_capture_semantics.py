@@ -105,6 +105,12 @@ def through_masks(w, x):
     return y, w[w > 0].log().mean(), y[w[:, 0] > 0].sum()
 
 
+def masked_with_a_weight(w, x):
+    """What the mask leaves out would give the 0-d operands a gradient of NaN."""
+    y = w * x + 2
+    return (y[y > 2] - 2 - w[0, 0].abs() / 100).sqrt().sum(), ((y[y > 2] - 2).log() * w[1, 1]).sum()
+
+
 def checkpointed(w, x):
     y = checkpoint(torch.sin, w * x, use_reentrant=True)
     return checkpoint(lambda z: z * w, y, use_reentrant=False)
@@ -169,6 +175,7 @@ PROGRAMS = [
     from_lists,
     by_position,
     through_masks,
+    masked_with_a_weight,
     checkpointed,
     earlier_without_gradients,
     lambda w, x: Stopped.apply(w) * x + w,
@@ -181,6 +188,16 @@ PROGRAMS = [
 @pytest.mark.parametrize("program", PROGRAMS)
 def test_programs_that_need_no_guard(program):
     assert assert_like_eager(Function(program, weights(3, 4)), weights(4)).guards == []
+
+
+def test_a_selection_keeps_its_gradient_wherever_its_length_is_first_read():
+    def program(w, x):
+        picked, other = (w * x)[w > 0], w[w < 0]
+        with torch.no_grad():
+            largest = picked.max()
+        return picked / largest, other.data * 2
+
+    assert_like_eager(Function(program, weights(3, 4)), weights(4))
 
 
 def test_a_hook_on_a_parameter():
