@@ -86,7 +86,7 @@ class State:
     def apply_hooks(self) -> None:
         for name in self.weights:
             host = self._parameters[name]
-            for hook in reversed(list((host._backward_hooks or {}).values())):
+            for hook in (host._backward_hooks or {}).values():
                 apply_hook(recorder().shadows[id(host)][1], hook)
 
     def leave(self) -> None:

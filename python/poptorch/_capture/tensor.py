@@ -3,7 +3,7 @@ place gives the cell a new value."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,13 +14,27 @@ from .graph import Backward, Graph, Value
 from .recorder import Uncapturable, recorder, user_line
 from .strides import Layout
 
+_Hook = Callable[[torch.Tensor], Any]
+
+
+class _Hooked(NamedTuple):
+    """The gradient of `value` passes through the hooks, and goes to `plain`."""
+
+    value: Value
+    plain: Value
+    hooks: list[_Hook]
+
 
 class Cell:
-    __slots__ = ("graph", "value")
+    """The memory that views share."""
+
+    __slots__ = ("graph", "hooked", "used", "value")
 
     def __init__(self, value: Value) -> None:
         self.graph: Graph = recorder().graph
         self.value = value
+        self.used: Value | None = None  # its value when it was last read with gradients on
+        self.hooked: _Hooked | None = None
 
 
 class Traced(torch.Tensor):
@@ -67,10 +81,11 @@ class Traced(torch.Tensor):
     def data(self, other: torch.Tensor) -> None:
         set_data(self, other)
 
-    def register_hook(self, hook: Callable[[torch.Tensor], Any]) -> Any:
-        if self._layout != strides.dense(self._cell.value.shape):
+    def register_hook(self, hook: _Hook) -> Any:
+        x = shadow(self)
+        if type(x._cell) is not Cell or x._layout != strides.dense(x._cell.value.shape):
             raise Uncapturable(f"{user_line()} puts a gradient hook on a view")
-        apply_hook(self, hook)
+        apply_hook(x, hook)
         return torch.utils.hooks.RemovableHandle(torch.utils.hooks.OrderedDict())  # type: ignore[attr-defined]
 
     def retain_grad(self) -> None:
@@ -96,14 +111,16 @@ class Traced(torch.Tensor):
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         # What is printed changes no result, so it takes no guard.
         try:
-            shown = to_torch(recorder().peek(read(self)))
+            shown = to_torch(recorder().peek(read(self.data)))
         except (RuntimeError, Uncapturable):
             return f"tensor(..., size={self._layout.shape}, dtype={self._cell.value.dtype})"
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             return repr(shown)
 
     def __format__(self, spec: str) -> str:
-        return format(recorder().peek(read(self)).item(), spec) if self.dim() == 0 else repr(self)
+        if self.dim():
+            return repr(self)
+        return format(recorder().peek(read(self.data)).item(), spec)
 
     def data_ptr(self) -> int:
         """Equal for tensors that begin at one element, but no address."""
@@ -168,6 +185,8 @@ def read(tensor: torch.Tensor) -> Value:
     """The value that a tensor has now."""
     x = shadow(tensor)
     cell = x._cell
+    if torch.is_grad_enabled() and not x._detached:
+        cell.used = cell.value
     if x._cached is None or x._cached[0] is not cell.value:
         value = strides.read(cell.graph, cell.value, x._layout)
         x._cached = cell.value, cell.graph.without_gradient(value) if x._detached else value
@@ -208,16 +227,40 @@ def set_data(tensor: torch.Tensor, other: torch.Tensor) -> None:
         become(tensor, wrap(x._cell.graph.without_gradient(value)))
 
 
-def apply_hook(x: Traced, hook: Callable[[torch.Tensor], Any]) -> None:
-    """Pass the gradient of all later uses of a tensor through a function."""
-    g, old = x._cell.graph, x._cell.value
-    first, upstream = len(g.nodes), g.upstream(old)
-    recorder().unknown.add(upstream)
+def _has_passed_gradient_on(cell: Cell) -> bool:
+    """A copy or a loss takes the value without a node. Comparisons and the like do not count."""
+    if cell.used is not cell.value:
+        return False
+    readers = [node for node in cell.graph.nodes if cell.value in node.inputs]
+    return not readers or any(y.tracked for node in readers for y in node.outputs)
+
+
+def apply_hook(x: Traced, hook: _Hook) -> None:
+    """Pass the gradient of a tensor's later uses through its earlier hooks, and then this one."""
+    r, cell = recorder(), x._cell
+    is_late = r.training and cell.value.tracked and _has_passed_gradient_on(cell)
+    plain, hooks = cell.value, [hook]
+    if cell.hooked and cell.hooked.value is cell.value:
+        plain, hooks = cell.hooked.plain, [*cell.hooked.hooks, hook]
+    first, upstream = len(r.graph.nodes), r.graph.upstream(plain)
+    r.unknown.add(upstream)
+    gradients = [upstream]
     with torch.no_grad():
-        changed = hook(wrap(upstream))
-    if changed is not None:
-        backward = Backward(first, [upstream], [old], [read(changed)])
-        x._cell.value = g.with_backward([old], backward)[0]
+        for each in hooks:
+            given = wrap(gradients[-1])
+            returned = each(given)
+            gradients.append(read(given if returned is None else returned))
+    if gradients[-1] is gradients[-2]:
+        return
+    if is_late:
+        raise Uncapturable(
+            f"{user_line()} changes the gradient of a tensor that has already been used. Register "
+            "the hook before the first use."
+        )
+    cell.value = r.graph.with_backward(
+        [plain], Backward(first, [upstream], [plain], gradients[-1:])
+    )[0]
+    cell.hooked = _Hooked(cell.value, plain, hooks)
 
 
 def element_count(x: Traced) -> int:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+import poptorch
 from captured import Function, assert_like_eager, feeds_of, record, session_of
 from oracles import sampled
 
@@ -80,6 +81,15 @@ def hooked(w, x):
     y = w * x
     y.register_hook(lambda gradient: gradient.clamp(-0.1, 0.1))
     return y * y
+
+
+def hooked_thrice(w, x):
+    y = w * x
+    scale = (y > 0).float()
+    y.register_hook(lambda gradient: gradient + 1)
+    y.register_hook(lambda gradient: None)
+    y.register_hook(lambda gradient: gradient * 3)
+    return y * scale
 
 
 def from_lists(w, x):
@@ -172,6 +182,7 @@ PROGRAMS = [
     reshaped_in_place,
     no_grad_block,
     hooked,
+    hooked_thrice,
     from_lists,
     by_position,
     through_masks,
@@ -202,11 +213,25 @@ def test_a_selection_keeps_its_gradient_wherever_its_length_is_first_read():
 
 def test_a_hook_on_a_parameter():
     model = nn.Linear(4, 3)
-    model.weight.register_hook(lambda gradient: gradient * 0 + 2)
+    model.weight.register_hook(lambda gradient: gradient * 0)
+    model.weight.register_hook(lambda gradient: gradient + 2)
     session = session_of(captured := record(model, weights(2, 4)))
     upstream = {captured.outputs[0].name: weights(2, 3).numpy()}
     got = session.gradients(feeds_of([weights(2, 4)]), ["weight"], upstream)
     assert (got["weight"] == 2).all()
+
+
+@pytest.mark.parametrize("use", [torch.sin, torch.clone])
+def test_a_hook_that_would_miss_an_earlier_use_is_refused(use):
+    def program(w, hook):
+        y = w * 2
+        loss = use(y).sum()
+        y.register_hook(hook)
+        return loss
+
+    record(Function(lambda w: program(w, lambda _: None), weights(4)), training=True)
+    with pytest.raises(poptorch.Error, match="has already been used"):
+        record(Function(lambda w: program(w, torch.neg), weights(4)), training=True)
 
 
 def test_tied_weights_are_one_and_an_alias_follows_its_owner():
