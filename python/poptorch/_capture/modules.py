@@ -41,6 +41,9 @@ class Journal:
             contents = {k: v.copy() for k, v in attributes.items() if type(v) in kinds}
             self._before[id(module)] = module, attributes, contents
 
+    def modules(self) -> list[nn.Module]:
+        return [module for module, _, _ in self._before.values()]
+
     def restore(self) -> None:
         """Undo what involves tensors. Other changes, such as a counter's, stay."""
         for module, attributes, contents in reversed(self._before.values()):
@@ -63,6 +66,12 @@ _journals = _Journals()
 _lock = new_lock()
 _originals: dict[str, Any] = {}
 _users = 0
+
+
+def buffers() -> dict[tuple[int, str], Any]:
+    """Those of the captured modules, and of any other that `forward` has written to."""
+    noted = _journals.active.modules() if _journals.active else []
+    return {(id(module), key): x for module in noted for key, x in vars(module)["_buffers"].items()}
 
 
 def _noting(original: Any) -> Any:

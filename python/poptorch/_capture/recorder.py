@@ -18,7 +18,7 @@ from .elements import Array, numpy_dtype
 from .graph import OPSET, Graph, Value, cone
 
 if TYPE_CHECKING:
-    from .tensor import Traced
+    from .tensor import Cell, Traced
 
 _LIBRARIES = tuple(
     os.path.dirname(path) + os.sep for path in (torch.__file__, os.path.dirname(__file__))
@@ -63,9 +63,9 @@ class Recorder:
     def __init__(self, training: bool, settled: Sequence[bytes]) -> None:
         self.graph = Graph()
         self.training = training
-        self.module_paths: dict[int, str] | None = (
-            None  # by id, if nodes are to be marked with them
-        )
+        self.module_paths: dict[int, str] | None = None  # by id, if nodes are marked with them
+        # Within a branch of `cond`: the outer cells that it has written, with their old values.
+        self.branch: dict[Cell, Value] | None = None
         self.guards: list[Guard] = []
         self.losses: list[Value] = []
         self.unsupported: dict[str, str] = {}  # what, and where it was first met

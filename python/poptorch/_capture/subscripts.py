@@ -36,6 +36,10 @@ class _Picked(Cell):
         with torch.enable_grad():
             _aten.index_put_.default(self._whole, self._indices, wrap(part))
 
+    def assign(self, value: Value) -> None:
+        """The write goes to the whole tensor, and a branch learns of it there."""
+        self.value = value
+
 
 def _is_varying(item: Any) -> bool:
     return (

@@ -28,13 +28,21 @@ class _Hooked(NamedTuple):
 class Cell:
     """The memory that views share."""
 
-    __slots__ = ("graph", "hooked", "used", "value")
+    __slots__ = ("branch", "graph", "hooked", "used", "value")
 
     def __init__(self, value: Value) -> None:
         self.graph: Graph = recorder().graph
         self.value = value
         self.used: Value | None = None  # its value when it was last read with gradients on
         self.hooked: _Hooked | None = None
+        self.branch = recorder().branch  # in which it was made
+
+    def assign(self, value: Value) -> None:
+        """A branch of `cond` learns of it, unless the cell is the branch's own."""
+        branch = recorder().branch
+        if branch is not None and branch is not self.branch:
+            branch.setdefault(self, self.value)
+        self.value = value
 
 
 class Traced(torch.Tensor):
@@ -177,6 +185,7 @@ def _alias_or_constant(tensor: torch.Tensor) -> Traced:
                 layout = Layout(tuple(tensor.shape), tensor.stride(), offset)
                 return Traced(stand_in._cell, layout, not tensor.requires_grad)
     stand_in = wrap(r.graph.constant(array.copy(order="C")))
+    stand_in._cell.branch = None  # the tensor may be older than the branch that first uses it
     adopt(tensor, stand_in)
     return stand_in
 
@@ -200,9 +209,9 @@ def write(tensor: torch.Tensor, value: Value) -> None:
     # Autograd does not see such a write, and passes gradients on as if nothing had happened.
     unseen = x._detached or not torch.is_grad_enabled()
     old = cell.value
-    cell.value = strides.write(g, old, x._layout, value)
+    cell.assign(strides.write(g, old, x._layout, value))
     if unseen and old.tracked and not (x._detached and value.tracked):
-        cell.value = g.with_gradient_of(cell.value, old)
+        cell.assign(g.with_gradient_of(cell.value, old))
     elif x._detached and value.tracked:
         x._detached, x._cached = False, None
 
@@ -257,9 +266,8 @@ def apply_hook(x: Traced, hook: _Hook) -> None:
             f"{user_line()} changes the gradient of a tensor that has already been used. Register "
             "the hook before the first use."
         )
-    cell.value = r.graph.with_backward(
-        [plain], Backward(first, [upstream], [plain], gradients[-1:])
-    )[0]
+    backward = Backward(first, [upstream], [plain], gradients[-1:])
+    cell.assign(r.graph.with_backward([plain], backward)[0])
     cell.hooked = _Hooked(cell.value, plain, hooks)
 
 

@@ -8,6 +8,7 @@ import torch
 
 import abele
 
+from .._capture import modules
 from .._capture.assemble import GUARD, Assembly, add_plainly
 from .._capture.graph import Node, Value
 from .._capture.recorder import is_capturing, recorder
@@ -53,17 +54,24 @@ def for_loop(
 class _Branch(NamedTuple):
     first: int  # the position of its first node
     results: list[Value]
-    changed: dict[Cell, Value]  # the buffers that it changes in place, with their new values
+    changed: dict[Cell, Value]  # the outer tensors that it changes in place, with their new values
 
 
 def _record_branch(body: Callable[..., Any], inputs: list[torch.Tensor]) -> _Branch:
     r = recorder()
-    cells = {stand_in._cell: stand_in._cell.value for _, stand_in in r.shadows.values()}
-    first = len(r.graph.nodes)
-    results = [read(y) for y in _call("cond", body, [x.clone() for x in inputs])]
-    changed = {cell: cell.value for cell, old in cells.items() if cell.value is not old}
-    for cell in changed:
-        cell.value = cells[cell]
+    first, buffers = len(r.graph.nodes), modules.buffers()
+    old: dict[Cell, Value] = {}
+    outer, r.branch = r.branch, old
+    try:
+        results = [read(y) for y in _call("cond", body, [x.clone() for x in inputs])]
+    finally:
+        r.branch = outer
+    for place, buffer in modules.buffers().items():
+        if buffer is not buffers.get(place, buffer):
+            raise Error(f"a branch of cond rebinds the buffer {place[1]}: change it in place")
+    changed = {cell: cell.value for cell in old}
+    for cell, value in old.items():
+        cell.value = value
     return _Branch(first, results, changed)
 
 
@@ -156,7 +164,8 @@ def cond(
     for value in node.outputs:
         value.varies = True
     for cell, value in zip(cells, node.outputs[len(types[0]) :], strict=True):
-        cell.value = graph.without_gradient(value)
+        tracked = any(branch.changed.get(cell, cell.value).tracked for branch in branches)
+        cell.assign(value if tracked else graph.without_gradient(value))
     return [wrap(value) for value in node.outputs[: len(types[0])]]
 
 

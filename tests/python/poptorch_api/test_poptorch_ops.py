@@ -87,6 +87,32 @@ def test_one_capture_serves_both_branches(tmp_path):
         assert_close(torch.tensor(session.run(None, {"input.1": x.numpy()})[0]), twin(x)[0])
 
 
+def test_only_the_chosen_branch_writes_into_outer_tensors():
+    def function(self, x):
+        y = x * self.w
+
+        def positive():
+            y[0] *= self.w
+            return poptorch.cond(x.min() > 1, lambda: y.add_(self.w) * 2, [], lambda: y * 3, [])
+
+        (z,) = poptorch.cond(x.min() > 0, positive, [], lambda: y - 1, [])
+        return y * z
+
+    assert_trains_like_eager(function, [(torch.rand(2, 4) + shift,) for shift in (0, -1, 1)])
+
+
+def test_a_branch_cannot_rebind_a_buffer():
+    def forward(self, x):
+        def count():
+            self.seen = self.seen + 1
+            return x
+
+        return poptorch.cond(x > 0, count, [], lambda: x, [])
+
+    with pytest.raises(poptorch.Error, match="rebinds the buffer seen"):
+        infer(Forward(forward, seen=torch.zeros(())))(torch.ones(1))
+
+
 def test_the_branch_that_is_not_taken_does_not_run():
     def forward(self, x, i):
         return poptorch.cond(i < 2, lambda: x[i], [], lambda: x[0] * 0, [])
