@@ -1,5 +1,5 @@
 """The function mode, for what never reaches the dispatcher: reads of ordinary tensors, tensors
-within lists, and the device "ipu"."""
+within lists, `requires_grad` of parameters, and the device "ipu"."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .._logging import logger
 from . import masked, subscripts
 from .recorder import Uncapturable, recorder, user_line
 from .tensor import Traced, read, set_data, shadow, wrap
@@ -52,6 +53,23 @@ def _make(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     return result.to(kwargs.get("dtype") or (result if like is None else like).dtype)
 
 
+def _follow_requires_grad(tensor: torch.Tensor) -> None:
+    """A parameter that `forward` freezes gets no gradient from the uses that follow."""
+    r = recorder()
+    if not isinstance(tensor, torch.nn.Parameter) or id(tensor) not in r.shadows:
+        return
+    x = shadow(tensor)
+    x._detached, x._cached = not tensor.requires_grad, None
+    weight = x._cell.value
+    if r.training and tensor.requires_grad and weight.kind == "weight" and not weight.tracked:
+        logger.warning(
+            "%s unfreezes the parameter %s, but only those that require a gradient before forward "
+            "begins are trained",
+            user_line(),
+            weight.name,
+        )
+
+
 class Functions(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -80,6 +98,10 @@ class Functions(TorchFunctionMode):
             return _make(func, args, kwargs)
         elif func in _AUTOGRAD:
             raise Uncapturable(f"{user_line()} calls {func.__name__} within forward")
+        elif func is _T.requires_grad_ or func == _T.requires_grad.__set__:
+            result = func(*args, **kwargs)
+            _follow_requires_grad(args[0])
+            return result
         elif getattr(func, "__self__", None) is _T.data:
             return shadow(args[0]).data if func.__name__ == "__get__" else set_data(*args)
         return func(*args, **kwargs)

@@ -93,6 +93,7 @@ class Capturer:
         self._options = options
         self._trains = trains
         self._modes = [(layer, layer.training) for layer in module.modules()]
+        self._trained = [(x, x.requires_grad) for x in module.parameters()]
 
     def capture(
         self,
@@ -121,7 +122,12 @@ class Capturer:
             found.extend((output_form, passed, slots, rebound))
             return [x for i, x in enumerate(tensors) if i not in passed]
 
-        with compile_hooks(), self._in_first_modes(), capturing(self._options):
+        with (
+            compile_hooks(),
+            self._in_first_modes(),
+            self._frozen_as_at_first(),
+            capturing(self._options),
+        ):
             Block.useAutoId()
             captured = capture(
                 self._module,
@@ -161,6 +167,16 @@ class Capturer:
                 layer.training = not mode
 
     @contextlib.contextmanager
+    def _frozen_as_at_first(self) -> Iterator[None]:
+        """Likewise for `requires_grad`, which `forward` itself may set too."""
+        present = [(x, x.requires_grad) for x, _ in self._trained]
+        _set_requires_grad(self._trained)
+        try:
+            yield
+        finally:
+            _set_requires_grad(present)
+
+    @contextlib.contextmanager
     def _grouped(self, replica: torch.Tensor | None) -> Iterator[None]:
         """Shows `forward` the replica's own slice of each grouped parameter."""
         reduction = self._options.Training.accumulation_and_replication_reduction_type
@@ -188,6 +204,12 @@ class Capturer:
                     "is not supported. To give each replica its own, call "
                     "Options.broadcastBuffers(False)."
                 )
+
+
+def _set_requires_grad(flags: Sequence[tuple[torch.Tensor, bool]]) -> None:
+    for parameter, wanted in flags:
+        if parameter.requires_grad != wanted:
+            parameter.requires_grad_(wanted)
 
 
 def _is_untouched_host_tensor(tensor: torch.Tensor) -> bool:

@@ -61,6 +61,37 @@ def test_a_recapture_neither_downloads_nor_sees_a_later_eval():
     assert not downloads and not model.drop.training
 
 
+def test_a_recapture_trains_the_weights_that_the_first_capture_did():
+    model, twin = twins(Branching())
+    executor, optimizer = train(model), torch.optim.SGD(twin.parameters(), 0.01)
+    for x in (torch.ones(1, 3), -torch.ones(1, 3)):
+        executor(x)
+        eager_step(twin, optimizer, x)
+        model.right.requires_grad_(False)
+    assert_same_state(model, twin)
+    assert not model.right.weight.requires_grad
+
+
+def test_forward_may_freeze_a_layer_for_some_of_its_uses(capsys):
+    def forward(self, x):
+        self.layer.requires_grad_(False)
+        y = self.layer(x * self.w)
+        for parameter in self.parameters():
+            parameter.requires_grad = True
+        return poptorch.identity_loss(self.layer(y).square(), "sum")
+
+    def make():
+        torch.manual_seed(0)
+        idle = nn.Parameter(torch.ones(1), requires_grad=False)
+        return Forward(forward, w=nn.Parameter(torch.ones(3)), idle=idle, layer=nn.Linear(3, 3))
+
+    model, twin, x = make(), make(), torch.randn(2, 3)
+    train(model)(x)
+    eager_step(twin, torch.optim.SGD(twin.parameters(), 0.01), x)
+    assert_same_state(model, twin)
+    assert "parameter idle" in capsys.readouterr().err and not model.idle.requires_grad
+
+
 def test_repeated_recapture_warns_once_with_the_line(capsys):
     def forward(self, x):
         return x * int(x.sum())
