@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 from torch.autograd.function import BackwardCFunction, Function, FunctionMeta
+from torch.nn.modules._functions import BackwardHookFunction
+from torch.utils.checkpoint import CheckpointFunction
 
 from abele._locks import new_lock
 
@@ -89,7 +91,7 @@ def _record_backward(
 
 
 def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-    if function.__name__ == "CheckpointFunction":
+    if function is CheckpointFunction:
         with checkpoints.region():
             return args[0](*args[2:])
     r = recorder()
@@ -97,7 +99,7 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
         bound = inspect.signature(function.forward).bind(*args, **kwargs)
         bound.apply_defaults()
         args, kwargs = bound.args, bound.kwargs
-    if function.__name__ == "BackwardHookFunction":
+    if function is BackwardHookFunction:
         raise Uncapturable(f"{user_line()} calls a module that has a backward hook")
     tracks = torch.is_grad_enabled()
     values = [read(x) if isinstance(x, torch.Tensor) else None for x in args]

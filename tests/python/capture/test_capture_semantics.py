@@ -168,6 +168,10 @@ class Several(torch.autograd.Function):
         return (first * b).tanh() + last, first * a if ctx.needs_input_grad[1] else None
 
 
+class CheckpointFunction(Stopped):
+    """It only has the name of PyTorch's."""
+
+
 bound_earlier, reversed_earlier = Several.apply, Reversed.apply
 
 
@@ -190,6 +194,7 @@ PROGRAMS = [
     checkpointed,
     earlier_without_gradients,
     lambda w, x: Stopped.apply(w) * x + w,
+    lambda w, x: CheckpointFunction.apply(w) + w,
     lambda w, x: Reversed.apply(w * x, 0.5) * w,
     lambda w, x: Several.apply(w, w[0]),
     lambda w, x: bound_earlier(w, x)[0] * bound_earlier(w * 2, x)[2],
