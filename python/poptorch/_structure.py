@@ -161,6 +161,13 @@ def check_keys(expected: Mapping[Any, Any], given: Mapping[Any, Any], name: str)
     raise Mismatch(text)
 
 
+def _own_copy(mapping: MutableMapping[Any, Any]) -> MutableMapping[Any, Any]:
+    """With the same values. A plain copy of a class that wraps a dict would share that dict."""
+    if isinstance(mapping, dict) or hasattr(mapping, "__copy__"):
+        return copy.copy(mapping)
+    return copy.deepcopy(mapping, {id(item): item for item in mapping.values()})
+
+
 class MappingForm(Form):
     """Items are matched by key, and keep the order of the first value."""
 
@@ -168,8 +175,10 @@ class MappingForm(Form):
         self.kind = type(value)
         self.items = items
         # A copy keeps attributes, such as a default factory.
-        self._empty = copy.copy(value) if isinstance(value, MutableMapping) else {}
+        self._empty = _own_copy(value) if isinstance(value, MutableMapping) else {}
         self._empty.clear()
+        own = getattr(value, "__dict__", {})
+        self._also_attributes = [key for key in items if key in own and own[key] is value[key]]
 
     def _collect(self, value: Any, name: str, tensors: list[torch.Tensor]) -> None:
         check_keys(self.items, value, name)
@@ -177,9 +186,11 @@ class MappingForm(Form):
             form.collect(value[key], f"{name}[{key}]", tensors)
 
     def build(self, tensors: Iterator[Any]) -> Any:
-        result = copy.copy(self._empty)
+        result = _own_copy(self._empty)
         for key, form in self.items.items():
             result[key] = form.build(tensors)
+        for key in self._also_attributes:
+            vars(result)[key] = result[key]
         return result
 
 

@@ -1,6 +1,7 @@
 """Arguments, outputs and batching."""
 
 import collections
+import collections.abc
 import dataclasses
 import io
 import threading
@@ -307,3 +308,43 @@ def test_threads_take_turns():
     for thread in threads:
         thread.join()
     assert sorted(seen) == list(range(1, 151))
+
+
+class Wrapped(collections.abc.MutableMapping):
+    """A shallow copy of it shares its items."""
+
+    def __init__(self, **items):
+        self.inner = items
+
+    def __getitem__(self, key):
+        return self.inner[key]
+
+    def __setitem__(self, key, value):
+        self.inner[key] = value
+
+    def __delitem__(self, key):
+        del self.inner[key]
+
+    def __iter__(self):
+        return iter(self.inner)
+
+    def __len__(self):
+        return len(self.inner)
+
+
+class Attributes(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+def test_a_mapping_that_wraps_a_dict_keeps_its_items():
+    executor = infer(Forward(lambda self, given: Wrapped(y=given["x"] * 2)))
+    batches = [Wrapped(x=torch.tensor([number])) for number in (1, 2)]
+    assert [y["y"].item() for y in list(map(executor, batches))] == [2, 4]
+    assert [given["x"].item() for given in batches] == [1, 2]
+
+
+def test_items_that_are_attributes_too_are_not_compiled_in():
+    executor = infer(Forward(lambda self, given: Attributes(y=given.x * 2)))
+    assert [executor(Attributes(x=torch.tensor([number]))).y.item() for number in (1, 2)] == [2, 4]
