@@ -162,9 +162,12 @@ class OptimizerLink:
     # ---- To the device ----
 
     def push(self) -> None:
-        """Whatever state the optimizer holds. The device keeps its own for what that lacks."""
+        """Whatever state the optimizer holds. The device keeps its own for what that lacks, unless
+        a torch optimizer has loaded it: a weight without state then starts anew, as in PyTorch."""
         was_loaded, self.was_loaded = self.was_loaded, False
         is_own = isinstance(self.optimizer, optim.Optimizer)
+        if was_loaded and not is_own:
+            self._reset_torch_state()
         state = self.optimizer._device_state["ipu_state"] if is_own else self._state_of_torch()
         for name, value in (state or {}).items():
             self._device.write(name, value, OPTIMIZER_STATE)
@@ -177,6 +180,13 @@ class OptimizerLink:
                 )
         else:
             self.is_stale = True
+
+    def _reset_torch_state(self) -> None:
+        device, prefixes = self._device, (*_TORCH_STATE[kind_of(self.optimizer)].values(), _STEPS)
+        for name in device.names(OPTIMIZER_STATE):
+            if name.startswith(prefixes):
+                device.write(name, device.read(name).zero_(), OPTIMIZER_STATE)
+        self._steps_before = self.calls = 0
 
     def _state_of_torch(self) -> dict[str, torch.Tensor]:
         kind, state = kind_of(self.optimizer), {}

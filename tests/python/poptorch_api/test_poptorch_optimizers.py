@@ -223,6 +223,18 @@ def test_torchs_state_goes_both_ways(name, values):
     assert_close(own.state_dict()["state"], eager.state_dict()["state"])
 
 
+@pytest.mark.parametrize(("name", "values"), AS_TORCH[1:] + TORCH_ALONE[:1])
+def test_loading_the_state_of_a_fresh_torch_optimizer_starts_over(name, values):
+    model, twin = twins()
+    own, eager = (getattr(torch.optim, name)(x.parameters(), **values) for x in (model, twin))
+    executor, start = train(model, optimizer=own), copy.deepcopy(own.state_dict())
+    follow(executor, twin, eager)
+    for optimizer in (own, eager):
+        optimizer.load_state_dict(start)
+    follow(executor, twin, eager)
+    assert_close(own.state_dict()["state"], eager.state_dict()["state"])
+
+
 def test_float16_state():
     model, twin = twins()
     half = dict.fromkeys(["accum_type", "first_order_momentum_accum_type"], torch.float16)
