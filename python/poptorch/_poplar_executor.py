@@ -80,7 +80,10 @@ class PoplarExecutor(Executor):
     @exclusive
     def exportOnnx(self, path: _Path) -> None:
         """Abele's addition: saves the captured model, with its present weights, as an ONNX file."""
-        inspection.exported(self._compiled("exportOnnx").programs[0], self._device).save(path)
+        runner = self._compiled("exportOnnx")
+        if self._host.is_outrun:
+            self.copyWeightsToDevice()
+        inspection.exported(runner.programs[0], self._device).save(path)
 
     # ---- Looking inside ----
 

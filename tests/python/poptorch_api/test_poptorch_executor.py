@@ -365,6 +365,16 @@ def test_the_exported_file_has_the_trained_weights(tmp_path):
     assert_close(tuple(map(torch.tensor, got)), twin(x, target))
 
 
+def test_an_inference_executor_exports_its_trainers_latest_weights(tmp_path):
+    model, x = Regression(), batch()[0]
+    trainer, follower = train(model), infer(model)
+    follower(x)
+    trainer(*batch())
+    follower.exportOnnx(tmp_path / "model.onnx")
+    (got,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x.numpy()})
+    assert_close(torch.tensor(got), model(x))
+
+
 def test_wrapping_checks_its_options():
     with pytest.raises(poptorch.Error, match=r"Expected poptorch\.Options"):
         poptorch.trainingModel(Regression(), {})
