@@ -1,4 +1,4 @@
-"""The errors, under the module name that programs import them from."""
+"""What programs import from PopTorch's compiled module: the errors, and whether it is capturing."""
 
 import contextlib
 import threading

@@ -28,11 +28,9 @@ from .tensor import read, wrap
 
 __all__ = [
     "Capture",
-    "Guard",
     "Value",
     "capture",
     "failed_guard",
-    "is_capturing",
     "mark_loss",
     "slot_of",
 ]

@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ import torch
 
 import abele
 
+from ..poptorch_core import capturing
 from .assemble import GUARD, add_plainly
 from .elements import Array, numpy_dtype
 from .graph import OPSET, Graph, Value, cone
@@ -149,3 +151,14 @@ def recorder() -> Recorder:
 
 def is_capturing() -> bool:
     return current.recorder is not None
+
+
+@contextmanager
+def outside_capture() -> Iterator[None]:
+    """Real tensors, even if this thread is in the middle of a capture."""
+    active, current.recorder = current.recorder, None
+    try:
+        with capturing(None), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            yield
+    finally:
+        current.recorder = active

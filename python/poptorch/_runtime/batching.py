@@ -9,7 +9,8 @@ from .._logging import logger
 from ..enums import OutputMode
 from ..options import Options
 from ..poptorch_core import Error
-from .program import Result, group_of_each_replica
+from .grouping import group_of_each_replica
+from .program import Result
 
 
 class Batching:

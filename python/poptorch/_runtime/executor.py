@@ -15,7 +15,7 @@ from abele._locks import new_lock
 
 from .. import optim
 from .._arguments import Parameters
-from .._capture import is_capturing
+from .._capture.recorder import is_capturing, outside_capture
 from .._impl import from_core, require, translated_errors
 from .._logging import logger
 from .._structure import describe
@@ -25,7 +25,7 @@ from ..poptorch_core import Error
 from . import inspection
 from .device import Device
 from .grouping import Groupings
-from .host import Host, outside_capture, shallow_copy
+from .host import Host, shallow_copy
 from .optimizer import OptimizerLink
 from .program import Capturer
 from .ranks import is_collecting

@@ -1,4 +1,4 @@
-"""`executor.<parameter>.replicaGrouping(...)`: a value for each group of replicas."""
+"""Groups of replicas, and `executor.<parameter>.replicaGrouping(...)`: a value for each group."""
 
 from typing import Any
 
@@ -7,7 +7,14 @@ import torch
 from .._option_store import check_type
 from ..enums import CommGroupType, VariableRetrievalMode
 from ..poptorch_core import Error
-from .program import group_of_each_replica
+
+
+def group_of_each_replica(kind: CommGroupType, size: int, replicas: int) -> list[int]:
+    size = {CommGroupType.All: replicas, CommGroupType.NoGrouping: 1}.get(kind, size)
+    if size < 1 or replicas % size:
+        raise Error(f"{replicas} replicas cannot form groups of {size}")
+    strided = kind == CommGroupType.Orthogonal
+    return [r % (replicas // size) if strided else r // size for r in range(replicas)]
 
 
 class _Method:

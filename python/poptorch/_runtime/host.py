@@ -16,19 +16,8 @@ import torch
 
 from abele._locks import new_lock
 
-from .._capture.recorder import current
-from ..poptorch_core import Error, capturing
-
-
-@contextlib.contextmanager
-def outside_capture() -> Iterator[None]:
-    """Real tensors, even if this thread is in the middle of a capture."""
-    active, current.recorder = current.recorder, None
-    try:
-        with capturing(None), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-            yield
-    finally:
-        current.recorder = active
+from .._capture.recorder import outside_capture
+from ..poptorch_core import Error
 
 
 class Slot(NamedTuple):

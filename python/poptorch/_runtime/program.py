@@ -16,7 +16,7 @@ from .._capture.state import Device as Values
 from .._capture.tensor import Traced, read
 from .._hooks import compile_hooks
 from .._structure import Form, describe
-from ..enums import CommGroupType, OutputMode, ReductionType
+from ..enums import OutputMode, ReductionType
 from ..options import Options
 from ..poptorch_core import Error, capturing
 from .host import Slot, find_slots
@@ -27,14 +27,6 @@ REPLICA_INPUT = "replica:0"
 
 # As in DistributedDataParallel, the first replica's statistics are the ones that count.
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
-
-
-def group_of_each_replica(kind: CommGroupType, size: int, replicas: int) -> list[int]:
-    size = {CommGroupType.All: replicas, CommGroupType.NoGrouping: 1}.get(kind, size)
-    if size < 1 or replicas % size:
-        raise Error(f"{replicas} replicas cannot form groups of {size}")
-    strided = kind == CommGroupType.Orthogonal
-    return [r % (replicas // size) if strided else r // size for r in range(replicas)]
 
 
 class Result(NamedTuple):

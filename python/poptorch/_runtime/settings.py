@@ -135,7 +135,7 @@ def _freed(new: Settings, old: Settings | None) -> Settings:
     if old is None or old.kind != new.kind:
         return new
     variable = old.variable
-    if new[2:11] != old[2:11]:
+    if new._replace(lr=old.lr, variable=variable) != old:  # a scheduler changes only the rate
         before, after = _numbers(old), _numbers(new)
         variable |= sum(_bit(name) for name in NUMBERS if before[name] != after[name])
     return new._replace(variable=variable)

@@ -2,7 +2,8 @@
 
 from .._blocks import BeginBlock, Block, BlockFunction, removeBlocks
 from ._control import cond, dynamic_slice, dynamic_update, for_loop
-from ._custom import CPU, ctc_beam_search_decoder, custom_op, fps, ipu_print_tensor, nearest
+from ._cpu import CPU
+from ._custom import ctc_beam_search_decoder, custom_op, fps, ipu_print_tensor, nearest
 from ._marks import (
     MultiConv,
     NameScope,
