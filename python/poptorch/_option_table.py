@@ -2,7 +2,7 @@
 
 The setters look themselves up in this table, and docs/poptorch.md is generated from it. Class R
 changes results or visible behaviour, M changes only memory or schedule, and H tunes an IPU or its
-tools and has no effect.
+tools. Of that class, only the options of a profile have an effect.
 """
 
 from typing import Literal, NamedTuple
@@ -14,6 +14,7 @@ class Option(NamedTuple):
     kind: Literal["R", "M", "H"]
     default: str
     effect: str
+    is_ignored: bool = False
 
 
 def _r(default: str, effect: str) -> Option:
@@ -25,6 +26,10 @@ def _m(default: str, effect: str) -> Option:
 
 
 def _h(default: str = "", effect: str = "No effect.") -> Option:
+    return Option("H", default, effect, is_ignored=True)
+
+
+def _profile(default: str, effect: str) -> Option:
     return Option("H", default, effect)
 
 
@@ -53,8 +58,8 @@ SETTERS = {
     "allowRecompilation": _r(
         "False", "Abele's addition. Inputs of a new shape, type or structure are captured too."
     ),
-    "enableExecutableCaching": Option(
-        "R", "off", "Keeps each compiled program in a file there. The module is still captured."
+    "enableExecutableCaching": _r(
+        "off", "Keeps each compiled program in a file there. The module is still captured."
     ),
     "enableSyntheticData": _r("False", "Runs on random normal inputs, and ignores those given."),
     "logCycleCount": _r("False", "Enables `cycleCount()`."),
@@ -68,7 +73,7 @@ SETTERS = {
         "state, and activations too unless they are `AlwaysLive`.",
     ),
     "setAvailableMemoryProportion": _m(
-        "0.6", "With any value, a kernel's scratch is sized for the cache."
+        "0.6", "A kernel's scratch is sized for the cache, whatever the value."
     ),
     "useIpuModel": _h("False"),
     "useIpuId": _h("unset"),
@@ -77,9 +82,9 @@ SETTERS = {
     "enableStableNorm": _h("False", "No effect: norms are always stable."),
     "logDir": _h('"."'),
     "maxRepeatLogs": _h("4"),
-    "modelName": _h("unset", "Names the files of a profile."),
-    "enableProfiling": _h("off", "Writes a [profile](profiling.md) into the folder."),
-    "disableModuleNamescope": _h("", "A profile names lines of code, and not modules."),
+    "modelName": _profile("unset", "Names the files of a profile."),
+    "enableProfiling": _profile("off", "Writes a [profile](profiling.md) into the folder."),
+    "disableModuleNamescope": _profile("", "A profile names lines of code, and not modules."),
     "sourceLocationExcludes": _h(),
     "appendToLocationExcludes": _h(),
     "Training.gradientAccumulation": _r("1", "The micro-batches of one update, for each replica."),
@@ -116,13 +121,12 @@ SETTERS = {
     "TensorLocations.setAccumulatorLocation": _LOCATION,
     "TensorLocations.numIOTiles": _h("unset"),
     "_Popart.setPatterns": _h(),
-    "_Popart.setEngineOptions": _h(),
+    "_Popart.setEngineOptions": _profile("", "Only `autoReport.*` is read: it asks for a profile."),
 }
 
 # The keys of `_Popart.set` that mean something. Any other option of popart.SessionOptions is H.
 BACKEND_KEYS = {
-    "saveInitializersToFile": Option(
-        "M",
+    "saveInitializersToFile": _m(
         "unset",
         "The first compile writes the weights and buffers to this file, back to back, and keeps "
         "the host's copies out of memory whatever their size. No model needs it.",
@@ -143,5 +147,5 @@ BACKEND_KEYS = {
 
 def announce(name: str, option: Option) -> None:
     """Tells the user what an option that was just set does not do."""
-    if option.kind == "H":
+    if option.is_ignored:
         logger.debug("%s has no effect on a CPU", name)

@@ -141,8 +141,9 @@ def test_log_levels(capsys):
         poptorch.Options().Jit.traceModel(False)
         assert capsys.readouterr().err == ""
         poptorch.setLogLevel(1)
-        poptorch.Options().useIpuId(0)
-        assert "[debug] useIpuId has no effect" in capsys.readouterr().err
+        poptorch.Options().useIpuId(0).enableProfiling()
+        (line,) = capsys.readouterr().err.splitlines()
+        assert "[debug] useIpuId has no effect" in line
         with pytest.raises(ValueError, match="Unknown log level"):
             poptorch.setLogLevel(5)
     finally:
