@@ -171,6 +171,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     @property
     def options(self) -> Options:
+        """Those that it was given, now frozen."""
         return self._options
 
     def terminate(self) -> None:

@@ -22,6 +22,7 @@ def isRunningOnIpu() -> bool:
 
 
 def isDispatchTracing() -> bool:
+    """As `isRunningOnIpu`."""
     return isCompilingWithDispatcher()
 
 

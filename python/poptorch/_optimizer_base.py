@@ -24,13 +24,16 @@ class VariableAttributes:
         self._known = tuple(known)
 
     def isConstant(self, attr: str) -> bool:
+        """True unless it was given to the constructor, or marked as variable."""
         return attr not in self._variable
 
     def markAsConstant(self, attr: str) -> None:
+        """Changes only what `isConstant` says."""
         self._check(attr)
         self._variable.discard(attr)
 
     def markAsVariable(self, attr: str) -> None:
+        """Changes only what `isConstant` says."""
         self._check(attr)
         self._variable.add(attr)
 
@@ -93,9 +96,11 @@ class Optimizer(torch.optim.Optimizer):
         return undecorated("state_dict")(self)["param_groups"]
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """As in torch. An executor sees the group after `setOptimizer`."""
         undecorated("add_param_group")(self, param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """As in torch. Only eager training needs it."""
         undecorated("zero_grad")(self, set_to_none)
 
     def __getstate__(self) -> dict[str, Any]:

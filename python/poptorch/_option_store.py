@@ -31,6 +31,7 @@ class OptionStore:
         self._values = defaults
 
     def exists(self, name: str) -> bool:
+        """Whether the option has a value."""
         return name in self._values
 
     def set(self, **values: Any) -> Self:
@@ -43,6 +44,7 @@ class OptionStore:
         return self
 
     def toDict(self) -> dict[str, Any]:
+        """A copy of the values, by name."""
         return copy.deepcopy(self._values)
 
     def _record(self, setter: str, /, **values: Any) -> Self:

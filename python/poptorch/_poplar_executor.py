@@ -118,15 +118,19 @@ class PoplarExecutor(Executor):
         )
 
     def getHostIpuLatency(self) -> counters.Latency:
+        """As `getLatency`, for taking the inputs. It is 0, since they are read where they lie."""
         return self._latency(("first", "input"), ("last", "input_complete"))
 
     def getComputeLatency(self) -> counters.Latency:
+        """As `getLatency`, for computing alone."""
         return self._latency(("last", "input_complete"), ("last", "output"))
 
     def getIpuHostLatency(self) -> counters.Latency:
+        """As `getLatency`, for handing over the outputs. It is 0, since they are in place."""
         return self._latency(("first", "output"), ("last", "output_complete"))
 
     def getLatency(self) -> counters.Latency:
+        """The least, most and mean seconds from inputs to their result, in the latest call."""
         return self._latency(("first", "input"), ("last", "output_complete"))
 
     def _latency(self, start: tuple[str, str], end: tuple[str, str]) -> counters.Latency:

@@ -19,9 +19,11 @@ class Stage:
 
     @property
     def blocks(self) -> list[str]:
+        """The ids of its blocks."""
         return self._blocks
 
     def ipu(self, ipu: int) -> Self:
+        """Gives the stage the number of an IPU, which changes no result."""
         check_type("ipu", ipu, int)
         self._ipu = ipu
         return self
@@ -43,9 +45,11 @@ class Phase:
         self.stages = [Stage(*ids)] if ids else [_as_stage(stage) for stage in arg]
 
     def stage(self, idx: int) -> Stage:
+        """The stage at this position."""
         return self.stages[idx]
 
     def ipus(self, *ipus: int) -> Self:
+        """`Stage.ipu` for each of its stages."""
         require(
             len(ipus) == len(self.stages),
             f"the phase has {len(self.stages)} stages, but {len(ipus)} IPUs were given",
@@ -68,6 +72,7 @@ class ExecutionStrategy:
                 self._stages[block_id] = stage
 
     def stage(self, block_id: str) -> Stage:
+        """The stage that lists this block."""
         require(
             block_id in self._stages,
             f"Unknown Block {block_id!r}: the strategy lists {list(self._stages)}",
@@ -119,10 +124,12 @@ class _PhasedExecution(ExecutionStrategy):
         return {"__ipu_number": marks["__ipu_number"], "__execution_phase": next(found, earlier)}
 
     def phase(self, phase: int) -> Phase:
+        """The phase at this position."""
         require(0 <= phase < len(self._phases), f"there is no phase {phase} of {len(self._phases)}")
         return self._phases[phase]
 
     def useSeparateBackwardPhase(self, use: bool = True) -> Self:
+        """Tunes an IPU, and has no effect."""
         check_type("use", use, bool)
         self._separate_backward_phase = use
         return self
@@ -132,6 +139,7 @@ class SerialPhasedExecution(_PhasedExecution):
     """Phases that ran one after another on the same IPUs."""
 
     def setTensorsLiveness(self, liveness: Liveness) -> Self:
+        """Unless they are `AlwaysLive`, activations are kept in a file between their uses."""
         check_type("liveness", liveness, Liveness)
         self._tensors_liveness = liveness
         return self
@@ -141,6 +149,7 @@ class ParallelPhasedExecution(_PhasedExecution):
     """Phases that alternated between two groups of IPUs."""
 
     def sendTensorsOffChipAfterFwd(self, off_chip: bool = True) -> Self:
+        """Keeps activations in a file between their uses."""
         check_type("off_chip", off_chip, bool)
         self._tensors_liveness = Liveness.OffChipAfterFwd if off_chip else Liveness.AlwaysLive
         return self

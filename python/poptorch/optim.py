@@ -148,6 +148,7 @@ class RMSprop(Optimizer, torch.optim.RMSprop):
         self._set_up(params, torch.optim.RMSprop.__init__, **_arguments(locals()))
 
     def step(self, closure: _Closure = None) -> Any:
+        """One update in eager PyTorch. An executor never calls it."""
         if not self.use_tf_variant:
             return super().step(closure)
         loss = _evaluate(closure)
@@ -211,6 +212,7 @@ class LAMB(Optimizer):
         torch.optim.Optimizer.__init__(self, params, values)
 
     def step(self, closure: _Closure = None) -> Any:
+        """One update in eager PyTorch. An executor never calls it."""
         loss = _evaluate(closure)
         with torch.no_grad():
             for group in self.param_groups:

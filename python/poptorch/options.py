@@ -108,6 +108,7 @@ class Options(OptionStore):
         return values
 
     def defaultOutputMode(self) -> bool:
+        """Whether `outputMode` is unset, so that the kind of model decides."""
         return bool(self.output_mode == OutputMode.Default)
 
     def loadFromFile(self, filepath: str | os.PathLike[str]) -> Self:
@@ -176,6 +177,7 @@ class Options(OptionStore):
         return self
 
     def broadcastBuffers(self, broadcast_buffers: bool = True) -> Self:
+        """Must be False for replicas to change their own buffers in place."""
         return self._record("broadcastBuffers", broadcast_buffers=broadcast_buffers)
 
     def updatableNamedBuffers(self, buffers: Sequence[str]) -> Self:
@@ -194,12 +196,14 @@ class Options(OptionStore):
         return self._record("memoryBudget", memory_budget=budget_bytes(size))
 
     def enableSyntheticData(self, enabled: bool) -> Self:
+        """Runs on random normal inputs, and ignores those given."""
         check_type("enabled", enabled, bool)
         return self._record_backend("enableSyntheticData", syntheticDataMode=2 if enabled else 0)
 
     # ---- Compiling and running ----
 
     def connectionType(self, connection_type: ConnectionType) -> Self:
+        """With `Never` an executor compiles, but cannot run."""
         return self._record("connectionType", connection_type=connection_type)
 
     def useOfflineIpuTarget(self, ipu_version: int = 2) -> Self:
@@ -231,6 +235,7 @@ class Options(OptionStore):
         return self._record("showCompilationProgressBar", show_compilation_progress_bar=show)
 
     def relaxOptimizerAttributesChecks(self, relax: bool = True) -> Self:
+        """Logs unexpected attributes of an optimizer as debug lines, not as warnings."""
         return self._record("relaxOptimizerAttributesChecks", relax_optimizer_checks=relax)
 
     # ---- Memory and schedule ----
@@ -243,6 +248,7 @@ class Options(OptionStore):
         return self
 
     def setAvailableMemoryProportion(self, available_memory_proportion: dict[str, float]) -> Self:
+        """Takes `{"IPU0": 0.3}`. A kernel's scratch is sized for the cache, whatever the value."""
         check_type("available_memory_proportion", available_memory_proportion, dict)
         by_number = {}
         for key, proportion in available_memory_proportion.items():
@@ -257,29 +263,37 @@ class Options(OptionStore):
     # ---- IPUs and their tools ----
 
     def useIpuModel(self, use_model: bool) -> Self:
+        """Chose the simulator of an IPU. It has no effect."""
         return self._record("useIpuModel", use_model=use_model)
 
     def useIpuId(self, ipu_id: int) -> Self:
+        """Chose an IPU. It has no effect."""
         check_type("ipu_id", ipu_id, int)
         return self._record("useIpuId", ipu_id=ipu_id)
 
     def syncPattern(self, sync_pattern: SyncPattern) -> Self:
+        """Tunes an IPU, and has no effect."""
         return self._record("syncPattern", sync_pattern=sync_pattern)
 
     def autoRoundNumIPUs(self, auto_round_num_ipus: bool = True) -> Self:
+        """Tunes an IPU, and has no effect."""
         return self._record("autoRoundNumIPUs", auto_round_num_ipus=auto_round_num_ipus)
 
     def enableStableNorm(self, enabled: bool) -> Self:
+        """No effect: norms are always stable."""
         check_type("enabled", enabled, bool)
         return self._record("enableStableNorm", stable_norm=enabled)
 
     def logDir(self, log_dir: str | os.PathLike[str]) -> Self:
+        """No effect: the log goes to standard error."""
         return self._record("logDir", log_dir=os.fspath(log_dir))
 
     def maxRepeatLogs(self, max_lines: int | None) -> Self:
+        """No effect."""
         return self._record("maxRepeatLogs", max_repeat_logs=0 if max_lines is None else max_lines)
 
     def modelName(self, name: str) -> Self:
+        """Names the files of a profile."""
         check_type("name", name, str)
         return self._record("modelName", model_name=name)
 
@@ -288,12 +302,15 @@ class Options(OptionStore):
         return self._record("enableProfiling", profile_dir=os.fspath(profile_dir or "."))
 
     def disableModuleNamescope(self) -> Self:
+        """Makes a profile name lines of code, and not modules."""
         return self._record("disableModuleNamescope", module_namescope=False)
 
     def sourceLocationExcludes(self, excludes: list[str]) -> Self:
+        """No effect: errors always name the innermost line outside PyTorch."""
         return self._record("sourceLocationExcludes", source_location_excludes=excludes)
 
     def appendToLocationExcludes(self, *excludes: str) -> Self:
+        """Adds to `sourceLocationExcludes`, which has no effect."""
         longer = [*self.source_location_excludes, *excludes]
         return self._record("appendToLocationExcludes", source_location_excludes=longer)
 

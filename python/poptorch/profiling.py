@@ -21,6 +21,7 @@ class Channel:
         self._name = name
 
     def tracepoint(self, name: str) -> contextlib.AbstractContextManager[Any]:
+        """A context manager around a range named `<channel>.<name>`."""
         if isCompilingWithDispatcher():
             return contextlib.nullcontext()
         return torch.profiler.record_function(f"{self._name}.{name}")

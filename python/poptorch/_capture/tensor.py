@@ -46,6 +46,8 @@ class Cell:
 
 
 class Traced(torch.Tensor):
+    """What `forward` sees in place of a tensor. No gradient passes one that is `_detached`."""
+
     _cell: Cell
     _layout: Layout
     _detached: bool

@@ -41,6 +41,8 @@ class _Method:
 
 
 class Groupings:
+    """The parameters of one executor whose dim 0 indexes groups of replicas."""
+
     def __init__(self, replicas: int) -> None:
         self.replicas = replicas
         self.by_name: dict[str, list[int]] = {}  # the group of each replica

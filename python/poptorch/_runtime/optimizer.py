@@ -61,6 +61,8 @@ class AttributeWatch:
 
 
 class OptimizerLink:
+    """An executor's optimizer, and which of the two has the newer state."""
+
     def __init__(
         self, device: Device, host: Host, options: Options, lock: AbstractContextManager[object]
     ) -> None:

@@ -48,6 +48,8 @@ class _ShortWay(NamedTuple):
 
 
 class Runner:
+    """The captures of a compiled executor, and its calls."""
+
     def __init__(
         self,
         capturer: Capturer,

@@ -133,21 +133,25 @@ class MultiConv:
         pass
 
     def availableMemoryProportions(self, value: float | Sequence[float]) -> Self:
+        """Checks the value. It has no effect."""
         for proportion in _listed(value):
             check_type("available memory proportions", proportion, float, int)
         return self
 
     def partialsTypes(self, value: torch.dtype | Sequence[torch.dtype]) -> Self:
+        """Checks the value. It has no effect."""
         if any(dtype not in (torch.float32, torch.float16) for dtype in _listed(value)):
             raise ValueError(f"Invalid partials types {value!r}: each is torch.float or torch.half")
         return self
 
     def enableConvDithering(self, value: bool | Sequence[bool]) -> Self:
+        """Checks the value. It has no effect."""
         for enabled in _listed(value):
             check_type("enableConvDithering", enabled, bool)
         return self
 
     def planType(self, value: MultiConvPlanType | None) -> Self:
+        """Checks the value. It has no effect."""
         require(
             value is None or isinstance(value, MultiConvPlanType),
             f"Invalid plan type {value!r}: it is a poptorch.MultiConvPlanType",
@@ -155,10 +159,12 @@ class MultiConv:
         return self
 
     def perConvReservedTiles(self, value: int) -> Self:
+        """Checks the value. It has no effect."""
         check_type("perConvReservedTiles", value, int)
         return self
 
     def cycleBackOff(self, value: float) -> Self:
+        """Checks the value. It has no effect."""
         check_type("cycleBackOff", value, float, int)
         return self
 

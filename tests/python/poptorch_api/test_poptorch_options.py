@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import re
+import types
 
 import pytest
 import torch
@@ -213,3 +214,17 @@ def test_group_norm_may_group_channels_by_stride():
     order = torch.tensor([0, 2, 4, 1, 3, 5])
     in_blocks = nn.functional.group_norm(x[:, order], 2, layer.weight[order], layer.bias[order])
     assert_close(infer(layer, options)(x)[:, order], in_blocks)
+
+
+def test_every_public_method_has_a_docstring():
+    groups = map(type, poptorch.Options()._groups().values())
+    listed = [getattr(x, name) for x in (poptorch, poptorch.optim) for name in x.__all__]
+    classes = {base for x in (*groups, *listed) if isinstance(x, type) for base in x.__mro__}
+    lacking = [
+        f"{kind.__name__}.{name}"
+        for kind in classes
+        for name, member in vars(kind).items()
+        if kind.__module__.startswith("poptorch") and not name.startswith("_")
+        if isinstance(member, (types.FunctionType, property, staticmethod)) and not member.__doc__
+    ]
+    assert lacking == []
