@@ -2,16 +2,19 @@
 place gives the cell a new value."""
 
 import math
+import weakref
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils.hooks import RemovableHandle
 
 from . import strides
 from .elements import Array, to_numpy, to_torch
 from .graph import Backward, Graph, Value
-from .recorder import Uncapturable, recorder, user_line
+from .recorder import Uncapturable, is_capturing, recorder, user_line
 from .strides import Layout
 
 _Hook = Callable[[torch.Tensor], Any]
@@ -23,6 +26,20 @@ class _Hooked(NamedTuple):
     value: Value
     plain: Value
     hooks: list[_Hook]
+
+
+class _HookHandle(RemovableHandle):
+    """`graph` is the one whose gradients the hook has changed, if it has."""
+
+    _graph: "weakref.ref[Graph] | None" = None  # a pickle leaves it out
+
+    def __init__(self, graph: Graph | None) -> None:
+        super().__init__(OrderedDict())
+        self._graph = weakref.ref(graph) if graph else None
+
+    def remove(self) -> None:
+        if self._graph and is_capturing() and self._graph() is recorder().graph:
+            raise Uncapturable(f"{user_line()} removes a gradient hook that forward has registered")
 
 
 class Cell:
@@ -95,8 +112,9 @@ class Traced(torch.Tensor):
         x = shadow(self)
         if type(x._cell) is not Cell or x._layout != strides.dense(x._cell.value.shape):
             raise Uncapturable(f"{user_line()} puts a gradient hook on a view")
+        before = x._cell.value
         apply_hook(x, hook)
-        return torch.utils.hooks.RemovableHandle(torch.utils.hooks.OrderedDict())  # type: ignore[attr-defined]
+        return _HookHandle(None if x._cell.value is before else x._cell.graph)
 
     def retain_grad(self) -> None:
         """Gradients stay on the device."""
@@ -239,11 +257,13 @@ def set_data(tensor: torch.Tensor, other: torch.Tensor) -> None:
 
 
 def _has_passed_gradient_on(cell: Cell) -> bool:
-    """A copy or a loss takes the value without a node. Comparisons and the like do not count."""
+    """A copy takes the value without a node. Comparisons and the like do not count."""
     if cell.used is not cell.value:
         return False
     readers = [node for node in cell.graph.nodes if cell.value in node.inputs]
-    return not readers or any(y.tracked for node in readers for y in node.outputs)
+    if not readers:
+        return cell.value not in recorder().losses
+    return any(y.tracked for node in readers for y in node.outputs)
 
 
 def apply_hook(x: Traced, hook: _Hook) -> None:
@@ -269,8 +289,10 @@ def apply_hook(x: Traced, hook: _Hook) -> None:
             "the hook before the first use."
         )
     backward = Backward(first, [upstream], [plain], gradients[-1:])
-    cell.assign(r.graph.with_backward([plain], backward)[0])
-    cell.hooked = _Hooked(cell.value, plain, hooks)
+    (hooked,) = r.graph.with_backward([plain], backward)
+    r.losses = [hooked if loss is cell.value else loss for loss in r.losses]
+    cell.assign(hooked)
+    cell.hooked = _Hooked(hooked, plain, hooks)
 
 
 def element_count(x: Traced) -> int:

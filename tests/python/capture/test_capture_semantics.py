@@ -239,6 +239,22 @@ def test_a_hook_that_would_miss_an_earlier_use_is_refused(use):
         record(Function(lambda w: program(w, torch.neg), weights(4)), training=True)
 
 
+def test_a_hook_on_the_loss():
+    def program(w):
+        loss = nn.functional.mse_loss(w, torch.zeros(1))
+        loss.register_hook(torch.neg)
+        return loss
+
+    captured = record(Function(program, torch.ones(1)), training=True)
+    upstream = {captured.loss.name: torch.ones(()).numpy()}
+    assert session_of(captured).gradients({}, ["weights.0"], upstream)["weights.0"] == -2
+
+
+def test_removing_a_hook_within_forward_is_refused():
+    with pytest.raises(poptorch.Error, match="removes a gradient hook"):
+        record(Function(lambda w: (w * 2).register_hook(torch.neg).remove(), weights(4)))
+
+
 def test_tied_weights_are_one_and_an_alias_follows_its_owner():
     model = nn.Sequential(nn.Embedding(5, 3, padding_idx=1), nn.Linear(3, 5, bias=False))
     model[1].weight = model[0].weight
