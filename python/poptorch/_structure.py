@@ -3,6 +3,8 @@
 import abc
 import copy
 import dataclasses
+import inspect
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
@@ -234,6 +236,9 @@ class CustomForm(Form):
 def _attributes(value: Any) -> dict[str, Any]:
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     named = {field.name: getattr(value, field.name) for field in fields}
+    bases = [vars(base) for base in type(value).__mro__ if "__slots__" in vars(base)]
+    slots = [name for base in bases for name, x in base.items() if inspect.ismemberdescriptor(x)]
+    named |= {name: getattr(value, name) for name in slots if hasattr(value, name)}
     return {**named, **getattr(value, "__dict__", {})}
 
 
@@ -271,6 +276,10 @@ def describe(
         return part(tensor)
     if isinstance(value, (list, tuple)):
         return SequenceForm(type(value), list(map(part, value)))
+    if isinstance(value, (deque, set, frozenset)) and _holds_tensor(list(value), set()):
+        raise Error(
+            f"a {type(value).__name__} cannot carry tensors: use a list, or registerCustomArgParser"
+        )
     is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type)
     if isinstance(value, Mapping) and not is_dataclass:
         return MappingForm(value, {key: part(item) for key, item in value.items()})

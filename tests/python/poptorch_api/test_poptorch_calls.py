@@ -348,3 +348,16 @@ def test_a_mapping_that_wraps_a_dict_keeps_its_items():
 def test_items_that_are_attributes_too_are_not_compiled_in():
     executor = infer(Forward(lambda self, given: Attributes(y=given.x * 2)))
     assert [executor(Attributes(x=torch.tensor([number]))).y.item() for number in (1, 2)] == [2, 4]
+
+
+class Slotted:
+    __slots__ = ("unset", "x")
+
+
+def test_tensors_in_slots_are_inputs_and_those_in_a_deque_are_refused():
+    executor, given = infer(Forward(lambda self, given: given.x * 2)), Slotted()
+    for number in (1, 2):
+        given.x = torch.tensor([number])
+        assert executor(given).item() == 2 * number
+    with pytest.raises(poptorch.Error, match="a deque cannot carry tensors"):
+        infer(Forward(lambda self, given: given[0]))(collections.deque([torch.ones(1)]))
