@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "onnx/lower/operator.h"
+#include "onnx/operator.h"
 
 // A letter for each input, of which the last stands for the rest.
 typedef struct {

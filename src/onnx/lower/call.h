@@ -6,7 +6,7 @@
 #include "ir/build.h"
 #include "ir/control.h"
 #include "onnx/lower/lower.h"
-#include "onnx/lower/operator.h"
+#include "onnx/operator.h"
 
 // What all nodes of one lowering share.
 typedef struct {
@@ -138,11 +138,20 @@ ab_value *ab_offsets_along(ab_graph *g, const ab_type *shape, ab_value *indices,
 // As ONNX's GatherElements, for int64 indices that are known to be in range.
 ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis);
 
+// Whether low <= x <= high. The type of x must hold both numbers.
+ab_value *ab_is_within(ab_graph *g, ab_value *x, double low, double high);
+
+// Ends the run unless that is so everywhere. `what` is the operand's name in the standard.
+void ab_guard_range(ab_graph *g, ab_value *x, double low, double high, const char *what);
+
 static inline ab_value *ab_is_negative(ab_graph *g, ab_value *x) {
     return ab_binary(g, AB_OP_LT, x, ab_number(g, x, 0));
 }
 static inline ab_value *ab_both(ab_graph *g, ab_value *x, ab_value *y) {
     return ab_binary(g, AB_OP_MIN, x, y);
+}
+static inline ab_value *ab_either(ab_graph *g, ab_value *x, ab_value *y) {
+    return ab_binary(g, AB_OP_MAX, x, y);
 }
 // `number` where the condition holds, and x elsewhere.
 static inline ab_value *ab_fill_where(ab_graph *g, ab_value *condition, double number,

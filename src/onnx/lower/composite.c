@@ -37,3 +37,14 @@ ab_value *ab_offsets_along(ab_graph *g, const ab_type *shape, ab_value *indices,
 ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis) {
     return ab_gather(g, ab_as_vector(g, x), ab_offsets_along(g, &x->type, indices, axis), 0);
 }
+
+ab_value *ab_is_within(ab_graph *g, ab_value *x, double low, double high) {
+    ab_value *above = ab_binary(g, AB_OP_LE, ab_number(g, x, low), x);
+    return ab_both(g, above, ab_binary(g, AB_OP_LE, x, ab_number(g, x, high)));
+}
+
+void ab_guard_range(ab_graph *g, ab_value *x, double low, double high, const char *what) {
+    char *message =
+        ab_arena_printf(&g->arena, "'%s' must be from %.15g to %.15g, but holds", what, low, high);
+    ab_guard(g, ab_is_within(g, x, low, high), x, ABELE_INVALID, ab_need(g, message));
+}

@@ -2,7 +2,7 @@
 #ifndef AB_ONNX_LOWER_INTERPOLATE_H
 #define AB_ONNX_LOWER_INTERPOLATE_H
 
-#include "onnx/ops/logic.h"
+#include "onnx/lower/call.h"
 
 // For each point, the elements of one axis that make its value. Both are [points..., taps].
 typedef struct {

@@ -1,7 +1,7 @@
 // The tables of audio front ends: window functions and mel filters. They are made in float64.
 #include <math.h>
 
-#include "onnx/ops/logic.h"
+#include "onnx/lower/call.h"
 
 static int64_t known_size(ab_graph *g, ab_call *c, int index, const char *what) {
     ab_index_input(c, index, what);

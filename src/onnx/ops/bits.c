@@ -1,6 +1,5 @@
 // Operators on the bits of integers, and the packing of small codes into words.
 #include "onnx/ops/indexing.h"
-#include "onnx/ops/logic.h"
 
 static ab_value *lower_bitwise(ab_graph *g, ab_call *c) {
     return ab_binary(g, (ab_op)c->variant, c->in[0], c->in[1]);

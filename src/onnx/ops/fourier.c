@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "onnx/ops/indexing.h"
-#include "onnx/ops/logic.h"
 
 // A transform is one matrix product up to this length, or for a prime up to the second.
 #define DENSE_LENGTH 64

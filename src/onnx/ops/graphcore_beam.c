@@ -6,7 +6,6 @@
 
 #include "ir/custom.h"
 #include "onnx/ops/graphcore.h"
-#include "onnx/ops/logic.h"
 
 enum { SCORES, LENGTHS, PATHS, OUTPUTS };
 

@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "onnx/ops/graphcore.h"
-#include "onnx/ops/logic.h"
 
 // The logarithm of what cannot happen. It is finite, since -inf would make gradients NaN.
 #define IMPOSSIBLE (-1e30)

@@ -3,7 +3,6 @@
 #include "ir/decide.h"
 #include "onnx/ops/graphcore.h"
 #include "onnx/ops/indexing.h"
-#include "onnx/ops/logic.h"
 
 static ab_value *read_offsets(ab_graph *g, ab_call *c, int index, int64_t count) {
     const char *name = c->node->inputs[index];

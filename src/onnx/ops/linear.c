@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "onnx/ops/arithmetic.h"
-#include "onnx/ops/logic.h"
 
 static ab_value *lower_matmul(ab_graph *g, ab_call *c) { return ab_matmul(g, c->in[0], c->in[1]); }
 

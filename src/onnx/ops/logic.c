@@ -1,20 +1,7 @@
 // Comparisons, boolean operators and selection.
-#include "onnx/ops/logic.h"
-
 #include <math.h>
 
 #include "onnx/ops/arithmetic.h"
-
-ab_value *ab_is_within(ab_graph *g, ab_value *x, double low, double high) {
-    ab_value *above = ab_binary(g, AB_OP_LE, ab_number(g, x, low), x);
-    return ab_both(g, above, ab_binary(g, AB_OP_LE, x, ab_number(g, x, high)));
-}
-
-void ab_guard_range(ab_graph *g, ab_value *x, double low, double high, const char *what) {
-    char *message =
-        ab_arena_printf(&g->arena, "'%s' must be from %.15g to %.15g, but holds", what, low, high);
-    ab_guard(g, ab_is_within(g, x, low, high), x, ABELE_INVALID, ab_need(g, message));
-}
 
 static ab_value *lower_in_order(ab_graph *g, ab_call *c) {
     return ab_binary(g, (ab_op)c->variant, c->in[0], ab_second_operand(g, c));

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "onnx/lower/standard.h"
-#include "onnx/ops/logic.h"
 #include "onnx/ops/microsoft.h"
 
 // ---- Rotary embedding ----

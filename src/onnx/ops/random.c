@@ -6,7 +6,6 @@
 #include "base/element.h"
 #include "base/random.h"
 #include "onnx/ops/arithmetic.h"
-#include "onnx/ops/logic.h"
 #include "onnx/ops/sorting.h"
 
 // As ab_draw. The numbers also depend on `seed`, an integer or float attribute that may be NULL.

@@ -1,7 +1,6 @@
 // Operators that write updates into a tensor.
 #include "onnx/ops/arithmetic.h"
 #include "onnx/ops/indexing.h"
-#include "onnx/ops/logic.h"
 
 // The reductions are the ab_scatter_modes, and then this one.
 enum { SCATTER_MEAN = AB_SCATTER_MIN + 1 };

@@ -1,6 +1,5 @@
 // NonMaxSuppression. Each trip of a loop picks one box for every sample and class, so that only the
 // number of picks in all is compiled for.
-#include "onnx/ops/logic.h"
 #include "onnx/ops/sorting.h"
 
 // The operands of the loop. Masks and coordinates are [samples, classes, boxes], best first.

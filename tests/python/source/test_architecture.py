@@ -9,6 +9,7 @@ from samples import ROOT
 PAGE = (ROOT / "docs/architecture.md").read_text()
 DRAWING = re.search(r"against it\.\n\n```text\n(.*?)```", PAGE, re.DOTALL)[1]
 LINE_OF = {name: i for i, line in enumerate(DRAWING.splitlines()) for name in line.split()}
+WITHIN_ONNX = re.findall(r"`(.+?)`", re.search(r"Within `onnx` .* in this order: (.*)", PAGE)[1])
 
 
 def includes(folder):
@@ -32,6 +33,15 @@ def test_includes_run_downwards():
     for file, header in pairs:
         own, other = drawn_folder(file), drawn_folder(header)
         assert own == other or LINE_OF[own] < LINE_OF[other], f"{file} includes {header}"
+
+
+def test_includes_within_onnx_run_downwards():
+    place = {ROOT / "src" / name: i for i, name in enumerate(WITHIN_ONNX)}
+    pairs = list(includes("src/onnx"))
+    assert {file.parent for file, _ in pairs} == set(place)
+    for file, header in pairs:
+        own, other = place[file.parent], place.get(header.parent, len(place))
+        assert own <= other, f"{file} includes {header}"
 
 
 @pytest.mark.parametrize("folder", ["include", "cli", "python/ext"])

@@ -1,4 +1,4 @@
-#include "onnx/lower/operator.h"
+#include "onnx/operator.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // The table of ONNX operators. Each file src/onnx/ops/NAME.c holds its own rows, in
 // ab_NAME_operators, which ends with a row of zeros.
-#ifndef AB_ONNX_LOWER_OPERATOR_H
-#define AB_ONNX_LOWER_OPERATOR_H
+#ifndef AB_ONNX_OPERATOR_H
+#define AB_ONNX_OPERATOR_H
 
 #include <limits.h>
 
@@ -25,7 +25,7 @@ enum {
 
     AB_ALIKE = 1 << 3,  // all inputs have one element type
     AB_WIDENS = 1 << 4, // half-precision inputs arrive as float32, and the result is rounded once
-    AB_TAKES_SEQUENCES = 1 << 5, // and optionals; see value.h
+    AB_TAKES_SEQUENCES = 1 << 5, // and optionals; see lower/value.h
     AB_OMITS_ANY = 1 << 6,       // any input may be omitted, and the lowering checks
 };
 
