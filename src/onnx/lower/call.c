@@ -6,6 +6,14 @@
 #include "base/limits.h"
 #include "ir/decide.h"
 
+ab_value *ab_apply_row(ab_call *c) {
+    if (!(c->row->flags & AB_WIDENS)) return c->row->lower(c->g, c);
+    abele_dtype dtype = c->in[0]->type.dtype;
+    for (int i = 0; i < c->in_count; i++)
+        if (c->in[i]) c->in[i] = ab_widen(c->g, c->in[i]);
+    return ab_cast(c->g, c->row->lower(c->g, c), dtype);
+}
+
 ab_value *ab_draw(ab_call *c, const ab_type *shape) {
     c->shared->draws++;
     return ab_random(c->g, c->shared->lowering->random_key, c->shared->streams++, shape);
@@ -64,6 +72,14 @@ bool ab_flag_attr(ab_call *c, const char *name, bool fallback) {
     return value;
 }
 
+int64_t ab_count_attr(ab_call *c, const char *name, int64_t fallback) {
+    int64_t count =
+        fallback ? ab_int_attr(c, name, fallback) : ab_required_attr(c, name, ABELE_ATTR_INT)->i;
+    AB_EXPECT(c->g, count >= 1 && count <= INT32_MAX,
+              "'%s' is %" PRId64 ", but must be from 1 to %d", name, count, INT32_MAX);
+    return count;
+}
+
 static int list_length(ab_graph *g, size_t count, int most, const char *what) {
     if (count > (size_t)most)
         ab_raise(g, ABELE_UNSUPPORTED, "'%s' has %zu elements, but the limit is %d", what, count,
@@ -75,6 +91,11 @@ ab_ints ab_ints_attr(ab_call *c, const char *name) {
     const ab_onnx_attr *attr = ab_find_attr(c, name, ABELE_ATTR_INTS);
     return attr ? (ab_ints){true, list_length(c->g, attr->count, INT_MAX - 1, name), attr->ints}
                 : (ab_ints){0};
+}
+
+ab_ints ab_required_ints(ab_call *c, const char *name) {
+    ab_required_attr(c, name, ABELE_ATTR_INTS);
+    return ab_ints_attr(c, name);
 }
 
 int ab_choice_attr(ab_call *c, const char *name, const char *choices) {
@@ -168,6 +189,11 @@ void ab_expect_rank(ab_graph *g, const ab_value *x, int least, int most, const c
     const char *bound = least == most ? "" : x->type.rank < least ? " or more" : " or less";
     ab_raise(g, ABELE_INVALID, "'%s' must have rank %d%s, but is %s", what,
              x->type.rank < least ? least : most, bound, ab_type_text(&x->type).text);
+}
+
+void ab_expect_dims(ab_graph *g, const ab_value *x, const ab_type *shape, const char *what) {
+    AB_EXPECT(g, ab_same_shape(&x->type, shape), "'%s' must have shape %s, but is %s", what,
+              ab_shape_text(shape).text, ab_type_text(&x->type).text);
 }
 
 void ab_expect_vector(ab_graph *g, const ab_value *x, int64_t size, const char *what) {

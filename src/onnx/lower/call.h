@@ -40,6 +40,9 @@ struct ab_call {
     bool *was_read; // for each attribute; one that no getter asked for is an error
 };
 
+// Calls the row's function, and sees to AB_WIDENS. Returns the first output.
+ab_value *ab_apply_row(ab_call *c);
+
 // Writes out a subgraph on a value for each of its inputs, and returns its outputs.
 ab_value **ab_lower_subgraph(ab_call *c, const ab_onnx_graph *graph, ab_value *const *inputs);
 
@@ -70,6 +73,10 @@ int64_t ab_int_attr(ab_call *c, const char *name, int64_t fallback);
 double ab_float_attr(ab_call *c, const char *name, double fallback);
 bool ab_flag_attr(ab_call *c, const char *name, bool fallback);
 ab_ints ab_ints_attr(ab_call *c, const char *name);
+ab_ints ab_required_ints(ab_call *c, const char *name);
+
+// An integer from 1 to INT32_MAX. It is required if the fallback is 0.
+int64_t ab_count_attr(ab_call *c, const char *name, int64_t fallback);
 
 // Which of `choices`, separated by ", ", a string attribute is. The first is the default.
 int ab_choice_attr(ab_call *c, const char *name, const char *choices);
@@ -105,6 +112,7 @@ ab_value *ab_index_input(ab_call *c, int index, const char *what);
 // `kinds` is a union of AB_FLOATS, AB_INTEGERS and AB_BOOLS.
 void ab_expect_kind(ab_graph *g, const ab_value *x, unsigned kinds, const char *what);
 void ab_expect_rank(ab_graph *g, const ab_value *x, int least, int most, const char *what);
+void ab_expect_dims(ab_graph *g, const ab_value *x, const ab_type *shape, const char *what);
 void ab_expect_vector(ab_graph *g, const ab_value *x, int64_t size, const char *what);
 
 // Raises unless `x` broadcasts to `shape` without making it larger.
@@ -137,6 +145,17 @@ ab_value *ab_offsets_along(ab_graph *g, const ab_type *shape, ab_value *indices,
 
 // As ONNX's GatherElements, for int64 indices that are known to be in range.
 ab_value *ab_take_along(ab_graph *g, ab_value *x, ab_value *indices, int axis);
+
+// Zeros of a type, as the result of work on empty tensors. Each floating-point operand, which may
+// be NULL, gets the gradient zero from them, rather than none.
+ab_value *ab_zeros_from(ab_graph *g, const ab_type *type, ab_value *const *operands, int count);
+
+// The int64 positions 0, 1, ... count - 1, where a number of the model gives the count. Raises if
+// it is too large for a table.
+ab_value *ab_table_positions(ab_graph *g, int64_t count);
+
+// x at `start` of an axis of `size` that is otherwise zeros.
+ab_value *ab_place_in_zeros(ab_graph *g, ab_value *x, int axis, int64_t start, int64_t size);
 
 // Whether low <= x <= high. The type of x must hold both numbers.
 ab_value *ab_is_within(ab_graph *g, ab_value *x, double low, double high);

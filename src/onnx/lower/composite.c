@@ -1,4 +1,5 @@
 // Composites that several families of operators use.
+#include "base/limits.h"
 #include "onnx/lower/call.h"
 
 ab_value *ab_as_vector(ab_graph *g, ab_value *x) {
@@ -47,4 +48,31 @@ void ab_guard_range(ab_graph *g, ab_value *x, double low, double high, const cha
     char *message =
         ab_arena_printf(&g->arena, "'%s' must be from %.15g to %.15g, but holds", what, low, high);
     ab_guard(g, ab_is_within(g, x, low, high), x, ABELE_INVALID, ab_need(g, message));
+}
+
+ab_value *ab_zeros_from(ab_graph *g, const ab_type *type, ab_value *const *operands, int count) {
+    ab_value *zero = ab_scalar(g, type->dtype, 0);
+    for (int i = 0; i < count && ab_is_float(type->dtype); i++) {
+        if (!operands[i] || !ab_is_float(operands[i]->type.dtype)) continue;
+        ab_value *nothing = ab_slice_axis(g, ab_as_vector(g, operands[i]), 0, 0, 0);
+        zero = ab_add(g, zero, ab_cast(g, ab_total(g, nothing), type->dtype));
+    }
+    return ab_broadcast(g, zero, type);
+}
+
+ab_value *ab_table_positions(ab_graph *g, int64_t count) {
+    if (count > AB_MAX_TABLE)
+        ab_raise(g, ABELE_UNSUPPORTED,
+                 "it needs a table of %" PRId64 " positions, but the limit is %" PRId64, count,
+                 AB_MAX_TABLE);
+    return ab_iota(g, ABELE_INT64, count);
+}
+
+ab_value *ab_place_in_zeros(ab_graph *g, ab_value *x, int axis, int64_t start, int64_t size) {
+    int64_t starts[AB_MAX_RANK] = {0}, steps[AB_MAX_RANK];
+    for (int i = 0; i < AB_MAX_RANK; i++) steps[i] = 1;
+    ab_type shape = x->type;
+    shape.dim[axis] = size;
+    starts[axis] = start;
+    return ab_unslice(g, x, &shape, starts, steps);
 }

@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "onnx/lower/window.h"
-
 // So many taps are gathered one by one, and added in one sweep with no reduction.
 #define FEW_TAPS 8
 

@@ -76,14 +76,6 @@ static void bind_inputs(ab_graph *g, ab_call *c) {
         if (c->in[i]) check_input(g, c, i);
 }
 
-static ab_value *apply(ab_graph *g, ab_call *c) {
-    if (!(c->row->flags & AB_WIDENS)) return c->row->lower(g, c);
-    abele_dtype dtype = c->in[0]->type.dtype;
-    for (int i = 0; i < c->in_count; i++)
-        if (c->in[i]) c->in[i] = ab_widen(g, c->in[i]);
-    return ab_cast(g, c->row->lower(g, c), dtype);
-}
-
 static void stop_gradients(ab_graph *g, const ab_call *c) {
     for (int i = 0; i < c->out_count; i++)
         if (c->out[i] && ab_is_tensor(c->out[i]) && ab_is_float(c->out[i]->type.dtype))
@@ -129,7 +121,7 @@ void ab_lower_node(ab_graph *g, ab_shared *shared, ab_scope *scope, const ab_onn
     c.out = make_slots(g, c.out_count, row->max_outputs ? row->max_outputs : 1);
     const void *given =
         ab_arena_copy(&g->arena, (const void *)c.in, (size_t)c.in_count * sizeof(ab_value *));
-    c.out[0] = apply(g, &c);
+    c.out[0] = ab_apply_row(&c);
     if (ab_flag_attr(&c, "__no_gradient", false)) stop_gradients(g, &c);
     ab_read_checkpoint(&c);
     if (!(shared->lowering->dialect & AB_ANY_ATTRIBUTES)) check_all_read(g, &c);

@@ -16,12 +16,11 @@ typedef enum {
 
 // Where PopART departs from the standard.
 enum {
-    AB_INT32_INDICES = 1 << 0, // ArgMax, ArgMin and TopK give int32
-    AB_ROUNDS_AWAY = 1 << 1,   // Round takes halves away from zero
-    AB_NORMS_AS_WRITTEN = 1
-        << 2, // a batch norm's outputs, not the mode, say which statistics it uses
-    AB_STRIDED_GROUPS = 1 << 3, // an option: channel c of a group norm joins group c mod groups
-    AB_ANY_ATTRIBUTES = 1 << 4, // those that an operator does not have are passed over
+    AB_INT32_INDICES = 1 << 0,    // ArgMax, ArgMin and TopK give int32
+    AB_ROUNDS_AWAY = 1 << 1,      // Round takes halves away from zero
+    AB_NORMS_AS_WRITTEN = 1 << 2, // a batch norm follows its outputs, and not the mode
+    AB_STRIDED_GROUPS = 1 << 3,   // an option: channel c of a group norm joins group c mod groups
+    AB_ANY_ATTRIBUTES = 1 << 4,   // those that an operator does not have are passed over
     AB_POPART_DIALECT = AB_INT32_INDICES | AB_ROUNDS_AWAY | AB_NORMS_AS_WRITTEN | AB_ANY_ATTRIBUTES,
 };
 

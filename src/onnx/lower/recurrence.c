@@ -1,7 +1,6 @@
 #include "onnx/lower/recurrence.h"
 
 #include "onnx/lower/interpolate.h"
-#include "onnx/lower/window.h"
 
 // A scan copies its results on each trip and computes its gates again going back, but the program
 // of steps that are written out grows with their number.

@@ -16,14 +16,7 @@ static ab_value **run(ab_call c, const char *op, int opset) {
     c.variant = c.row->variant;
     c.in = slots(c.g, c.in, c.in_count);
     c.out = slots(c.g, NULL, 0);
-    if (!(c.row->flags & AB_WIDENS)) {
-        c.out[0] = c.row->lower(c.g, &c);
-        return c.out;
-    }
-    abele_dtype dtype = c.in[0]->type.dtype;
-    for (int i = 0; i < c.in_count; i++)
-        if (c.in[i]) c.in[i] = ab_widen(c.g, c.in[i]);
-    c.out[0] = ab_cast(c.g, c.row->lower(c.g, &c), dtype);
+    c.out[0] = ab_apply_row(&c);
     return c.out;
 }
 

@@ -1,7 +1,5 @@
 #include "onnx/lower/window.h"
 
-#include "base/limits.h"
-
 int64_t ab_window_count(ab_graph *g, const ab_slide *s, int64_t size) {
     int64_t padded = size + s->before + s->after;
     AB_EXPECT(g, ab_extent(s) <= padded,
@@ -9,11 +7,6 @@ int64_t ab_window_count(ab_graph *g, const ab_slide *s, int64_t size) {
               " with its padding",
               ab_extent(s), size, padded);
     return (padded - ab_extent(s)) / s->stride + 1;
-}
-
-void ab_expect_dims(ab_graph *g, const ab_value *x, const ab_type *shape, const char *what) {
-    AB_EXPECT(g, ab_same_shape(&x->type, shape), "'%s' must have shape %s, but is %s", what,
-              ab_shape_text(shape).text, ab_type_text(&x->type).text);
 }
 
 // ---- Attributes ----
@@ -28,14 +21,6 @@ void ab_take_list(ab_graph *g, ab_ints list, const char *what, int count, int64_
                   "'%s' is %s, but its elements must be from %" PRId64 " to %d", what,
                   ab_list_text(list).text, least, AB_WINDOW_LIMIT);
     }
-}
-
-int64_t ab_count_attr(ab_call *c, const char *name, int64_t fallback) {
-    int64_t count =
-        fallback ? ab_int_attr(c, name, fallback) : ab_required_attr(c, name, ABELE_ATTR_INT)->i;
-    AB_EXPECT(c->g, count >= 1 && count <= AB_WINDOW_LIMIT,
-              "'%s' is %" PRId64 ", but must be from 1 to %d", name, count, AB_WINDOW_LIMIT);
-    return count;
 }
 
 ab_slides ab_read_slides(ab_call *c, ab_ints kernel, const char *what, int count, unsigned has) {
@@ -89,25 +74,7 @@ void ab_pad_automatically(ab_slides *w, const ab_type *image) {
     }
 }
 
-// ---- Tables, zeros and single axes ----
-
-ab_value *ab_zeros_from(ab_graph *g, const ab_type *type, ab_value *const *operands, int count) {
-    ab_value *zero = ab_scalar(g, type->dtype, 0);
-    for (int i = 0; i < count && ab_is_float(type->dtype); i++) {
-        if (!operands[i] || !ab_is_float(operands[i]->type.dtype)) continue;
-        ab_value *nothing = ab_slice_axis(g, ab_as_vector(g, operands[i]), 0, 0, 0);
-        zero = ab_add(g, zero, ab_cast(g, ab_total(g, nothing), type->dtype));
-    }
-    return ab_broadcast(g, zero, type);
-}
-
-ab_value *ab_table_positions(ab_graph *g, int64_t count) {
-    if (count > AB_MAX_TABLE)
-        ab_raise(g, ABELE_UNSUPPORTED,
-                 "it needs a table of %" PRId64 " positions, but the limit is %" PRId64, count,
-                 AB_MAX_TABLE);
-    return ab_iota(g, ABELE_INT64, count);
-}
+// ---- Single axes ----
 
 ab_value *ab_tap_positions(ab_graph *g, const ab_slide *s, int64_t windows) {
     ab_value *taps = ab_scale(g, ab_table_positions(g, s->kernel), (double)s->dilation);
@@ -119,15 +86,6 @@ ab_value *ab_tap_positions(ab_graph *g, const ab_slide *s, int64_t windows) {
 static ab_value *padded_taps(ab_graph *g, const ab_slide *s, int64_t windows, int64_t size) {
     ab_value *taps = ab_tap_positions(g, s, windows), *end = ab_int_scalar(g, ABELE_INT64, size);
     return ab_where(g, ab_is_negative(g, taps), end, ab_binary(g, AB_OP_MIN, taps, end));
-}
-
-ab_value *ab_place_in_zeros(ab_graph *g, ab_value *x, int axis, int64_t start, int64_t size) {
-    int64_t starts[AB_MAX_RANK] = {0}, steps[AB_MAX_RANK];
-    for (int i = 0; i < AB_MAX_RANK; i++) steps[i] = 1;
-    ab_type shape = x->type;
-    shape.dim[axis] = size;
-    starts[axis] = start;
-    return ab_unslice(g, x, &shape, starts, steps);
 }
 
 // The transpose of ab_add_windows.

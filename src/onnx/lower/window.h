@@ -28,17 +28,11 @@ static inline int64_t ab_extent(const ab_slide *s) { return (s->kernel - 1) * s-
 // At how many places it fits an axis of this size. Raises if there is none.
 int64_t ab_window_count(ab_graph *g, const ab_slide *s, int64_t size);
 
-// Raises unless x has this shape.
-void ab_expect_dims(ab_graph *g, const ab_value *x, const ab_type *shape, const char *what);
-
 // ---- Attributes ----
 
 // Copies a list of `count` numbers, none below `least`, which is also their default.
 void ab_take_list(ab_graph *g, ab_ints list, const char *what, int count, int64_t least,
                   int64_t *out);
-
-// An attribute that is from 1 to AB_WINDOW_LIMIT. It is required if the fallback is 0.
-int64_t ab_count_attr(ab_call *c, const char *name, int64_t fallback);
 
 // The attributes that an operator has beside 'strides' and 'pads'.
 enum { AB_HAS_DILATIONS = 1 << 0, AB_HAS_AUTO_PAD = 1 << 1 };
@@ -55,22 +49,11 @@ void ab_pad_automatically(ab_slides *w, const ab_type *image);
 
 // ---- Building ----
 
-// Zeros of a type, as the result of work on empty tensors. Each floating-point operand, which may
-// be NULL, gets the gradient zero from them, rather than none.
-ab_value *ab_zeros_from(ab_graph *g, const ab_type *type, ab_value *const *operands, int count);
-
-// The int64 positions 0, 1, ... count - 1, where a number of the model gives the count. Raises if
-// it is too large for a table.
-ab_value *ab_table_positions(ab_graph *g, int64_t count);
-
 // int64 [kernel, windows]: the position that each tap of each window reads, perhaps in the padding.
 ab_value *ab_tap_positions(ab_graph *g, const ab_slide *s, int64_t windows);
 
 // Adds up what windows hold: axes `axis` and `axis + 1`, [kernel, windows], become one of `size`.
 ab_value *ab_add_windows(ab_graph *g, ab_value *x, int axis, const ab_slide *s, int64_t size);
-
-// x at `start` of an axis of `size` that is otherwise zeros.
-ab_value *ab_place_in_zeros(ab_graph *g, ab_value *x, int axis, int64_t start, int64_t size);
 
 // Adds a vector, which may be NULL, to the channels of an image.
 ab_value *ab_add_channel_bias(ab_graph *g, ab_value *image, ab_value *bias, const char *what);

@@ -56,9 +56,11 @@ static ab_value *lower_mean(ab_graph *g, ab_call *c) {
     return ab_div(g, sum, ab_number(g, sum, c->in_count));
 }
 
-static ab_value *lower_ceil(ab_graph *g, ab_call *c) {
-    return ab_neg(g, ab_unary(g, AB_OP_FLOOR, ab_neg(g, c->in[0])));
+ab_value *ab_ceil(ab_graph *g, ab_value *x) {
+    return ab_neg(g, ab_unary(g, AB_OP_FLOOR, ab_neg(g, x)));
 }
+
+static ab_value *lower_ceil(ab_graph *g, ab_call *c) { return ab_ceil(g, c->in[0]); }
 
 static ab_value *lower_reciprocal(ab_graph *g, ab_call *c) {
     return ab_div(g, ab_number(g, c->in[0], 1), c->in[0]);

@@ -15,6 +15,8 @@ ab_value *ab_second_operand(ab_graph *g, ab_call *c);
 // decay still acts.
 ab_value *ab_with_zero_gradient(ab_graph *g, ab_value *y, ab_value *x);
 
+ab_value *ab_ceil(ab_graph *g, ab_value *x);
+
 // The nearest integer, with halves taken away from zero.
 ab_value *ab_round_away(ab_graph *g, ab_value *x);
 

@@ -4,8 +4,7 @@
 #include "base/element.h"
 #include "ir/decide.h"
 #include "onnx/lower/call.h"
-
-enum { ATTR_SPARSE_TENSOR = 11 };
+#include "onnx/schema.h"
 
 static ab_value *constant_vector(ab_graph *g, abele_dtype dtype, const void *data, size_t count) {
     return ab_const(g, &(ab_type){dtype, 1, {(int64_t)count}}, data);
@@ -13,7 +12,7 @@ static ab_value *constant_vector(ab_graph *g, abele_dtype dtype, const void *dat
 
 static ab_value *attribute_value(ab_graph *g, ab_call *c, const char *name) {
     const ab_onnx_attr *attr = ab_find_attr(c, "value", ABELE_ATTR_TENSOR);
-    if (!attr) attr = ab_find_attr(c, "sparse_value", ATTR_SPARSE_TENSOR);
+    if (!attr) attr = ab_find_attr(c, "sparse_value", AB_SPARSE_ATTR_TYPE);
     if (attr) return ab_tensor_value(g, attr->tensor);
     attr = ab_find_attr(c, "value_float", ABELE_ATTR_FLOAT);
     if (attr) return ab_scalar(g, ABELE_FLOAT32, attr->f);

@@ -230,9 +230,8 @@ static const struct format *read_format(ab_graph *g, ab_call *c) {
 
 static ab_value *lower_dequantize_packed(ab_graph *g, ab_call *c) {
     const struct format *format = read_format(g, c);
-    ab_required_attr(c, "shape", ABELE_ATTR_INTS);
     abele_dtype dtype = ab_dtype_attr(c, "output_dtype", ABELE_FLOAT32);
-    ab_type type = ab_listed_shape(g, dtype, ab_ints_attr(c, "shape"));
+    ab_type type = ab_listed_shape(g, dtype, ab_required_ints(c, "shape"));
     ab_expect_valid(g, &type);
     AB_EXPECT(g, ab_is_float(dtype) && type.rank && type.dim[type.rank - 1] % format->elements == 0,
               "the result would be %s, but must be floats in rows of whole blocks of %" PRId64,

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "ir/custom.h"
-#include "onnx/ops/graphcore.h"
+#include "onnx/lower/call.h"
 
 enum { SCORES, LENGTHS, PATHS, OUTPUTS };
 

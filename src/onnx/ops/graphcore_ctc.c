@@ -2,7 +2,7 @@
 // forward recursion. A path's states are the target's labels with a blank around each.
 #include <math.h>
 
-#include "onnx/ops/graphcore.h"
+#include "onnx/ops/graphcore_loss.h"
 
 // The logarithm of what cannot happen. It is finite, since -inf would make gradients NaN.
 #define IMPOSSIBLE (-1e30)

@@ -1,7 +1,6 @@
 // The operators of the domain ai.graphcore that work on windows and runs of rows whose places are
 // known only at run time. Their shapes are fixed, so one program serves all places.
 #include "ir/decide.h"
-#include "onnx/ops/graphcore.h"
 #include "onnx/ops/indexing.h"
 
 static ab_value *read_offsets(ab_graph *g, ab_call *c, int index, int64_t count) {

@@ -1,8 +1,7 @@
 // The losses of the domain ai.graphcore.
-#include <math.h>
+#include "onnx/ops/graphcore_loss.h"
 
-#include "onnx/lower/call.h"
-#include "onnx/ops/graphcore.h"
+#include <math.h>
 
 ab_reduction ab_reduction_attr(ab_call *c) {
     return (ab_reduction)ab_choice_attr(c, "reduction", "Mean, Sum, None");

@@ -1,7 +1,6 @@
 // The operators of the domain ai.graphcore that sort, and that scatter and gather by groups.
 #include <math.h>
 
-#include "onnx/ops/graphcore.h"
 #include "onnx/ops/sorting.h"
 
 // ---- Sorting. It is always stable. ----

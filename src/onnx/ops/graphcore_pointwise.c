@@ -3,7 +3,6 @@
 
 #include "onnx/ops/activation.h"
 #include "onnx/ops/arithmetic.h"
-#include "onnx/ops/graphcore.h"
 
 static ab_value *lower_binary(ab_graph *g, ab_call *c) {
     return ab_binary(g, (ab_op)c->variant, c->in[0], c->in[1]);

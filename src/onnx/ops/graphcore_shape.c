@@ -1,6 +1,5 @@
 // The operators of the domain ai.graphcore that make or rearrange a tensor by their attributes.
 #include "onnx/lower/standard.h"
-#include "onnx/ops/graphcore.h"
 
 static ab_value *lower_reshape(ab_graph *g, ab_call *c) {
     ab_ints shape = ab_required_ints(c, "shape");

@@ -16,11 +16,7 @@ ab_value *ab_take_per_row(ab_graph *g, ab_value *x, ab_value *positions) {
 
 ab_value *ab_fit_axis(ab_graph *g, ab_value *x, int axis, int64_t length) {
     if (length <= x->type.dim[axis]) return ab_slice_axis(g, x, axis, 0, length);
-    int64_t start[AB_MAX_RANK] = {0}, step[AB_MAX_RANK];
-    for (int i = 0; i < AB_MAX_RANK; i++) step[i] = 1;
-    ab_type longer = x->type;
-    longer.dim[axis] = length;
-    return ab_unslice(g, x, &longer, start, step);
+    return ab_place_in_zeros(g, x, axis, 0, length);
 }
 
 ab_value *ab_indices_into(ab_graph *g, ab_call *c, int axis) {

@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "onnx/lower/recurrence.h"
-#include "onnx/lower/window.h"
 
 enum { QUERY, KEY, VALUE, PAST_STATE, DECAY, BETA };
 enum { GATED_DELTA, LINEAR, GATED, DELTA };

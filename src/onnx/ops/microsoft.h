@@ -12,9 +12,6 @@ typedef struct {
     ab_value *q, *k, *v;
 } ab_heads;
 
-// A required attribute, which is positive.
-int64_t ab_head_count_attr(ab_call *c, const char *name);
-
 // The attribute "scale", for which 0 also means the default.
 double ab_score_scale_attr(ab_call *c, const ab_value *q);
 

@@ -3,13 +3,6 @@
 
 #include "onnx/ops/microsoft.h"
 
-int64_t ab_head_count_attr(ab_call *c, const char *name) {
-    int64_t heads = ab_required_attr(c, name, ABELE_ATTR_INT)->i;
-    AB_EXPECT(c->g, heads > 0 && heads <= INT32_MAX,
-              "attribute '%s' is %" PRId64 ", but must be from 1 to %d", name, heads, INT32_MAX);
-    return heads;
-}
-
 double ab_score_scale_attr(ab_call *c, const ab_value *q) {
     double scale = ab_float_attr(c, "scale", 0);
     return scale != 0 ? scale : 1 / sqrt((double)ab_max64(q->type.dim[WIDTH], 1));
@@ -117,7 +110,7 @@ static ab_heads project(ab_graph *g, ab_call *c) {
     ab_value *x = c->in[0], *weights = c->in[1], *bias = c->in[2];
     ab_expect_rank(g, x, 3, 3, "input");
     ab_expect_rank(g, weights, 2, 2, "weights");
-    int64_t heads = ab_head_count_attr(c, "num_heads"), total = weights->type.dim[1];
+    int64_t heads = ab_count_attr(c, "num_heads", 0), total = weights->type.dim[1];
     const int64_t thirds[] = {total / 3, total / 3, total / 3};
     ab_ints sizes = ab_ints_attr(c, "qkv_hidden_sizes");
     if (!sizes.count) sizes = (ab_ints){true, 3, thirds};
@@ -213,7 +206,7 @@ static ab_heads read_heads(ab_graph *g, ab_call *c) {
         k = k ? unpack(g, k, 0, 2) : unpack(g, q, 1, 3);
     }
     if (c->in[1]) ab_expect_rank(g, q, 3, 3, "query");
-    int64_t heads = ab_head_count_attr(c, "num_heads");
+    int64_t heads = ab_count_attr(c, "num_heads", 0);
     ab_heads x = {.q = as_heads(g, c->in[1] ? q : unpack(g, q, 0, 3), heads, "query")};
     x.k = as_heads(g, k, heads, "key");
     x.v = as_heads(g, v, heads, "value");

@@ -93,8 +93,8 @@ static void refuse_special_caches(ab_graph *g, ab_call *c) {
 
 // Without keys and values, the query holds all three side by side.
 static ab_heads read_heads(ab_graph *g, ab_call *c) {
-    int64_t heads = ab_head_count_attr(c, "num_heads");
-    int64_t shared = ab_head_count_attr(c, "kv_num_heads");
+    int64_t heads = ab_count_attr(c, "num_heads", 0);
+    int64_t shared = ab_count_attr(c, "kv_num_heads", 0);
     AB_EXPECT(g, heads % shared == 0, "%" PRId64 " heads cannot share %" PRId64, heads, shared);
     AB_EXPECT(g, !c->in[KEY] == !c->in[VALUE], "'key' and 'value' come together");
     for (int i = QUERY; i <= VALUE; i++)

@@ -32,12 +32,9 @@ static void check_pool(ab_graph *g, const vocabulary *v) {
 static vocabulary read_vocabulary(ab_graph *g, ab_call *c) {
     if (ab_find_attr(c, "pool_strings", ABELE_ATTR_STRINGS))
         ab_raise(g, ABELE_UNSUPPORTED, "strings are not supported");
-    ab_required_attr(c, "pool_int64s", ABELE_ATTR_INTS);
-    ab_required_attr(c, "ngram_counts", ABELE_ATTR_INTS);
-    ab_required_attr(c, "ngram_indexes", ABELE_ATTR_INTS);
-    vocabulary v = {.pool = ab_ints_attr(c, "pool_int64s")};
-    v.starts = ab_ints_attr(c, "ngram_counts");
-    v.places = ab_ints_attr(c, "ngram_indexes");
+    vocabulary v = {.pool = ab_required_ints(c, "pool_int64s")};
+    v.starts = ab_required_ints(c, "ngram_counts");
+    v.places = ab_required_ints(c, "ngram_indexes");
     v.shortest = ab_required_attr(c, "min_gram_length", ABELE_ATTR_INT)->i;
     v.longest = ab_required_attr(c, "max_gram_length", ABELE_ATTR_INT)->i;
     v.most_skipped = ab_required_attr(c, "max_skip_count", ABELE_ATTR_INT)->i;

@@ -84,9 +84,8 @@ static ab_value *uniform(ab_graph *g, ab_call *c, const ab_type *type) {
 
 // That of the input, if there is one, and otherwise what the attributes give.
 static ab_type drawn_type(ab_graph *g, ab_call *c) {
-    if (!c->in_count) ab_required_attr(c, "shape", ABELE_ATTR_INTS);
-    ab_type type =
-        c->in_count ? c->in[0]->type : ab_listed_shape(g, ABELE_FLOAT32, ab_ints_attr(c, "shape"));
+    ab_type type = c->in_count ? c->in[0]->type
+                               : ab_listed_shape(g, ABELE_FLOAT32, ab_required_ints(c, "shape"));
     type.dtype = ab_dtype_attr(c, "dtype", type.dtype);
     ab_expect_valid(g, &type);
     AB_EXPECT(g, ab_is_float(type.dtype), "the result must be floating-point, but would be %s",

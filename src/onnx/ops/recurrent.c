@@ -2,7 +2,6 @@
 #include <strings.h>
 
 #include "onnx/lower/gate_order.h"
-#include "onnx/lower/window.h"
 #include "onnx/ops/activation.h"
 
 enum { X, W, R, BIAS, LENGTHS, INITIAL_H, INITIAL_C, PEEPHOLES };

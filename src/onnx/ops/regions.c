@@ -17,10 +17,6 @@ static ab_value *steps_along(ab_graph *g, int64_t count, int axis, const ab_valu
     return ab_along(g, ab_cast(g, ab_table_positions(g, count), like->type.dtype), axis, 3);
 }
 
-static ab_value *ceiling(ab_graph *g, ab_value *x) {
-    return ab_neg(g, ab_unary(g, AB_OP_FLOOR, ab_neg(g, x)));
-}
-
 // A number of samples for each bin that none of `counts` exceeds. It is rounded up, so that few
 // programs serve all data. Where there is no data to compile for, it serves the regions that are no
 // larger than the image, whose axis has `size` elements in `bins`.
@@ -104,7 +100,7 @@ static ab_taps aligned_taps(ab_graph *g, const alignment *a, ab_value *regions, 
     if (!a->half_pixel) length = ab_hold_within(g, length, 1, INFINITY);
     ab_value *bin = ab_div(g, length, ab_number(g, length, (double)bins));
     ab_value *counts = a->ratio ? ab_full(g, &bin->type, (double)a->ratio)
-                                : ceiling(g, ab_unary(g, AB_OP_DETACH, bin));
+                                : ab_ceil(g, ab_unary(g, AB_OP_DETACH, bin));
     int64_t most = a->ratio ? a->ratio : most_samples(g, counts, size, bins);
     ab_value *samples = steps_along(g, most, 2, bin), *one = ab_number(g, bin, 1);
     ab_value *divisor = ab_binary(g, AB_OP_MAX, counts, one);
@@ -160,7 +156,7 @@ static ab_taps whole_taps(ab_graph *g, ab_value *corners, int axis, int64_t size
     ab_value *bin = ab_div(g, length, ab_number(g, length, (double)bins));
     ab_value *number = steps_along(g, bins, 1, bin);
     ab_value *first = ab_unary(g, AB_OP_FLOOR, ab_mul(g, number, bin));
-    ab_value *end = ceiling(g, ab_mul(g, ab_shift(g, number, 1), bin));
+    ab_value *end = ab_ceil(g, ab_mul(g, ab_shift(g, number, 1), bin));
     first = ab_hold_within(g, ab_add(g, start, first), 0, (double)size);
     end = ab_hold_within(g, ab_add(g, start, end), 0, (double)size);
     int64_t most = ab_min64(most_samples(g, ab_sub(g, end, first), size, bins), size);
@@ -170,9 +166,8 @@ static ab_taps whole_taps(ab_graph *g, ab_value *corners, int axis, int64_t size
 
 static ab_value *lower_max_roi_pool(ab_graph *g, ab_call *c) {
     ab_value *x = c->in[0], *regions = c->in[1];
-    ab_required_attr(c, "pooled_shape", ABELE_ATTR_INTS);
     int64_t bins[2];
-    ab_take_list(g, ab_ints_attr(c, "pooled_shape"), "pooled_shape", 2, 1, bins);
+    ab_take_list(g, ab_required_ints(c, "pooled_shape"), "pooled_shape", 2, 1, bins);
     double scale = ab_float_attr(c, "spatial_scale", 1);
     ab_type result = pooled_type(g, c, 5, bins);
     if (!result.dim[0] || !ab_dim_product(&x->type, 1, 4))

@@ -4,7 +4,6 @@
 
 #include "base/element.h"
 #include "onnx/lower/interpolate.h"
-#include "onnx/lower/window.h"
 
 typedef enum { NEAREST, LINEAR, CUBIC } interpolation;
 
