@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/fork.h"
+#include "onnx/attr.h"
 #include "onnx/expansion.h"
 #include "onnx/roles.h"
 #include "onnx/typos.h"
@@ -181,16 +182,7 @@ bool abele_model_node(const abele_model *model, size_t index, abele_node *out) {
 bool abele_model_node_attr(const abele_model *model, size_t node, size_t index, abele_attr *out) {
     if (node >= model->graph.node_count || index >= model->graph.nodes[node].attr_count)
         return false;
-    const ab_onnx_attr *attr = &model->graph.nodes[node].attrs[index];
-    *out = (abele_attr){.name = attr->name,
-                        .type = (abele_attr_type)attr->type,
-                        .f = attr->f,
-                        .i = attr->i,
-                        .s = attr->s,
-                        .count = attr->count,
-                        .floats = attr->floats,
-                        .ints = attr->ints,
-                        .strings = attr->strings};
+    *out = ab_attr_public(&model->graph.nodes[node].attrs[index]);
     return true;
 }
 

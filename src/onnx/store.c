@@ -5,6 +5,9 @@
 
 #include "base/pages.h"
 
+// Copies of this size are kept apart from the arena, where stores can share them.
+#define BULK_BYTES ((size_t)256 << 10)
+
 // The stores of a process keep this much of their large tensors in memory, and the rest in files.
 #define MAX_RESIDENT_BYTES ((size_t)32 << 20)
 
@@ -72,7 +75,7 @@ static const ab_file *adopt(ab_store *store, ab_file file) {
 
 // It has no data if the bytes had better stay in memory, or must.
 static ab_file spilled(const void *bytes, size_t size) {
-    bool stays = size < AB_BULK_BYTES || resident_bytes + size <= MAX_RESIDENT_BYTES;
+    bool stays = size < BULK_BYTES || resident_bytes + size <= MAX_RESIDENT_BYTES;
     return (ab_file){stays ? NULL : ab_pages_spill(bytes, size, AB_PAGES_READ), size, true};
 }
 
@@ -87,7 +90,7 @@ abele_status ab_store_open(ab_store *store, const char *path, const ab_file **ou
 }
 
 const void *ab_store_copy(ab_store *store, const void *bytes, size_t size) {
-    if (size < AB_BULK_BYTES) return ab_arena_copy(&store->pool.arena, bytes, size);
+    if (size < BULK_BYTES) return ab_arena_copy(&store->pool.arena, bytes, size);
     ab_file file = spilled(bytes, size);
     if (!file.data) {
         void *copy = malloc(size);
@@ -98,8 +101,9 @@ const void *ab_store_copy(ab_store *store, const void *bytes, size_t size) {
     return adopt(store, file) ? file.data : NULL;
 }
 
-const void *ab_store_share(ab_store *store, const ab_store *from, const void *bytes, size_t size) {
-    for (; from && size >= AB_BULK_BYTES; from = from->base)
+// As ab_store_copy for bytes of another store, which are not copied if they are large.
+static const void *share(ab_store *store, const ab_store *from, const void *bytes, size_t size) {
+    for (; from && size >= BULK_BYTES; from = from->base)
         for (const struct ab_store_link *link = from->links; link; link = link->next)
             if ((uintptr_t)bytes - (uintptr_t)link->bulk->file.data < link->bulk->file.size)
                 return hold(store, link->bulk) ? bytes : NULL;
@@ -120,7 +124,7 @@ ab_message *ab_store_clone(ab_store *store, const ab_store *from, const ab_messa
             // Only a copy in the arena ends in the zero that a string needs.
             bool is_data = copy->kind == AB_PB_TENSOR && field->number != AB_TENSOR_NAME &&
                            field->number != AB_TENSOR_DOC;
-            field->bytes = is_data ? ab_store_share(store, from, field->bytes, field->value)
+            field->bytes = is_data ? share(store, from, field->bytes, field->value)
                                    : ab_arena_copy(&pool->arena, field->bytes, field->value);
             ab_pool_note(pool, (void *)field->bytes);
         }

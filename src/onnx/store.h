@@ -23,15 +23,9 @@ void ab_store_release(ab_store *store);
 abele_status ab_store_open(ab_store *store, const char *path, const ab_file **out,
                            abele_error *err);
 
-// Copies of this size are kept apart from the arena, where stores can share them.
-#define AB_BULK_BYTES ((size_t)256 << 10)
-
 // An aligned copy for as long as the store lives, or NULL. Once the process has many large ones,
 // they go to files without names, and take memory only while they are read.
 const void *ab_store_copy(ab_store *store, const void *bytes, size_t size);
-
-// The same for bytes of another store, which are not copied if they are large.
-const void *ab_store_share(ab_store *store, const ab_store *from, const void *bytes, size_t size);
 
 // A tree that outlives `from`. Its tensors are not decoded yet, and none is linked. A lack of
 // memory is noted in the pool.

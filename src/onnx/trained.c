@@ -1,6 +1,4 @@
 // Saving a model with new weights, and in inference mode.
-#include <string.h>
-
 #include "onnx/attr.h"
 #include "onnx/rewrite.h"
 #include "onnx/save.h"
@@ -41,21 +39,14 @@ static void write_back(ab_rewrite *rw, const ab_symbol *symbol) {
         ab_rewrite_replace(rw, symbol->name, tensor);
         return;
     }
-    ab_message *node = ab_pb_copy(rw->pool, symbol->maker->message);
-    ab_message *value = ab_attr_new(rw->pool, "value", ABELE_ATTR_TENSOR);
-    ab_pb_add_child(rw->pool, value, AB_ATTR_T, tensor);
-    ab_pb_set_child(node, AB_NODE_ATTR, value);
-    ab_rewrite_node(rw, symbol->maker, node);
+    const ab_site *maker = symbol->maker;
+    ab_rewrite_node(rw, maker,
+                    ab_node_with_value(rw->pool, maker->message, maker->node.attrs->name, tensor));
 }
 
 // ---- Inference mode ----
 
 enum { BATCH_NORM_MEAN = 3, DROPOUT_MODE = 2, LAST_OPSET_WITH_IS_TEST = 6 };
-
-static bool is_mode_attr(const ab_message *attr) {
-    const char *name = ab_pb_text(attr, AB_ATTR_NAME);
-    return strcmp(name, "training_mode") == 0 || strcmp(name, "is_test") == 0;
-}
 
 static bool may_train(const ab_message *node, int opset) {
     bool old = opset <= LAST_OPSET_WITH_IS_TEST;
@@ -66,15 +57,10 @@ static bool may_train(const ab_message *node, int opset) {
 }
 
 static const ab_message *in_inference_mode(ab_rewrite *rw, const ab_message *node) {
-    ab_message *copy = ab_pb_copy(rw->pool, node);
-    ab_pb_trim(copy, AB_NODE_ATTR, 0);
-    AB_PB_EACH (attr, node, AB_NODE_ATTR)
-        if (!is_mode_attr(attr->message)) ab_pb_add(rw->pool, copy, *attr);
-    if (rw->model->opset <= LAST_OPSET_WITH_IS_TEST) {
-        ab_message *is_test = ab_attr_new(rw->pool, "is_test", ABELE_ATTR_INT);
-        ab_pb_add_int(rw->pool, is_test, AB_ATTR_I, 1);
-        ab_pb_add_child(rw->pool, copy, AB_NODE_ATTR, is_test);
-    }
+    ab_message *copy = ab_node_with_attr(rw->pool, node, "training_mode", NULL);
+    copy = rw->model->opset <= LAST_OPSET_WITH_IS_TEST
+               ? ab_node_with_int(rw->pool, copy, "is_test", 1)
+               : ab_node_with_attr(rw->pool, copy, "is_test", NULL);
     if (ab_node_is(node, "Dropout"))
         ab_pb_trim(copy, AB_NODE_INPUT, DROPOUT_MODE);
     else

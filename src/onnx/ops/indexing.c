@@ -1,7 +1,6 @@
 // Operators that pick elements by index or by position.
 #include "onnx/ops/indexing.h"
 
-
 ab_value *ab_merge_leading(ab_graph *g, ab_value *x, int count) {
     ab_type rows = {.rank = 1, .dim = {ab_dim_product(&x->type, 0, count)}};
     for (int i = count; i < x->type.rank; i++)

@@ -4,7 +4,6 @@
 
 #include <math.h>
 
-
 // The `index` of such a cast, whose operand has the same values as its result.
 #define EXACT_CAST 1
 
