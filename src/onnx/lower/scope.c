@@ -95,11 +95,10 @@ static void capture_subgraphs(search *s, const ab_onnx_node *holder) {
 }
 
 // A constant whose gradient is wanted has passed through a copy, and must stay an operand.
-static bool is_passed(const ab_call *c, const ab_closure *closure, size_t i) {
-    ab_value *x = closure->values[i];
+static bool is_passed(ab_graph *g, ab_value *x) {
     if (!ab_is_tensor(x)) return false;
     bool may_be_wanted = ab_is_float(x->type.dtype) && x->node->op != AB_OP_CONST;
-    return may_be_wanted || !is_small_constant(c->g, x);
+    return may_be_wanted || !is_small_constant(g, x);
 }
 
 // A weight is stored in the order that its kernel reads. Its transpose is repeated within the body,
@@ -119,7 +118,7 @@ ab_closure ab_capture(ab_call *c) {
     ab_closure closure = {.outer_key = c->shared->lowering->random_key};
     capture_subgraphs(&(search){.c = c, .closure = &closure}, c->node);
     for (size_t i = 0; i < closure.count; i++)
-        if (is_passed(c, &closure, i))
+        if (is_passed(g, closure.values[i]))
             AB_PUSH(g, closure.passed, closure.passed_count, as_stored(closure.values[i]));
     ab_value *draw = ab_random(g, closure.outer_key, c->shared->streams++, &(ab_type){0});
     ab_value *salt = ab_cast(g, ab_scale(g, draw, 0x1p56), ABELE_INT64);
@@ -137,13 +136,11 @@ ab_value **ab_lower_closed(ab_call *c, const ab_onnx_graph *graph, const ab_clos
     static const ab_onnx_graph empty;
     ab_graph *g = c->g;
     ab_scope *around = ab_new_scope(g, &empty, NULL);
-    for (size_t i = 0, passed = 0; i < closure->count; i++) {
+    for (size_t i = 0; i < closure->count; i++) {
         ab_value *x = closure->values[i];
         AB_EXPECT(g, ab_is_tensor(x), "a body cannot read the sequence '%s'", closure->names[i]);
-        bool is_operand = closure->passed[passed] == as_stored(x);
-        passed += is_operand;
         ab_bind(g, around->values, closure->names[i],
-                is_operand ? parameter_for(g, draft, x) : ab_const(g, &x->type, x->data));
+                is_passed(g, x) ? parameter_for(g, draft, x) : ab_const(g, &x->type, x->data));
     }
     ab_value *key = ab_parameter(g, draft, &closure->outer_key->type);
     if (trip)
@@ -159,7 +156,9 @@ ab_value **ab_lower_closed(ab_call *c, const ab_onnx_graph *graph, const ab_clos
 
 bool ab_attempt_bodies(ab_call *c, void (*work)(ab_graph *g, void *context), void *context) {
     ab_value *key = c->shared->lowering->random_key;
+    int gradient_depth = c->shared->gradient_depth;
     bool built = ab_attempt(c->g, work, context);
+    c->shared->gradient_depth = gradient_depth;
     c->shared->lowering->random_key = key;
     return built;
 }

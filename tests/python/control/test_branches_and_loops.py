@@ -96,6 +96,22 @@ def test_an_outer_weight_trains_through_a_branch_that_has_its_own_initializer():
     assert_close(session.read("w"), w - x.T @ np.tile([1.0, 2, 3], (2, 1)) / 6, 1e-12)
 
 
+@pytest.mark.parametrize("operands", ["eps, turned", "turned, eps"])
+def test_a_body_reads_a_constant_and_its_transpose(operands):
+    proto = parse(f"""
+    g (double[2, 2] x, bool c) => (double[2, 2] y) {{
+        eps = Constant<value = double[2, 2] {{1, 2, 3, 4}}>()
+        turned = Transpose(eps)
+        y = If(c) <
+            then_branch = yes () => (double[2, 2] a) {{ gap = Sub({operands}) a = Mul(x, gap) }},
+            else_branch = no () => (double[2, 2] b) {{ b = Neg(x) }}>
+    }}""")
+    assert [s.role for s in abele.load(proto.SerializeToString()).stored] == ["constant"]
+    session = session_of(proto)
+    assert_like_onnxruntime(session, proto, {"x": wide(2, 2), "c": np.array(True)})
+    assert "if" in primitives(session)
+
+
 def test_branches_of_different_shapes_get_a_program_each():
     proto = parse("""
     g (double[4] x) => (double[N] y) {

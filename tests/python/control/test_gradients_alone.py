@@ -89,3 +89,18 @@ def test_the_operator_may_not_depend_on_itself():
     }""")
     with pytest.raises(abele.InvalidError, match="'y' depends on this node's outputs"):
         session_of(proto).run(wide(3))
+
+
+def test_the_operator_in_many_branches_that_must_be_written_out():
+    branch = """ = If(c) <
+        then_branch = yes () => (double[3] d) {
+            d = ai.onnx.preview.training.Gradient<xs = ["x"], y = "shaped">(x)
+            e = Exp(x)
+            shaped = Reshape(e, shape)
+        },
+        else_branch = no () => (double[3] n) { n = Neg(x) }>
+    """
+    nodes = "".join(f"y{i}{branch}" for i in range(10))
+    proto = parse(f"g (double[3] x, bool c, int64[1] shape) => (double[3] y9) {{ {nodes} }}")
+    got = session_of(proto).run({"x": wide(3), "c": True, "shape": np.array([3])})
+    assert_close(got["y9"], np.exp(wide(3)), 1e-12)
