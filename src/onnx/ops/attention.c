@@ -56,15 +56,18 @@ static ab_value *restrict_to(ab_graph *g, ab_value *bias, ab_value *allowed, abe
     return ab_where(g, allowed, bias, ab_scalar(g, dtype, -INFINITY));
 }
 
-static ab_value *mask_bias(ab_graph *g, ab_value *mask, const ab_type *scores) {
+// A mask that is short of keys hides the rest. In opset 23 a mask of one key broadcasts instead.
+static ab_value *mask_bias(ab_graph *g, ab_call *c, const ab_type *scores) {
+    ab_value *mask = c->in[MASK];
     if (!mask) return NULL;
     ab_expect_rank(g, mask, 1, 4, "attn_mask");
     ab_value *bias = mask->type.dtype == ABELE_BOOL ? restrict_to(g, NULL, mask, scores->dtype)
                                                     : ab_cast(g, mask, scores->dtype);
     ab_type rest = bias->type;
     int last = rest.rank - 1;
+    bool broadcasts = c->opset < 24 && rest.dim[last] == 1;
     rest.dim[last] = scores->dim[3] - rest.dim[last];
-    if (rest.dim[last] > 0)
+    if (rest.dim[last] > 0 && !broadcasts)
         bias = ab_concat(g, (ab_value *[]){bias, ab_full(g, &rest, -INFINITY)}, 2, last);
     ab_expect_fits(g, bias, scores, "attn_mask");
     return bias;
@@ -86,7 +89,7 @@ static ab_value *limit_reach(ab_graph *g, ab_value *bias, ab_value *distance, in
 
 static ab_scoring read_scoring(ab_graph *g, ab_call *c, const ab_value *q, const ab_type *scores) {
     ab_scoring how = {.scale = scale_attr(c, q),
-                      .bias = mask_bias(g, c->in[MASK], scores),
+                      .bias = mask_bias(g, c, scores),
                       .causal = ab_flag_attr(c, "is_causal", false),
                       .past = c->in[PAST_KEY] ? c->in[PAST_KEY]->type.dim[POSITIONS] : 0,
                       .zeroed = AB_ZERO_BLIND_ROWS};

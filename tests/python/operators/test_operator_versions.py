@@ -189,6 +189,15 @@ def test_mod_takes_the_sign_of_the_divisor(dtype):
     assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
 
 
+@pytest.mark.parametrize(("opset", "seen"), [(23, 5), (24, 1)])
+def test_a_mask_of_one_key_broadcasts_in_opset_23_and_is_padded_since(opset, seen):
+    def twin(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k[:, :, :seen], v[:, :, :seen], mask)
+
+    operands = [(2, 2, 3, 4), (2, 2, 5, 4), (2, 2, 5, 4), np.ones((3, 1), bool)]
+    Case("Attention", operands, twin).assert_like_torch(opset)
+
+
 def test_a_constant_may_carry_the_notes_of_a_tool():
     graph = Graph()
     y = graph.node("Constant", value_floats=[1.0, 2.0], __stage=3)
