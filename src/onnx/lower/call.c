@@ -164,6 +164,13 @@ ab_ints ab_moved_ints(ab_call *c, int opset, int index, const char *what) {
     return ab_ints_attr(c, what);
 }
 
+// What is wanted has passed through a copy.
+const void *ab_known_and_unwanted(ab_graph *g, ab_value *x) {
+    for (const ab_node *n = x->node; n->in_count == 1; n = n->in[0]->node)
+        if (n->op == AB_OP_COPY) return NULL;
+    return ab_known(g, x);
+}
+
 ab_value *ab_index_input(ab_call *c, int index, const char *what) {
     ab_value *x = c->in[index];
     AB_EXPECT(c->g, ab_is_integer(x->type.dtype), "'%s' must be integers, but is %s", what,

@@ -104,6 +104,9 @@ ab_ints ab_known_ints(ab_call *c, int index, const char *what);
 // A list that was the attribute `what` before `opset`, and is input `index` since.
 ab_ints ab_moved_ints(ab_call *c, int opset, int index, const char *what);
 
+// As ab_known, for a shortcut that drops x. NULL also for a constant whose gradient is wanted.
+const void *ab_known_and_unwanted(ab_graph *g, ab_value *x);
+
 // Raises unless the operand is of an integer type.
 ab_value *ab_index_input(ab_call *c, int index, const char *what);
 

@@ -63,7 +63,7 @@ static ab_value *clip_bound(ab_graph *g, ab_call *c, int index, const char *name
 }
 
 static bool is_constant(ab_graph *g, ab_value *scalar, double number) {
-    const void *data = scalar ? ab_known(g, scalar) : NULL;
+    const void *data = scalar ? ab_known_and_unwanted(g, scalar) : NULL;
     return data && ab_load_real(data, scalar->type.dtype, 0) == number;
 }
 

@@ -241,7 +241,7 @@ static void read_roi(ab_graph *g, ab_call *c, listed_axes axes) {
     ab_expect_kind(g, c->in[1], AB_FLOATS, "roi");
     ab_expect_vector(g, c->in[1], 2 * (int64_t)axes.count, "roi");
     ab_value *roi = ab_cast(g, c->in[1], ABELE_FLOAT64);
-    const double *known = ab_known(g, roi);
+    const double *known = ab_known_and_unwanted(g, roi);
     for (int i = 0; i < axes.count; i++) {
         resized_axis *a = axes.at[i];
         if (known && known[i] == 0 && known[axes.count + i] == 1 && a->from == a->to) continue;

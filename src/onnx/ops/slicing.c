@@ -146,7 +146,7 @@ static ab_value *pad_value(ab_graph *g, ab_call *c) {
     AB_EXPECT(g, fill->type.dtype == c->in[0]->type.dtype,
               "'constant_value' is %s, but the data is %s", abele_dtype_name(fill->type.dtype),
               abele_dtype_name(c->in[0]->type.dtype));
-    const void *data = ab_known(g, fill);
+    const void *data = ab_known_and_unwanted(g, fill);
     return data && ab_load_real(data, fill->type.dtype, 0) == 0 ? NULL : fill;
 }
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from operator_cases import Case, Known, on_pairs
 from operator_checks import input_gradients
-from oracles import Graph, assert_close, normal, sampled
+from oracles import Graph, assert_close, ints, normal, sampled
 
 
 def both_signs(x):
@@ -172,3 +172,32 @@ def test_mel_weights(settings):
     graph = Graph()
     edges = [graph.input(np.float32(edge)) for edge in settings[3:]]
     graph.assert_like_onnxruntime(graph.node("MelWeightMatrix", *settings[:3], *edges))
+
+
+@pytest.mark.parametrize(
+    ("op", "before", "value", "after", "attrs"),
+    [
+        ("Pad", [ints(1, 2)], 0, [], {}),
+        ("Clip", [], 0, [np.float32(6)], {}),
+        ("Clip", [np.float32(0)], 6, [], {}),
+        (
+            "Resize",
+            [],
+            [0, 1],
+            [None, ints(4)],
+            {"mode": "linear", "coordinate_transformation_mode": "tf_crop_and_resize"},
+        ),
+    ],
+)
+def test_a_constant_has_the_gradient_that_an_input_would(op, before, value, after, attrs):
+    """Each of these values lets the lowering drop the operand."""
+
+    def gradient(make):
+        graph = Graph()
+        x, operand = graph.input(np.float32([-2, 1, 3, 8])), make(graph, np.float32(value))
+        y = graph.node(op, x, *before, operand, *after, **attrs)
+        return graph.gradients(y, np.float32(1), [operand])[0]
+
+    want = gradient(Graph.input)
+    assert want.any()
+    assert_close(gradient(Graph.stored), want)
