@@ -26,7 +26,7 @@ static void convert_clipped(const conversion *c, void *to, const void *from, int
     }
 }
 
-static const ab_message *converted(conversion *c, const ab_onnx_tensor *tensor) {
+static ab_message *converted(conversion *c, const ab_onnx_tensor *tensor) {
     ab_type type = tensor->type;
     type.dtype = c->to;
     char *data = AB_POOL_NEW(c->pool, char, ab_bytes(&type));
@@ -93,8 +93,13 @@ static void put_converted(conversion *c, ab_message *parent, size_t index,
 
 // NULL after a failure. Recurses over the nesting of messages, which the reader bounds.
 static const ab_message *convert(conversion *c, const ab_message *message) {
-    if (message->tensor)
-        return message->tensor->type.dtype == c->from ? converted(c, message->tensor) : message;
+    if (message->tensor) {
+        if (message->tensor->type.dtype != c->from) return message;
+        ab_message *tensor = converted(c, message->tensor);
+        if (ab_tensor_says_constant(message))
+            ab_pb_add_text(c->pool, tensor, AB_TENSOR_DOC, AB_CONSTANT_DOC);
+        return tensor;
+    }
     ab_message *copy = NULL;
     for (size_t i = 0; i < message->count; i++) {
         const ab_field *field = &message->fields[i];

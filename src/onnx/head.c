@@ -7,8 +7,8 @@
 #include "base/random.h"
 #include "onnx/model.h"
 
-// From these versions on, an operator takes its axes as an input.
-enum { AXES_INPUT_OPSET = 13, MEAN_AXES_INPUT_OPSET = 18 };
+// From these versions on, Gemm broadcasts unasked, and an operator takes its axes as an input.
+enum { BROADCAST_OPSET = 7, AXES_INPUT_OPSET = 13, MEAN_AXES_INPUT_OPSET = 18 };
 
 // It keeps its first error and ignores later calls.
 typedef struct {
@@ -26,19 +26,22 @@ static const char *fresh_name(builder *b, const char *base) {
     return name ? name : "";
 }
 
-// Adds a node with up to three inputs and an optional attribute, and returns its output.
+// Adds a node with up to three inputs, and returns its output. `attrs` is NULL, or a pair whose
+// second may be zeros.
 static const char *add_node(builder *b, const char *op, const char *const inputs[3],
-                            const abele_attr *attr, const char *name) {
+                            const abele_attr *attrs, const char *name) {
     const char *output = fresh_name(b, name);
     abele_node node = {.op = op, .inputs = inputs, .outputs = &output, .output_count = 1};
     while (node.input_count < 3 && inputs[node.input_count]) node.input_count++;
+    size_t count = !attrs ? 0 : attrs[1].name ? 2 : 1;
     if (b->status == ABELE_OK)
-        b->status = abele_model_add_node(b->model, &node, attr, attr ? 1 : 0, b->err);
+        b->status = abele_model_add_node(b->model, &node, attrs, count, b->err);
     return output;
 }
 
 #define INPUTS(...) ((const char *const[3]){__VA_ARGS__})
-#define INT_ATTR(key, value) (&(abele_attr){.name = (key), .type = ABELE_ATTR_INT, .i = (value)})
+#define INT_ATTR(key, value)                                                                       \
+    ((abele_attr[2]){{.name = (key), .type = ABELE_ATTR_INT, .i = (value)}})
 
 // A constant of one element and rank 0 or 1.
 static const char *add_number(builder *b, abele_dtype dtype, int rank, double value,
@@ -57,8 +60,8 @@ static const char *add_on_axis(builder *b, const char *op, const char *input, in
         const char *axes = add_number(b, ABELE_INT64, 1, (double)axis, "head.axes");
         return add_node(b, op, INPUTS(input, axes), NULL, name);
     }
-    abele_attr axes = {.name = "axes", .type = ABELE_ATTR_INTS, .count = 1, .ints = &axis};
-    return add_node(b, op, INPUTS(input), &axes, name);
+    abele_attr axes[2] = {{.name = "axes", .type = ABELE_ATTR_INTS, .count = 1, .ints = &axis}};
+    return add_node(b, op, INPUTS(input), axes, name);
 }
 
 // Uniform within 1 / sqrt(width), as torch.nn.Linear draws both its weight and its bias.
@@ -200,8 +203,9 @@ static abele_status build(builder *b, const abele_head *head, const ab_symbol *f
     ab_type vector = {features.dtype, 1, {head->classes}};
     const char *weight = add_drawn(b, &matrix, width, ab_random_bits(head->seed, 0), "head.weight");
     const char *bias = add_drawn(b, &vector, width, ab_random_bits(head->seed, 1), "head.bias");
-    const char *logits =
-        add_node(b, "Gemm", INPUTS(pooled, weight, bias), INT_ATTR("transB", 1), "logits");
+    abele_attr *attrs = INT_ATTR("transB", 1);
+    if (abele_model_opset(b->model) < BROADCAST_OPSET) attrs[1] = *INT_ATTR("broadcast", 1);
+    const char *logits = add_node(b, "Gemm", INPUTS(pooled, weight, bias), attrs, "logits");
     AB_TRY(b->status);
     return abele_model_cut(b->model, logits, b->err);
 }

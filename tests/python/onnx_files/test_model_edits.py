@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import abele
+import popart
 from onnx_forms import (
     assert_outputs,
     constant,
@@ -152,6 +153,17 @@ def test_a_head_classifies_pooled_features(kind, opset, batch, tmp_path):
     assert_outputs(oracle(saved, {name: a[some] for name, a in inputs.items()}), [want[some]])
 
 
+@pytest.mark.parametrize("opset", [6, 7])
+@pytest.mark.parametrize("kind", ["vector", "sequence", "first", "image"])
+def test_a_head_follows_the_broadcasting_of_old_opsets(kind, opset):
+    proto, inputs, features = encoder(kind, opset, "batch")
+    model = load(proto)
+    model.add_head(7, pool="first" if kind == "first" else "mean")
+    session = abele.Session(model)
+    want = features @ session.read("head.weight").T + session.read("head.bias")
+    assert_outputs(list(session.run(inputs).values()), [want])
+
+
 def test_a_head_is_drawn_from_its_seed_and_is_not_frozen():
     def head(seed):
         model = load(mlp())
@@ -233,6 +245,11 @@ def test_an_added_constant_stays_one_until_it_is_trained(tmp_path):
     model.add_node("MatMul", ["x", "weight"], "y")
     model.add_output("y")
     model.save(path)
+    transformer = popart.GraphTransformer(str(path))
+    transformer.convertFloatsToHalfs()
+    assert [stored.role for stored in abele.load(transformer.getModelProto()).stored] == [
+        "constant"
+    ]
     model = abele.load(path)
     assert [stored.role for stored in model.stored] == ["constant"]
     model.train("weight")
