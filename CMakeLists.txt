@@ -63,7 +63,7 @@ include(cmake/Mpi.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/(cpu/isa|mpi/module)/")
-file(GLOB_RECURSE hashed src/*.[ch] include/*.h)
+file(GLOB_RECURSE hashed CONFIGURE_DEPENDS src/*.[ch] include/*.h)
 add_custom_command(OUTPUT generated/source_hash.inc DEPENDS ${hashed}
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=generated/source_hash.inc
           -P ${PROJECT_SOURCE_DIR}/cmake/SourceHash.cmake)
