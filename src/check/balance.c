@@ -181,7 +181,7 @@ static void emit_lanes(ab_graph *g, builder *b, const ab_node *n, ab_value *cons
     emit_weighing(g, w, b->scales.site_count);
     double custom = ab_coarsest(n, true);
     AB_PUSH(g, b->scales.sites, b->scales.site_count,
-            ((ab_site){n, fmax(custom, DBL_EPSILON), custom > 0}));
+            ((ab_balance_site){n, fmax(custom, DBL_EPSILON), custom > 0}));
 }
 
 static bool *find_what_matters(ab_graph *g, const ab_trial *trial) {
@@ -208,7 +208,7 @@ ab_scales ab_build_scales(ab_graph *g, ab_trial *trial, double shift) {
     emit_gradients(g, &b);
 
     weighing *whole = AB_ALLOC(g, weighing, 1);
-    AB_PUSH(g, b.scales.sites, b.scales.site_count, ((ab_site){NULL, DBL_EPSILON, false}));
+    AB_PUSH(g, b.scales.sites, b.scales.site_count, ((ab_balance_site){NULL, DBL_EPSILON, false}));
     emit_lane_leaves(g, &b, whole);
     ab_value *const *gradients = b.gradients + trial->subject->source_count;
     for (size_t i = 0; i < b.model.count; i++) {

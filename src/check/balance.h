@@ -29,12 +29,12 @@ typedef struct {
     const ab_node *node; // NULL for the whole model, which is the first site
     double epsilon;      // of the arithmetic there
     bool is_custom;      // the node is custom, or holds one that is
-} ab_site;
+} ab_balance_site;
 
 typedef struct {
     // Output i is the ab_balance of site i, for the subject's step and direction.
     ab_program program;
-    ab_site *sites;
+    ab_balance_site *sites;
     size_t site_count;
     size_t reached; // leaves that have a gradient
 } ab_scales;

@@ -65,7 +65,8 @@ static void note_imbalance(verdict *v, const ab_balance *b, double span) {
 
 // `whole` is the size of the model's own balance, beside which a site's may be negligible. `span`
 // is the distance between the two lanes.
-static void judge(verdict *v, const ab_site *site, const ab_balance *b, double whole, double span) {
+static void judge(verdict *v, const ab_balance_site *site, const ab_balance *b, double whole,
+                  double span) {
     const ab_side *in = &b->operands, *out = &b->results;
     double size = size_of(b), tolerance = fmax(TOLERANCE, sqrt(site->epsilon));
     // The terms have random signs, so their errors add up as the root of their squares does.
@@ -110,7 +111,7 @@ static bool try_step(ab_graph *g, inquiry *q, const ab_scales *scales, verdict *
     return more;
 }
 
-static void blame(inquiry *q, const ab_site *site) {
+static void blame(inquiry *q, const ab_balance_site *site) {
     q->found->report.agrees = false;
     q->found->in_control = site->node && ab_has(site->node, AB_CONTROLS);
 }
@@ -121,7 +122,7 @@ static void find_lost(inquiry *q, const ab_scales *scales) {
     q->found->report.gradients = scales->reached;
     q->found->report.finite = whole->results.wild == 0;
     if (!q->found->report.finite || whole->operands.lost == 0) return;
-    const ab_site *site = scales->sites;
+    const ab_balance_site *site = scales->sites;
     for (size_t i = scales->site_count; i-- > 1;) {
         const ab_balance *b = balance_of(scales, i);
         if (b->operands.lost > 0 && b->results.lost == 0) site = &scales->sites[i];

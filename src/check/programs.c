@@ -55,7 +55,7 @@ static ab_value **emit_results(ab_graph *g, outcome *o) {
     ab_backpropagate(g, (ab_tape){0}, (ab_gradients){values, gradients, t->output_count},
                      (ab_gradients){t->leaves, found, s->source_count});
     for (size_t i = 0; i < s->source_count; i++) {
-        const ab_source *source = &s->sources[i];
+        const ab_subject_input *source = &s->sources[i];
         if (!source->is_leaf) continue;
         ab_value *dx = found[i] ? found[i] : ab_full(g, &source->type, 0);
         values[o->count] = source->order ? ab_untranspose(g, dx, source->order) : dx;

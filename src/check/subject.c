@@ -64,7 +64,7 @@ static abele_status pick_inputs(ab_subject *s, const abele_data *data, abele_dat
 }
 
 // Returns the memory for its data, or NULL.
-static void *add_source(ab_subject *s, ab_source source) {
+static void *add_source(ab_subject *s, ab_subject_input source) {
     s->sources[s->source_count] = source;
     return s->data[s->source_count++] = ab_arena_alloc(&s->arena, ab_bytes(&source.type), 1);
 }
@@ -74,7 +74,7 @@ static abele_status add_feed(ab_subject *s, const ab_feed *feed, abele_error *er
     const char *name = graph->inputs[feed->port].name;
     ab_type type = ab_input_type(graph, feed);
     if (type.dtype != ABELE_NO_TYPE) AB_TRY(ab_type_check(&type, err));
-    void *data = add_source(s, (ab_source){name, type, NULL, ab_is_float(type.dtype)});
+    void *data = add_source(s, (ab_subject_input){name, type, NULL, ab_is_float(type.dtype)});
     if (!data) return ab_no_memory(err);
     if (ab_bytes(&type) == 0) return ABELE_OK;
     const abele_tensor *given = feed->tensor;
@@ -88,9 +88,9 @@ static abele_status add_feed(ab_subject *s, const ab_feed *feed, abele_error *er
 // It lies as it does in a session, so that the same kernels are chosen.
 static abele_status add_stored(ab_subject *s, const ab_onnx_stored *stored, abele_error *err) {
     const ab_type *type = &stored->tensor->type;
-    void *data =
-        add_source(s, (ab_source){stored->name, ab_type_permuted(type, stored->order),
-                                  stored->order, stored->role == ABELE_WEIGHT && stored->trained});
+    void *data = add_source(
+        s, (ab_subject_input){stored->name, ab_type_permuted(type, stored->order), stored->order,
+                              stored->role == ABELE_WEIGHT && stored->trained});
     if (!data) return ab_no_memory(err);
     int64_t to[AB_MAX_RANK], from[AB_MAX_RANK];
     ab_dense_strides(type, stored->order, to);
@@ -107,7 +107,7 @@ abele_status ab_gather_sources(ab_subject *s, const abele_data *data, ab_drawing
     size_t stored_count;
     const ab_onnx_stored *stored = ab_model_stored(s->model, &stored_count);
     s->feeds = (ab_feeds){AB_NEW(&s->arena, ab_feed, inputs.count), inputs.count};
-    s->sources = AB_NEW(&s->arena, ab_source, inputs.count + stored_count);
+    s->sources = AB_NEW(&s->arena, ab_subject_input, inputs.count + stored_count);
     s->data = AB_NEW(&s->arena, void *, inputs.count + stored_count + 2);
     size_t *ends = AB_NEW(&s->arena, size_t, graph->input_count);
     if (!s->feeds.at || !s->sources || !s->data || !ends) return ab_no_memory(err);

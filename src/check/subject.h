@@ -12,7 +12,7 @@ typedef struct {
     ab_type type;     // as it lies in memory
     const int *order; // of a stored tensor's axes there; NULL for an input of the model
     bool is_leaf;     // its gradient is checked
-} ab_source;
+} ab_subject_input;
 
 typedef struct {
     const abele_model *model;
@@ -20,7 +20,7 @@ typedef struct {
     ab_device *device;
     ab_arena arena;
     ab_feeds feeds;
-    ab_source *sources; // the feeds, and then the stored tensors that are no constants
+    ab_subject_input *sources; // the feeds, and then the stored tensors that are no constants
     size_t source_count;
     void **data;       // of each source, and then of these two, which finite differences take:
     double step;       // a length,

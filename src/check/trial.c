@@ -38,7 +38,7 @@ static void lower(ab_graph *g, ab_trial *t) {
         .random_key = ab_int_scalar(g, ABELE_INT64, (int64_t)ab_mix(s->options.seed)),
     };
     for (size_t i = s->feeds.count; i < s->source_count; i++) {
-        const ab_source *source = &s->sources[i];
+        const ab_subject_input *source = &s->sources[i];
         ab_bind(g, &forward.lowering.tensors, source->name,
                 ab_untranspose(g, ab_input(g, &source->type, i), source->order));
     }

@@ -16,7 +16,7 @@ static void add_metrics(abele_metrics *mean, const abele_metrics *batch) {
     mean->count = count;
 }
 
-static abele_status report(ab_loop *l, abele_fit_event event, abele_error *err) {
+static abele_status report(ab_fitting *l, abele_fit_event event, abele_error *err) {
     abele_progress *p = &l->progress;
     p->event = event;
     p->seconds = ab_now() - l->start_time;
@@ -35,26 +35,26 @@ static abele_status report(ab_loop *l, abele_fit_event event, abele_error *err) 
 
 // ---- The learning rate ----
 
-static abele_status set_rate(ab_loop *l, size_t group, double rate, abele_error *err) {
+static abele_status set_rate(ab_fitting *l, size_t group, double rate, abele_error *err) {
     abele_optimizer changed = l->session->groups[group].settings;
     changed.learning_rate = rate;
     return abele_session_set_optimizer(l->session, group, &changed, err);
 }
 
 // Where the run stands before the step that follows `steps`.
-static ab_moment moment(const ab_loop *l, int64_t steps) {
+static ab_moment moment(const ab_fitting *l, int64_t steps) {
     int64_t each = l->options.accumulates_within ? 1 : l->session->options.accumulation;
     return (ab_moment){steps / each, l->planned_steps / each + (l->planned_steps % each > 0),
                        l->progress.epoch - 1, l->progress.epochs};
 }
 
-static double rate_after(const ab_loop *l, int64_t steps, size_t group) {
+static double rate_after(const ab_fitting *l, int64_t steps, size_t group) {
     double peak = l->session->groups[group].settings.learning_rate;
     return ab_scheduled_rate(&l->options.schedule, peak, moment(l, steps));
 }
 
 // Outside a step the session has its own rates, which a callback may change.
-static abele_status step(ab_loop *l, const ab_shared_batch *batch, abele_error *err) {
+static abele_status step(ab_fitting *l, const ab_shared_batch *batch, abele_error *err) {
     abele_progress *p = &l->progress;
     size_t groups = ab_changes_rate(&l->options.schedule) ? l->session->options.group_count + 1 : 0;
     size_t changed = 0;
@@ -75,7 +75,7 @@ static abele_status step(ab_loop *l, const ab_shared_batch *batch, abele_error *
 // ---- Checkpoints ----
 
 // Each step checks the weights that the one before has left. This does so where none follows.
-static abele_status check_weights(ab_loop *l, abele_error *err) {
+static abele_status check_weights(ab_fitting *l, abele_error *err) {
     ab_shared_batch batch = ab_source_sample(&l->training);
     abele_metrics metrics;
     AB_TRY(ab_run_shares(&batch, ABELE_EVALUATE, &metrics, err));
@@ -85,7 +85,7 @@ static abele_status check_weights(ab_loop *l, abele_error *err) {
 }
 
 // Weights that have diverged never take the place of a good checkpoint.
-static abele_status save(ab_loop *l, abele_error *err) {
+static abele_status save(ab_fitting *l, abele_error *err) {
     const abele_fit_options *o = &l->options;
     if (!o->checkpoint || (o->checkpoint_on_stop_only && !l->stopped)) return ABELE_OK;
     AB_TRY(check_weights(l, err));
@@ -93,7 +93,7 @@ static abele_status save(ab_loop *l, abele_error *err) {
 }
 
 // A loader that fails, as it does on Ctrl-C, costs none of the steps that are done.
-static abele_status take(ab_loop *l, ab_source *source, int64_t done, ab_shared_batch *batch,
+static abele_status take(ab_fitting *l, ab_source *source, int64_t done, ab_shared_batch *batch,
                          int64_t *units, abele_error *err) {
     abele_status status = ab_source_take(source, l->progress.epoch, done, batch, units, err);
     if (status == ABELE_OK) return ABELE_OK;
@@ -104,7 +104,7 @@ static abele_status take(ab_loop *l, ab_source *source, int64_t done, ab_shared_
 
 // ---- Epochs ----
 
-static abele_status train_epoch(ab_loop *l, abele_error *err) {
+static abele_status train_epoch(ab_fitting *l, abele_error *err) {
     abele_progress *p = &l->progress;
     if (!l->options.in_order)
         AB_TRY(ab_source_shuffle(&l->training, l->position.seed, p->epoch, err));
@@ -127,7 +127,7 @@ static abele_status train_epoch(ab_loop *l, abele_error *err) {
     return ABELE_OK;
 }
 
-static abele_status validate(ab_loop *l, abele_error *err) {
+static abele_status validate(ab_fitting *l, abele_error *err) {
     if (!l->validation.session) return ABELE_OK;
     AB_TRY(ab_take_first_statistics(l->session, err));
     for (int64_t done = 0, units = 0; !l->stopped; done += units) {
@@ -147,7 +147,7 @@ static abele_status validate(ab_loop *l, abele_error *err) {
     return ABELE_OK;
 }
 
-static abele_status end_epoch(ab_loop *l, abele_error *err) {
+static abele_status end_epoch(ab_fitting *l, abele_error *err) {
     const abele_early_stopping *rule = &l->options.early_stopping;
     ab_position *at = &l->position;
     at->epochs_done++;
@@ -157,7 +157,7 @@ static abele_status end_epoch(ab_loop *l, abele_error *err) {
     return report(l, ABELE_FIT_EPOCH, err);
 }
 
-static abele_status announce(ab_loop *l, abele_error *err) {
+static abele_status announce(ab_fitting *l, abele_error *err) {
     abele_progress *p = &l->progress;
     abele_plan plan;
     ab_shared_batch batch = ab_source_sample(&l->training);
@@ -173,7 +173,7 @@ static abele_status announce(ab_loop *l, abele_error *err) {
     return status;
 }
 
-static abele_status run_epochs(ab_loop *l, abele_error *err) {
+static abele_status run_epochs(ab_fitting *l, abele_error *err) {
     abele_progress *p = &l->progress;
     ab_position *at = &l->position;
     AB_TRY(announce(l, err));
@@ -190,23 +190,23 @@ static abele_status run_epochs(ab_loop *l, abele_error *err) {
     return l->stopped || at->best.epoch ? ABELE_OK : check_weights(l, err);
 }
 
-static abele_status train(ab_loop *l, const abele_data *data, abele_error *err) {
+static abele_status train(ab_fitting *l, const abele_data *data, abele_error *err) {
     AB_TRY(ab_start_training(l, data, err));
     abele_status status = run_epochs(l, err);
     if (l->position.best.epoch) ab_best_restore(&l->best, l->session);
     return status;
 }
 
-static ab_loop new_loop(abele_session *session, const abele_fit_options *options) {
+static ab_fitting new_loop(abele_session *session, const abele_fit_options *options) {
     abele_metrics none = AB_NO_METRICS;
-    return (ab_loop){
+    return (ab_fitting){
         .session = session,
         .options = options ? *options : (abele_fit_options){0},
         .progress = {.batch = none, .training = none, .validation = none, .best = none},
     };
 }
 
-static void end_loop(ab_loop *l) {
+static void end_loop(ab_fitting *l) {
     ab_journal_close(&l->journal, &l->progress);
     ab_best_free(&l->best);
     ab_source_close(&l->validation);
@@ -216,7 +216,7 @@ static void end_loop(ab_loop *l) {
 
 abele_status abele_fit(abele_session *session, const abele_data *data,
                        const abele_fit_options *options, abele_progress *last, abele_error *err) {
-    ab_loop l = new_loop(session, options);
+    ab_fitting l = new_loop(session, options);
     AB_NEED_SESSION(session, err);
     int64_t failures = ab_failures(session->world);
     abele_status status = ab_share_failure(session->world, failures, train(&l, data, err), err);
@@ -227,7 +227,8 @@ abele_status abele_fit(abele_session *session, const abele_data *data,
 
 abele_status abele_score(abele_session *session, const abele_data *data, const char *target,
                          int64_t batch_size, abele_metrics *metrics, abele_error *err) {
-    ab_loop l = new_loop(session, &(abele_fit_options){.target = target, .batch_size = batch_size});
+    ab_fitting l =
+        new_loop(session, &(abele_fit_options){.target = target, .batch_size = batch_size});
     AB_NEED_SESSION(session, err);
     int64_t failures = ab_failures(session->world);
     abele_status status = ab_start_scoring(&l, data, err);

@@ -24,17 +24,17 @@ typedef struct {
     int64_t first_step; // those that were done before this call
     double start_time;
     bool stopped;
-} ab_loop;
+} ab_fitting;
 
 // ---- start.c ----
 
 // Checks the options and the data, and brings the session to where the run begins or resumes.
-abele_status ab_start_training(ab_loop *l, const abele_data *data, abele_error *err);
+abele_status ab_start_training(ab_fitting *l, const abele_data *data, abele_error *err);
 
 // Readies l->validation alone.
-abele_status ab_start_scoring(ab_loop *l, const abele_data *data, abele_error *err);
+abele_status ab_start_scoring(ab_fitting *l, const abele_data *data, abele_error *err);
 
 // Writes what ab_start_training resumes from.
-abele_status ab_save_loop(ab_loop *l, abele_error *err);
+abele_status ab_save_loop(ab_fitting *l, abele_error *err);
 
 #endif

@@ -6,16 +6,16 @@
 
 static const char validation_key[] = "validation data";
 
-static double learning_rate(const ab_loop *l) {
+static double learning_rate(const ab_fitting *l) {
     return l->session->options.optimizer.learning_rate;
 }
 
-static ab_source new_source(const ab_loop *l, const char *what, abele_mode mode) {
+static ab_source new_source(const ab_fitting *l, const char *what, abele_mode mode) {
     int64_t rounds = l->options.accumulates_within ? l->session->options.accumulation : 1;
     return (ab_source){l->session, what, mode, l->options.target, .rounds = rounds};
 }
 
-static abele_status check_options(const ab_loop *l, abele_error *err) {
+static abele_status check_options(const ab_fitting *l, abele_error *err) {
     const abele_fit_options *o = &l->options;
     if (!ab_trains(l->session)) return ab_fail(err, ABELE_INVALID, "the session has no loss");
     if (o->epochs < 0)
@@ -36,7 +36,7 @@ static abele_status check_options(const ab_loop *l, abele_error *err) {
 // ---- The data ----
 
 // A batch size is that of arrays. Where all data comes from loaders, their sources refuse one.
-static abele_status open_sources(ab_loop *l, const abele_data *data, abele_error *err) {
+static abele_status open_sources(ab_fitting *l, const abele_data *data, abele_error *err) {
     const abele_data *held_out = l->options.validation;
     int64_t size = l->options.batch_size, epoch = l->progress.epoch;
     bool cuts_validation = held_out && !held_out->loader, is_loaded = data && data->loader;
@@ -50,7 +50,7 @@ static abele_status open_sources(ab_loop *l, const abele_data *data, abele_error
     return ab_source_open(&l->validation, held_out, cuts_validation ? size : 0, epoch, err);
 }
 
-static abele_status count_steps(ab_loop *l, abele_error *err) {
+static abele_status count_steps(ab_fitting *l, abele_error *err) {
     const ab_position *at = &l->position;
     const ab_source *data = &l->training;
     int64_t epochs = l->progress.epochs, begun = at->epochs_done + (at->samples_done > 0), steps;
@@ -77,11 +77,11 @@ static abele_status count_steps(ab_loop *l, abele_error *err) {
 // ---- Checkpoints ----
 
 // The best epoch is the best by this data.
-static ab_note validation_note(ab_loop *l) {
+static ab_note validation_note(ab_fitting *l) {
     return (ab_note){validation_key, ab_source_describe(&l->validation, true)};
 }
 
-abele_status ab_save_loop(ab_loop *l, abele_error *err) {
+abele_status ab_save_loop(ab_fitting *l, abele_error *err) {
     ab_position *at = &l->position;
     at->steps_done = l->progress.step;
     at->rate = learning_rate(l);
@@ -96,12 +96,12 @@ abele_status ab_save_loop(ab_loop *l, abele_error *err) {
     return ab_save_position(l->session, at, data, &more, l->options.checkpoint, err);
 }
 
-static abele_status in_resuming(const ab_loop *l, abele_status status, abele_error *err) {
+static abele_status in_resuming(const ab_fitting *l, abele_status status, abele_error *err) {
     if (status != ABELE_OK) ab_error_context(err, "cannot resume from '%s'", l->options.checkpoint);
     return status;
 }
 
-static abele_status read_position(ab_loop *l, ab_tensor_file *saved, abele_error *err) {
+static abele_status read_position(ab_fitting *l, ab_tensor_file *saved, abele_error *err) {
     abele_fit_options *o = &l->options;
     AB_TRY(ab_open_checkpoint(o->checkpoint, saved, err));
     AB_TRY(in_resuming(l, ab_check_checkpoint(l->session, saved, err), err));
@@ -111,7 +111,7 @@ static abele_status read_position(ab_loop *l, ab_tensor_file *saved, abele_error
     return ABELE_OK;
 }
 
-static abele_status check_resumed(ab_loop *l, const ab_tensor_file *saved, abele_error *err) {
+static abele_status check_resumed(ab_fitting *l, const ab_tensor_file *saved, abele_error *err) {
     AB_TRY(ab_expect_data(saved, ab_source_describe(&l->training, l->options.in_order), err));
     AB_TRY(count_steps(l, err));
     if (!l->position.best.epoch) return ABELE_OK;
@@ -119,7 +119,7 @@ static abele_status check_resumed(ab_loop *l, const ab_tensor_file *saved, abele
     return ab_best_read(&l->best, l->session, saved, err);
 }
 
-static abele_status resume(ab_loop *l, const ab_tensor_file *saved, abele_error *err) {
+static abele_status resume(ab_fitting *l, const ab_tensor_file *saved, abele_error *err) {
     abele_optimizer optimizer = l->session->options.optimizer;
     if (optimizer.learning_rate == l->position.first_rate)
         optimizer.learning_rate = l->position.rate;
@@ -130,7 +130,7 @@ static abele_status resume(ab_loop *l, const ab_tensor_file *saved, abele_error 
 
 // ---- Ranks ----
 
-static const char *add_data(ab_loop *l, const char *before, ab_source *data, bool in_order) {
+static const char *add_data(ab_fitting *l, const char *before, ab_source *data, bool in_order) {
     if (!before || !data->session) return before;
     const char *text = ab_source_describe(data, in_order);
     return text ? ab_arena_printf(&l->arena, "%s\nbatches of %" PRId64 "\n%s %s", before,
@@ -138,7 +138,7 @@ static const char *add_data(ab_loop *l, const char *before, ab_source *data, boo
                 : NULL;
 }
 
-static abele_status compare_runs(ab_loop *l, abele_error *err) {
+static abele_status compare_runs(ab_fitting *l, abele_error *err) {
     if (!l->session->world) return ABELE_OK;
     const abele_fit_options *o = &l->options;
     const abele_schedule *s = &o->schedule;
@@ -163,7 +163,7 @@ static abele_status compare_runs(ab_loop *l, abele_error *err) {
 // ---- Starting ----
 
 // The session changes last, when nothing is left to refuse.
-static abele_status start(ab_loop *l, const abele_data *data, ab_tensor_file *saved,
+static abele_status start(ab_fitting *l, const abele_data *data, ab_tensor_file *saved,
                           abele_error *err) {
     const abele_fit_options *o = &l->options;
     AB_TRY(check_options(l, err));
@@ -185,14 +185,14 @@ static abele_status start(ab_loop *l, const abele_data *data, ab_tensor_file *sa
     return o->reinitialize ? ab_reinitialize(l->session, o->seed, err) : ABELE_OK;
 }
 
-abele_status ab_start_training(ab_loop *l, const abele_data *data, abele_error *err) {
+abele_status ab_start_training(ab_fitting *l, const abele_data *data, abele_error *err) {
     ab_tensor_file saved = {0};
     abele_status status = start(l, data, &saved, err);
     ab_tensor_file_close(&saved);
     return status;
 }
 
-abele_status ab_start_scoring(ab_loop *l, const abele_data *data, abele_error *err) {
+abele_status ab_start_scoring(ab_fitting *l, const abele_data *data, abele_error *err) {
     AB_TRY(check_options(l, err));
     l->progress.epoch = 1;
     l->validation = new_source(l, "the data", ABELE_EVALUATE);

@@ -14,7 +14,7 @@ enum { AB_REASON_BYTES = 192, AB_WARNING_BYTES = 512, AB_MAX_WARNINGS = 4 };
 typedef struct {
     enum { AB_BY_USE, AB_AS_WEIGHT, AB_AS_CONSTANT } role;
     bool frozen, untied;
-} ab_marks;
+} ab_site_marks;
 
 // A named tensor of the main graph or of a subgraph.
 struct ab_symbol {
@@ -33,7 +33,7 @@ struct ab_symbol {
     // For the stored tensors of graph.h. Other symbols have no room for a reason.
     size_t stored_index;
     char *reason;
-    ab_marks marks;
+    ab_site_marks marks;
 };
 
 // A node of the main graph or of a subgraph, once functions are inlined.

@@ -33,11 +33,11 @@ typedef struct {
     bool written;
     bool fetched; // it is read from the disk while the window before runs
     bool sparse;  // only some of its rows are read
-} ab_use;
+} ab_window_use;
 
 typedef struct {
     size_t from; // the position of its first node
-    ab_use *uses;
+    ab_window_use *uses;
     size_t use_count;
 } ab_page_window;
 

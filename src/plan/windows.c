@@ -57,7 +57,7 @@ static void add_use(cutter *w, const ab_node *n, int p) {
         bool fetched = !written && !(w->wish->options->on_demand & kind);
         *listing = (struct listing){w->o->window_count, window->use_count};
         AB_PUSH(w->g, window->uses, window->use_count,
-                ((ab_use){place, ab_bytes(&x->type), written, fetched, sparse}));
+                ((ab_window_use){place, ab_bytes(&x->type), written, fetched, sparse}));
         w->bytes += ab_placed_bytes(x) + w->slack;
     }
     window->uses[listing->use].written |= written;

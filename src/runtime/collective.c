@@ -63,7 +63,7 @@ void abele_job_leave(abele_job *job, const char *reason) {
 
 static abele_status hear_farewells(abele_job *job, abele_error *err) {
     for (;;) {
-        ab_tally last;
+        ab_traffic last;
         int r;
         AB_TRY(ab_check_mpi(
             job, job->mpi->take(job->group, &last, sizeof last, AB_TAG_FAREWELL, &r), err));
@@ -97,7 +97,7 @@ bool ab_all_have_left(abele_job *job) {
 static abele_status check_peers(abele_job *job, abele_error *err) {
     AB_TRY(hear_farewells(job, err));
     for (int r = 0; r < job->size; r++) {
-        const ab_tally *own = &job->peers[r].own, *last = &job->peers[r].last;
+        const ab_traffic *own = &job->peers[r].own, *last = &job->peers[r].last;
         if (job->peers[r].has_left && (own->receives > last->sends || own->sends > last->receives ||
                                        job->collectives > last->collectives))
             return ab_break_job(job, err, "rank %d has left the job while rank %d waits for it%s%s",

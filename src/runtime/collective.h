@@ -28,10 +28,10 @@ typedef struct {
 typedef struct {
     int64_t sends, receives, collectives;
     char reason[232];
-} ab_tally;
+} ab_traffic;
 
 typedef struct {
-    ab_tally own, last; // the second is the peer's, once it `has_left`
+    ab_traffic own, last; // the second is the peer's, once it `has_left`
     bool has_left;
     ab_transfer farewell;
 } ab_peer;

@@ -31,10 +31,10 @@ static void run_turn(const void *plan, ab_worker *worker) {
     const ab_paging *paging = ((const turn *)plan)->paging;
     const ab_page_window *window = ((const turn *)plan)->window, *next = window + 1;
     page_all_out(paging->memory);
-    for (const ab_use *u = window->uses; u && u < window->uses + window->use_count; u++)
+    for (const ab_window_use *u = window->uses; u && u < window->uses + window->use_count; u++)
         if (!u->sparse) ab_page_in(address_of(paging->memory, u->place), u->bytes, u->written);
     if (!paging->has_run || next == paging->windows + paging->count) return;
-    for (const ab_use *u = next->uses; u && u < next->uses + next->use_count; u++)
+    for (const ab_window_use *u = next->uses; u && u < next->uses + next->use_count; u++)
         if (u->fetched && !u->sparse)
             ab_fetch_ahead(address_of(paging->memory, u->place), u->bytes);
 }

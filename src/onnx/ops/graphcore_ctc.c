@@ -109,7 +109,7 @@ static ab_value *lower_ctc(ab_graph *g, ab_call *c) {
     ab_value *no_skip = ab_binary(g, AB_OP_EQ, classes, shifted(g, classes, 2, -1));
     ab_value *losses = path_losses(g, c, forward_recursion(g, emitted, over, no_skip), lengths);
 
-    ab_reduction how = ab_reduction_attr(c);
+    ab_loss_reduction how = ab_reduction_attr(c);
     if (how == AB_REDUCE_MEAN) {
         ab_value *divisors = ab_binary(g, AB_OP_MAX, lengths, ab_number(g, lengths, 1));
         losses = ab_div(g, losses, ab_cast(g, divisors, losses->type.dtype));

@@ -3,11 +3,11 @@
 
 #include <math.h>
 
-ab_reduction ab_reduction_attr(ab_call *c) {
-    return (ab_reduction)ab_choice_attr(c, "reduction", "Mean, Sum, None");
+ab_loss_reduction ab_reduction_attr(ab_call *c) {
+    return (ab_loss_reduction)ab_choice_attr(c, "reduction", "Mean, Sum, None");
 }
 
-ab_value *ab_reduce_losses(ab_graph *g, ab_reduction how, ab_value *losses) {
+ab_value *ab_reduce_losses(ab_graph *g, ab_loss_reduction how, ab_value *losses) {
     if (how == AB_NO_REDUCTION || losses->type.rank == 0) return losses;
     ab_axes all = AB_AXES(0, losses->type.rank);
     return how == AB_REDUCE_SUM ? ab_total(g, losses) : ab_squeeze(g, ab_mean(g, losses, all), all);
@@ -76,7 +76,7 @@ static ab_value *lower_nll(ab_graph *g, ab_call *c) {
     ab_value *losses = ab_flag_attr(c, "inputIsLogProbability", false)
                            ? ab_neg(g, at_labels(g, ab_widen(g, p), labels, ignored))
                            : surprise(g, p, labels, ignored);
-    ab_reduction how = ab_reduction_attr(c);
+    ab_loss_reduction how = ab_reduction_attr(c);
     if (ignored == INT64_MIN) return ab_cast(g, ab_reduce_losses(g, how, losses), p->type.dtype);
     ab_value *counts =
         ab_not(g, ab_binary(g, AB_OP_EQ, labels, ab_int_scalar(g, ABELE_INT64, ignored)));

@@ -4,11 +4,11 @@
 
 #include "onnx/lower/call.h"
 
-typedef enum { AB_REDUCE_MEAN, AB_REDUCE_SUM, AB_NO_REDUCTION } ab_reduction;
+typedef enum { AB_REDUCE_MEAN, AB_REDUCE_SUM, AB_NO_REDUCTION } ab_loss_reduction;
 
-ab_reduction ab_reduction_attr(ab_call *c);
+ab_loss_reduction ab_reduction_attr(ab_call *c);
 
 // A sum or mean is a scalar.
-ab_value *ab_reduce_losses(ab_graph *g, ab_reduction how, ab_value *losses);
+ab_value *ab_reduce_losses(ab_graph *g, ab_loss_reduction how, ab_value *losses);
 
 #endif
