@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -164,7 +165,7 @@ void ab_pages_copy(void *to, const void *from, size_t size) {
     }
 }
 
-int ab_write_releasing(int fd, const void *bytes, size_t size) {
+static int write_all(int fd, const void *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
         const char *rest = (const char *)bytes + done;
         ssize_t count = write(fd, rest, next_slab(size - done));
@@ -174,6 +175,21 @@ int ab_write_releasing(int fd, const void *bytes, size_t size) {
         done += (size_t)count;
     }
     return 0;
+}
+
+// A pipe without a reader sends the writing thread a SIGPIPE, which by default ends the process.
+int ab_write_releasing(int fd, const void *bytes, size_t size) {
+    sigset_t broken, before, pending;
+    sigemptyset(&broken);
+    sigaddset(&broken, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken, &before);
+    bool was_pending = sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE);
+    int code = write_all(fd, bytes, size);
+    if (code == EPIPE && !was_pending)
+        while (sigtimedwait(&broken, NULL, &(struct timespec){0}) < 0 && errno == EINTR) {
+        }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return code;
 }
 
 // ---- Files without names ----

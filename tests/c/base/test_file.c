@@ -107,6 +107,25 @@ AB_FOLDER_TEST(test_pipes_are_written_and_read_directly, 1) {
     waitpid(child, NULL, 0);
 }
 
+static void test_a_pipe_without_a_reader_raises_no_signal(ab_test *t) {
+    int ends[2];
+    AB_REQUIRE(t, pipe(ends) == 0 && signal(SIGPIPE, SIG_DFL) != SIG_ERR, "no pipe");
+    char path[32];
+    snprintf(path, sizeof path, "/dev/fd/%d", ends[1]);
+    ab_writer *writer;
+    abele_error err = {0};
+    AB_REQUIRE(t, ab_writer_open(path, &writer, &err) == ABELE_OK, "%s", err.message);
+    close(ends[0]);
+    ab_writer_put(writer, "lost", 4);
+    AB_CHECK(t, ab_writer_commit(writer, &err) == ABELE_IO && strstr(err.message, "Broken pipe"),
+             "%s", err.message);
+    close(ends[1]);
+    sigset_t blocked;
+    sigprocmask(SIG_BLOCK, NULL, &blocked);
+    AB_CHECK(t, !sigismember(&blocked, SIGPIPE), "the signal stays blocked");
+}
+
 AB_TEST_MAIN(test_bad_paths_are_named, test_pieces_of_any_size_come_back,
              test_the_old_file_outlasts_an_abort_and_a_full_disk, test_links_and_permissions_stay,
-             test_pipes_are_written_and_read_directly)
+             test_pipes_are_written_and_read_directly,
+             test_a_pipe_without_a_reader_raises_no_signal)
