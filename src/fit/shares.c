@@ -78,8 +78,8 @@ static abele_status run_ahead(const ab_shared_batch *b, abele_mode mode, int64_t
 }
 
 // A loss that is a tensor of the model may be a mean already, so it weighs as its samples do.
-// It has no accuracy, and that tally counts its shares.
-enum { WEIGHT, LOSS, ACCURACY, TERMS, SHARES = ACCURACY };
+// If it is one number, they are its terms too.
+enum { WEIGHT, LOSS, ACCURACY, TERMS };
 
 static abele_status run_share(const ab_shared_batch *b, abele_mode mode, share own,
                               abele_metrics *metrics, double *sums, abele_error *err) {
@@ -91,10 +91,11 @@ static abele_status run_share(const ab_shared_batch *b, abele_mode mode, share o
     if (status == ABELE_NOT_FINITE && mode == ABELE_STEP)
         ab_explain_not_finite(data, b->order, own.first, err);
     if (status != ABELE_OK || metrics->count <= 0) return status;
+    if (!data->target && metrics->count == 1) metrics->count = (double)own.count;
     double weight = data->target ? metrics->count : (double)own.count;
     sums[WEIGHT] += weight;
     sums[LOSS] += weight * metrics->loss;
-    sums[ACCURACY] += data->target ? weight * metrics->accuracy : 1;
+    sums[ACCURACY] += data->target ? weight * metrics->accuracy : 0;
     sums[TERMS] += metrics->count;
     return ABELE_OK;
 }
@@ -116,12 +117,11 @@ abele_status ab_run_shares(const ab_shared_batch *b, abele_mode mode, abele_metr
     abele_status status = ab_add_up(o->job, "adding up the metrics", sums, ABELE_OK, err);
     if (status != ABELE_OK && mode == ABELE_STEP) ab_abandon_batch(b->session);
     AB_TRY(status);
-    bool is_one_number = !b->batches->target && sums[TERMS] == sums[SHARES];
-    *metrics = sums[WEIGHT] > 0
-                   ? (abele_metrics){sums[LOSS] / sums[WEIGHT],
-                                     b->batches->target ? sums[ACCURACY] / sums[WEIGHT] : NAN,
-                                     is_one_number ? 1 : sums[TERMS]}
-                   : (abele_metrics){NAN, NAN, 0};
+    *metrics =
+        sums[WEIGHT] > 0
+            ? (abele_metrics){sums[LOSS] / sums[WEIGHT],
+                              b->batches->target ? sums[ACCURACY] / sums[WEIGHT] : NAN, sums[TERMS]}
+            : (abele_metrics){NAN, NAN, 0};
     return ABELE_OK;
 }
 

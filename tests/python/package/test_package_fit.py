@@ -97,6 +97,18 @@ def test_a_loss_tensor_takes_no_target():
         session.fit(inputs, Y)
 
 
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_a_loss_of_one_number_weighs_as_its_samples(replicas):
+    model = loaded(regression_with_loss())
+    model.add_node("ReduceMean", ["squares"], "mean", keepdims=0)
+    session = abele.Session(model, "mean", abele.SGD(lr=0), replicas=replicas)
+    inputs = (X, X[:, :2])
+    wanted = pytest.approx((session.evaluate(inputs).loss, len(X)), rel=1e-5)
+    (epoch,) = session.fit(inputs, validation=inputs, batch_size=len(X) - 1, progress=False)
+    for metrics in epoch.training, epoch.validation, session.score(inputs, batch_size=7):
+        assert (metrics.loss, metrics.count) == wanted
+
+
 def test_metrics_weigh_terms_and_skip_batches_with_none():
     labels = np.where(np.arange(50) < 13, -100, Y)
     session = trainer(lr=0)
