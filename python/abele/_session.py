@@ -410,7 +410,8 @@ class Session:
 
         All state and the position in the data go to the file `checkpoint` after each epoch, after
         every `checkpoint_steps` steps, and when Ctrl-C or the callback stops training. With
-        `resume`, training goes on from that file until `epochs` are done in all.
+        `resume`, training goes on from that file until `epochs` are done in all. The random
+        state of an iterable, such as a DataLoader that shuffles, is not in the file.
         """
         for what, count in ("epochs", epochs), ("step_size", step_size), ("patience", patience):
             if count is not None and count < 1:
