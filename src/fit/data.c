@@ -100,6 +100,7 @@ abele_status abele_data_load(const char *path, abele_data *out, abele_error *err
     AB_TRY(ab_data_create(out, err));
     abele_status status = ab_file_open(path, &out->storage->file, err);
     if (status == ABELE_OK) {
+        out->storage->origin = ab_identify(path);
         status = read_arrays(out, err);
         if (status != ABELE_OK) ab_error_context(err, "cannot read '%s'", path);
     }

@@ -13,14 +13,11 @@ typedef struct {
     ab_curves *curves;
     double reported_at; // in seconds of training
 
-    // The epochs so far as text, with which a checkpoint lets a resumed run draw them too.
+    // The curves so far as text, with which a checkpoint lets a resumed run draw them too.
     char *history;
-    size_t history_size;
+    size_t epochs_size;              // the first part of it
+    double seconds, earlier_seconds; // of training: in all, and before this call
 } ab_journal;
-
-// Fails if a file could not be written, and changes none.
-abele_status ab_journal_check(const abele_session *session, const abele_fit_options *options,
-                              abele_error *err);
 
 // `checkpoint` and `resumed` are NULL for a new run. The caller closes *out, also after a failure.
 abele_status ab_journal_open(abele_session *session, const abele_fit_options *options,

@@ -3,6 +3,8 @@
 #include "fit/fresh.h"
 #include "fit/loop.h"
 #include "fit/schedule.h"
+#include "fit/storage.h"
+#include "onnx/model.h"
 
 static const char validation_key[] = "validation data";
 
@@ -27,10 +29,34 @@ static abele_status check_options(const ab_fitting *l, abele_error *err) {
         return ab_fail(err, ABELE_INVALID, "cannot write a checkpoint every %" PRId64 " steps",
                        o->checkpoint_steps);
     AB_TRY(ab_check_schedule(&o->schedule, l->session, err));
-    AB_TRY(ab_check_early_stopping(o, l->session->options.loss, err));
-    if (o->checkpoint && !o->checkpoint_on_stop_only && abele_job_rank(l->session->world) == 0)
-        AB_TRY(abele_check_writable(o->checkpoint, err));
-    return ab_journal_check(l->session, o, err);
+    return ab_check_early_stopping(o, l->session->options.loss, err);
+}
+
+static bool is_from(const abele_data *data, const char *path) {
+    ab_identity file = ab_identify(path);
+    return data && data->storage && ab_same_identity(&file, &data->storage->origin);
+}
+
+// Fails if a file could not be written, or would take the place of another. It changes none.
+static abele_status check_files(const ab_loop *l, const abele_data *data, abele_error *err) {
+    const abele_fit_options *o = &l->options;
+    static const char *const roles[] = {"log", "report", "checkpoint"};
+    const char *paths[] = {o->log, o->report, o->checkpoint};
+    for (size_t i = 0; i < AB_LEN(paths); i++) {
+        const char *other = NULL;
+        for (size_t k = 0; k < i; k++)
+            if (ab_same_target(paths[i], paths[k])) other = roles[k];
+        if (is_from(o->validation, paths[i])) other = "validation data";
+        if (is_from(data, paths[i])) other = "training data";
+        if (ab_store_has_read(l->session->model->store, paths[i])) other = "model";
+        if (other)
+            return ab_fail(err, ABELE_INVALID,
+                           "the %s needs a file of its own, but '%s' holds the %s", roles[i],
+                           paths[i], other);
+    }
+    if (abele_job_rank(l->session->world) != 0) return ABELE_OK;
+    if (o->checkpoint && !o->checkpoint_on_stop_only) AB_TRY(ab_check_writable(o->checkpoint, err));
+    return o->report ? ab_check_writable(o->report, err) : ABELE_OK;
 }
 
 // ---- The data ----
@@ -167,6 +193,7 @@ static abele_status start(ab_fitting *l, const abele_data *data, ab_tensor_file 
                           abele_error *err) {
     const abele_fit_options *o = &l->options;
     AB_TRY(check_options(l, err));
+    AB_TRY(check_files(l, data, err));
     l->position =
         (ab_position){.seed = o->seed, .first_rate = learning_rate(l), .training = AB_NO_METRICS};
     if (o->resume) AB_TRY(read_position(l, saved, err));

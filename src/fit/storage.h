@@ -5,6 +5,7 @@
 #include "abele/fit.h"
 #include "base/arena.h"
 #include "base/file.h"
+#include "base/identity.h"
 
 // A larger array is never copied, and gives its pages back once they are read. Fetching them again
 // in each epoch would slow the training on a smaller one.
@@ -12,7 +13,8 @@
 
 struct abele_storage {
     ab_arena arena;
-    ab_file file; // arrays may lie in it
+    ab_file file;       // arrays may lie in it
+    ab_identity origin; // of that file
 };
 
 // Makes an empty set with storage, which the caller frees with abele_data_free.

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/identity.h"
 #include "base/pages.h"
 
 // Copies of this size are kept apart from the arena, where stores can share them.
@@ -17,6 +18,7 @@ static atomic_size_t resident_bytes;
 typedef struct {
     atomic_size_t holders;
     ab_file file;
+    ab_identity origin; // of a file
 } bulk;
 
 struct ab_store_link {
@@ -86,7 +88,17 @@ abele_status ab_store_open(ab_store *store, const char *path, const ab_file **ou
     if (!file.mapped) moved = spilled(file.data, file.size);
     if (moved.data) ab_file_close(&file);
     *out = adopt(store, moved.data ? moved : file);
-    return *out ? ABELE_OK : ab_no_memory(err);
+    if (!*out) return ab_no_memory(err);
+    store->links->bulk->origin = ab_identify(path);
+    return ABELE_OK;
+}
+
+bool ab_store_has_read(const ab_store *store, const char *path) {
+    ab_identity file = ab_identify(path);
+    for (; store; store = store->base)
+        for (const struct ab_store_link *link = store->links; link; link = link->next)
+            if (ab_same_identity(&file, &link->bulk->origin)) return true;
+    return false;
 }
 
 const void *ab_store_copy(ab_store *store, const void *bytes, size_t size) {

@@ -23,6 +23,9 @@ void ab_store_release(ab_store *store);
 abele_status ab_store_open(ab_store *store, const char *path, const ab_file **out,
                            abele_error *err);
 
+// Whether `path` leads to a file that was opened so, and has not changed since.
+bool ab_store_has_read(const ab_store *store, const char *path);
+
 // An aligned copy for as long as the store lives, or NULL. Once the process has many large ones,
 // they go to files without names, and take memory only while they are read.
 const void *ab_store_copy(ab_store *store, const void *bytes, size_t size);

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/arena.h"
 #include "report/chart.h"
@@ -27,7 +28,7 @@ struct ab_curves {
     span spans[MOST_SPANS];
     size_t span_count;
     double span_steps; // in each but the last
-    double first_step; // of the time before it, a run that was resumed has at most the epochs
+    double first_step; // the steps before it were taken by a run that had no report
     abele_progress last;
     ab_arena arena;
     epoch *epochs;
@@ -100,6 +101,30 @@ abele_status ab_curves_add(ab_curves *c, const abele_progress *p, abele_error *e
     return ABELE_OK;
 }
 
+_Static_assert(MOST_SPANS * sizeof(span) == AB_MOST_STEP_BYTES, "the header tells the size");
+
+const void *ab_curves_steps(const ab_curves *c, size_t *size) {
+    *size = c->span_count * sizeof *c->spans;
+    return c->spans;
+}
+
+bool ab_curves_take_steps(ab_curves *c, const void *bytes, size_t size) {
+    if (size > sizeof c->spans || size % sizeof *c->spans) return false;
+    if (!size) return true;
+    memcpy(c->spans, bytes, size);
+    c->span_count = size / sizeof *c->spans;
+    for (const span *s = c->spans; s < c->spans + c->span_count; s++)
+        if (!(s->steps >= 1 && s->steps <= 0x1p62 && s->sum_of_steps >= s->steps &&
+              s->sum_of_steps / s->steps <= 0x1p62))
+            return false;
+    const span *last = &c->spans[c->span_count - 1];
+    c->span_steps = c->spans->steps;
+    c->first_step = c->spans->sum_of_steps / c->span_steps - (c->span_steps + 1) / 2;
+    c->last.step = llround(last->sum_of_steps / last->steps + (last->steps - 1) / 2);
+    c->last.steps = c->last.step;
+    return true;
+}
+
 // ---- The page ----
 
 typedef struct {
@@ -121,10 +146,6 @@ static bool has(const ab_curves *c, measure m, bool validation) {
     for (size_t i = 0; i < c->epoch_count; i++)
         if (isfinite(of_epoch(&c->epochs[i], m, validation))) return true;
     return false;
-}
-
-static bool has_earlier_epochs(const ab_curves *c) {
-    return c->epoch_count && c->epochs[0].step <= c->first_step;
 }
 
 static void widen(double *range, double value) {
@@ -182,13 +203,10 @@ static void print_chart(ab_document *d, const page *p, measure m) {
     if (!has(c, m, false) && !has(c, m, true)) return;
     ab_print(d, "<h2>%s</h2>\n", titles[m]);
     if (m != RATE) print_legend(d, p, m);
-    double first = has_earlier_epochs(c) ? 0 : c->first_step;
-    ab_chart chart = {d, ab_count_ruler(first, (double)c->last.step), ruler_of(c, m), false};
+    ab_chart chart = {d, ab_count_ruler(c->first_step, (double)c->last.step), ruler_of(c, m),
+                      false};
     ab_begin_chart(&chart, ids[m], titles[m]);
     ab_begin_path(&chart, m == RATE ? "line training" : "line batches");
-    for (size_t i = 0; m == RATE && i < c->epoch_count; i++)
-        if (!c->span_count || c->epochs[i].step <= c->first_step)
-            ab_line_to(&chart, c->epochs[i].step, c->epochs[i].training[RATE]);
     for (const span *s = c->spans; s < c->spans + c->span_count; s++)
         ab_line_to(&chart, s->sum_of_steps / s->steps, mean(s, m));
     ab_end_path(&chart);
@@ -259,10 +277,8 @@ static void print_page(ab_document *d, const void *content) {
     const page *p = content;
     ab_begin_page(d, "Training", NULL);
     if (p->curves->first_step > 0)
-        ab_print(d, "<p>Resumed after step %s. %s</p>\n", ab_as_count(p->curves->first_step).text,
-                 has_earlier_epochs(p->curves)
-                     ? "Before that the page has only the epochs, and times start again there."
-                     : "The page shows what came since.");
+        ab_print(d, "<p>Resumed after step %s. The page shows what came since.</p>\n",
+                 ab_as_count(p->curves->first_step).text);
     if (p->curves->span_count || p->curves->epoch_count)
         print_facts(d, p);
     else

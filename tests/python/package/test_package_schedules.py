@@ -247,6 +247,20 @@ def test_a_resumed_report_draws_each_epoch_in_its_place(tmp_path):
     assert [float(x) for x in re.findall(r"M(\S+)", dots)] == [25, 50, 75, 100]
 
 
+@pytest.mark.parametrize("stop", [3, 50, 513, 600])
+def test_a_resumed_report_has_the_curves_of_an_unbroken_run(tmp_path, stop):
+    page = tmp_path / "run.html"
+    options = {"epochs": 12, "batch_size": 1, "schedule": "cosine", "validation": HELD_OUT}
+    options |= {"report": page, "progress": False}
+    trainer().fit(X, Y, **options)
+    whole = re.findall("<path.*", page.read_text())
+    options["checkpoint"] = tmp_path / "run.ckpt"
+    trainer().fit(X, Y, callback=lambda progress: progress.step < stop, **options)
+    page.unlink()
+    trainer().fit(X, Y, resume=True, **options)
+    assert len(whole) > 10 and re.findall("<path.*", page.read_text()) == whole
+
+
 def test_a_log_that_fills_the_disk_does_not_stop_training():
     with pytest.warns(RuntimeWarning, match="cannot write the log '/dev/full': No space"):
         assert len(trainer().fit(X, Y, epochs=3, log="/dev/full", progress=False)) == 3
@@ -287,7 +301,7 @@ def test_a_limit_on_the_size_of_files_does_not_end_the_process(tmp_path):
         ({"patience": 0}, "patience is 0"),
         ({"min_delta": 0.1}, "needs a patience"),
         ({"monitor": "accuracy"}, "needs a patience"),
-        ({"log": "same", "report": "same"}, "two are 'same'"),
+        ({"log": "same", "report": "./same"}, "report needs .* './same' holds the log"),
         ({"log": "absent/log"}, "the log 'absent/log': No such"),
         ({"report": "absent/page"}, "absent/page"),
         ({"log": "log", "report": "page", "validation": (X, Y + 1)}, "validation data"),
@@ -300,6 +314,24 @@ def test_a_refusal_changes_nothing(options, part, tmp_path, monkeypatch):
         session.fit(X, Y, reinitialize=True, **options)
     assert state_of(session) == state_of(trainer())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("role", ["log", "report", "checkpoint"])
+@pytest.mark.parametrize(
+    ("name", "what"),
+    [("train.npz", "training data"), ("link", "validation data"), ("model.onnx", "model")],
+)
+def test_a_run_writes_over_nothing_that_it_reads(role, name, what, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.savez("train.npz", x=X, y=Y)
+    np.savez("test.npz", x=X, y=Y)
+    os.symlink("test.npz", "link")
+    trainer().save("model.onnx")
+    before = (tmp_path / name).read_bytes()
+    session = abele.Session("model.onnx", "cross-entropy")
+    with pytest.raises(abele.InvalidError, match=f"the {role} needs .* holds the {what}"):
+        session.fit("train.npz", validation="test.npz", **{role: tmp_path / name})
+    assert (tmp_path / name).read_bytes() == before
 
 
 def test_only_a_classifier_is_judged_by_accuracy():
