@@ -38,7 +38,7 @@ static bool is_from(const abele_data *data, const char *path) {
 }
 
 // Fails if a file could not be written, or would take the place of another. It changes none.
-static abele_status check_files(const ab_loop *l, const abele_data *data, abele_error *err) {
+static abele_status check_files(const ab_fitting *l, const abele_data *data, abele_error *err) {
     const abele_fit_options *o = &l->options;
     static const char *const roles[] = {"log", "report", "checkpoint"};
     const char *paths[] = {o->log, o->report, o->checkpoint};
