@@ -24,9 +24,13 @@ enum { LEAST_SHARED_CYCLES = 50000 };
 
 static bool is_b_in_place(const ab_gemm *p) { return !p->b_block && (p->b_step == 1 || p->n == 1); }
 
-// With few rows, packing `b` would cost as much as the product. It is streamed from where it lies.
+// With few rows, packing `b` would cost as much as the product.
+static bool reads_b_in_place(const ab_gemm *p, int64_t rows) {
+    return is_b_in_place(p) && rows <= AB_PANEL_ROWS;
+}
+
 static bool streams_b(const ab_gemm *p, int64_t rows) {
-    return is_b_in_place(p) && rows <= AB_PANEL_ROWS && p->b_row > 2 * (int64_t)p->isa->tile_cols;
+    return reads_b_in_place(p, rows) && p->b_row > 2 * (int64_t)p->isa->tile_cols;
 }
 
 static bool streams_from_afar(const ab_gemm *p, int64_t rows) {
@@ -42,7 +46,8 @@ static double job_cycles(const ab_gemm *p, int64_t m_parts, int64_t n_parts, int
     double a_floats = m * k / (double)ab_max64(p->blocks, 1); // a convolution's taps overlap
     // Whole rows of `b` stream faster than pieces of them. They are also what a thread updates, so
     // a small weight stays in its cache.
-    bool in_pieces = n_parts > 1 && (streams_from_afar(p, p->m) || (streams_b(p, p->m) && n < 256));
+    bool in_pieces =
+        n_parts > 1 && (streams_from_afar(p, p->m) || (reads_b_in_place(p, p->m) && n < 256));
     double b_floats = k * n * (in_pieces ? 1.5 : 1);
     double c_floats = m * n * (n_parts > 1 && n < 256 ? 1.25 : 1);
     double sums = k_parts > 1 ? 2000 + m * n : 0;
