@@ -32,7 +32,8 @@ typedef enum {
 // Registers of float32. Vectors and results have a step of 1. A scalar that is negative is 1.
 struct ab_compound {
     ab_compound_kind kind;
-    float cap; // of a ReLU that ends it
+    float cap;    // of a ReLU that ends it
+    bool streams; // an update writes its weight past the caches
     int vectors[AB_COMPOUND_VECTORS], scalars[AB_COMPOUND_SCALARS], results[AB_COMPOUND_RESULTS];
 };
 

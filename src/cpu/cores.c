@@ -50,3 +50,14 @@ int64_t ab_second_cache_bytes(void) {
     known = bytes > 0 ? ab_max64(LEAST, ab_min64(bytes, MOST)) : USUAL;
     return known;
 }
+
+// Across AMD's chiplets, a store to a line that another core has read takes about 30 ns, and such
+// stores do not overlap. One past the caches takes 5. A small weight gains more by staying in them.
+bool ab_streaming_repays(size_t bytes) {
+#if defined(__x86_64__)
+    bool has_chiplets = __builtin_cpu_is("amd");
+#else
+    bool has_chiplets = false;
+#endif
+    return has_chiplets && bytes >= (size_t)512 << 10;
+}

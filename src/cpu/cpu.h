@@ -22,6 +22,9 @@ int ab_usable_cores(void);
 // The size of one core's second-level cache, or a guess where the system does not tell.
 int64_t ab_second_cache_bytes(void);
 
+// Whether a weight of this size, which other threads read, is best written past the caches.
+bool ab_streaming_repays(size_t bytes);
+
 // The tightest CPU quota, in cores rounded up, on the control groups that the file `membership`
 // lists in the form of /proc/self/cgroup, and on their parents under `root`. 0 if there is none.
 int ab_cgroup_cores(const char *membership, const char *root);

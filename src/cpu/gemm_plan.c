@@ -49,7 +49,8 @@ static double job_cycles(const ab_gemm *p, int64_t m_parts, int64_t n_parts, int
     bool in_pieces =
         n_parts > 1 && (streams_from_afar(p, p->m) || (reads_b_in_place(p, p->m) && n < 256));
     double b_floats = k * n * (in_pieces ? 1.5 : 1);
-    double c_floats = m * n * (n_parts > 1 && n < 256 ? 1.25 : 1);
+    // Prefetching runs on to the end of a page, and so takes lines of `c` from another thread.
+    double c_floats = m * n * (n_parts > 1 && n < 1024 ? 1.25 : 1);
     double sums = k_parts > 1 ? 2000 + m * n : 0;
     return m * n * k / (2 * p->isa->lanes) + (a_floats + b_floats + c_floats) / 2 + sums;
 }

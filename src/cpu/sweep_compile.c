@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "cpu/compound.h"
+#include "cpu/cpu.h"
 #include "cpu/sweep.h"
 #include "ir/view.h"
 
@@ -327,6 +328,9 @@ static void compile_compound(compiler *c, const ab_compound_match *match, int no
         free_if_done(c, entry_of(c, match->vectors[k]), now);
     for (int k = 0; k < AB_COMPOUND_RESULTS && match->results[k]; k++)
         compound->results[k] = place_result(c, entry_of(c, match->results[k]), now);
+    const entry *weight = entry_of(c, match->results[0]);
+    compound->streams = match->results[1] && weight->reg == weight->operand && c->t->threads > 1 &&
+                        ab_streaming_repays(ab_bytes(&weight->value->type));
     emit(c, (ab_instruction){c->t->isa->sweep[AB_DO_COMPOUND], .compound = compound});
 }
 

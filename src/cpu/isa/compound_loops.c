@@ -80,13 +80,33 @@ typedef struct {
     ab_vec s[CAP + 1];
 } row;
 
-// In these, `f`, `inputs` and `outputs` are constants. A result may lie where an operand does.
+// In these, `f`, `inputs`, `outputs` and `streams` are constants. A result may lie where an operand
+// does.
 AB_INLINE void one_vector(const row *r, int64_t at, int64_t count, expression *f, int inputs,
-                          int outputs) {
+                          int outputs, bool streams) {
     ab_vec x[AB_COMPOUND_VECTORS] = {0}, y[AB_COMPOUND_RESULTS];
     AB_UNROLL for (int k = 0; k < inputs; k++) x[k] = ab_vload_upto(r->x[k] + at, count);
     f((vectors){x[0], x[1], x[2], x[3]}, r->s, y);
-    AB_UNROLL for (int k = 0; k < outputs; k++) ab_vstore_upto(r->y[k] + at, y[k], count);
+    if (streams) ab_vstream(r->y[0] + at, y[0]);
+    AB_UNROLL for (int k = streams; k < outputs; k++) ab_vstore_upto(r->y[k] + at, y[k], count);
+}
+
+AB_INLINE void one_row(const row *r, int64_t cols, int64_t ahead, expression *f, int inputs,
+                       int outputs, bool streams) {
+    int64_t j = 0;
+    if (streams) { // only whole lines
+        int64_t head =
+            ab_min64((int64_t)(-(uintptr_t)r->y[0] / sizeof(float) % AB_LINE_FLOATS), cols);
+        for (; j < head; j += AB_LANES) one_vector(r, j, head - j, f, inputs, outputs, false);
+        j = head;
+    }
+    for (; j + AB_LINE_FLOATS <= cols; j += AB_LINE_FLOATS) {
+        AB_UNROLL for (int k = 1; k < inputs; k++) if (outputs > 1)
+            __builtin_prefetch(r->x[k] + j + ahead);
+        AB_UNROLL for (int64_t k = 0; k < AB_LINE_FLOATS; k += AB_LANES)
+            one_vector(r, j + k, AB_LANES, f, inputs, outputs, streams);
+    }
+    for (; j < cols; j += AB_LANES) one_vector(r, j, cols - j, f, inputs, outputs, false);
 }
 
 AB_INLINE void each_vector(const ab_compound *c, const ab_sweep_tile *tile, expression *f,
@@ -110,14 +130,10 @@ AB_INLINE void each_vector(const ab_compound *c, const ab_sweep_tile *tile, expr
             (const float *)reg[c->vectors[k]].data + i * reg[c->vectors[k]].row;
         AB_UNROLL for (int k = 0; k < outputs; k++) r.y[k] =
             (float *)reg[c->results[k]].data + i * reg[c->results[k]].row;
-        int64_t j = 0;
-        for (; j + AB_LINE_FLOATS <= cols; j += AB_LINE_FLOATS) {
-            AB_UNROLL for (int k = 1; k < inputs; k++) if (outputs > 1)
-                __builtin_prefetch(r.x[k] + j + ahead);
-            AB_UNROLL for (int64_t k = 0; k < AB_LINE_FLOATS; k += AB_LANES)
-                one_vector(&r, j + k, AB_LANES, f, inputs, outputs);
-        }
-        for (; j < cols; j += AB_LANES) one_vector(&r, j, cols - j, f, inputs, outputs);
+        if (outputs > 1 && c->streams)
+            one_row(&r, cols, ahead, f, inputs, outputs, true);
+        else
+            one_row(&r, cols, ahead, f, inputs, outputs, false);
     }
 }
 

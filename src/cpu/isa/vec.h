@@ -50,6 +50,18 @@ AB_INLINE ab_vec ab_vload(const float *from) {
 
 AB_INLINE void ab_vstore(float *to, ab_vec x) { memcpy(to, &x, sizeof x); }
 
+// Stores past the caches, where that is possible. `to` must be aligned to a vector. Other threads
+// see it after a barrier, whose atomic operations order such stores too.
+AB_INLINE void ab_vstream(float *to, ab_vec x) {
+#if defined(__AVX512F__) && AB_LANES == 16
+    _mm512_stream_ps(to, x);
+#elif defined(__AVX2__) && AB_LANES == 8
+    _mm256_stream_ps(to, x);
+#else
+    ab_vstore(to, x);
+#endif
+}
+
 // These take any count from 1 on, and touch no more than it.
 AB_INLINE ab_vec ab_vload_upto(const float *from, int64_t count) {
     return count >= AB_LANES ? ab_vload(from) : ab_vload_part(from, (int)count);

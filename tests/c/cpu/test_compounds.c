@@ -9,6 +9,7 @@
 typedef struct {
     ab_compound_kind kind;
     bool spied; // something else reads a value from within it
+    bool large; // enough for an update to write past the caches
 } expression;
 
 // At random either operand goes first.
@@ -94,6 +95,7 @@ static ab_value *compute(ab_graph *g, ab_trial *t, ab_value **x, ab_value **inne
 // results replace.
 static void build(ab_graph *g, ab_trial *t) {
     int64_t rows = ab_roll(&t->dice, 1, 40), cols = ab_roll(&t->dice, 4, 150);
+    if (((const expression *)t->context)->large) rows += (1 << 17) / cols;
     int64_t skipped = 3 * ab_roll(&t->dice, 0, 1);
     ab_value *x[4], *inner;
     x[0] = ab_trial_input(t, AB_SHAPE(t->dtype, rows, cols + skipped), -2, 2);
@@ -129,7 +131,8 @@ static double distance(const ab_trial *got, const ab_trial *exact) {
 
 static void test_against_float64(ab_test *t) {
     for (uint64_t seed = 0; seed < ab_test_cases(12 * AB_COMPOUND_COUNT); seed++) {
-        expression e = {seed % AB_COMPOUND_COUNT, seed / AB_COMPOUND_COUNT % 4 == 3};
+        expression e = {seed % AB_COMPOUND_COUNT, seed / AB_COMPOUND_COUNT % 4 == 3, false};
+        e.large = e.kind <= AB_MOMENTUM_UPDATE && seed / AB_COMPOUND_COUNT % 4 == 1;
         ab_trial base = {.build = build, .context = &e, .dice.seed = seed, .dtype = ABELE_FLOAT32};
         ab_trial exact = base;
         exact.dtype = ABELE_FLOAT64;
@@ -138,7 +141,7 @@ static void test_against_float64(ab_test *t) {
         for (size_t i = 0; ab_test_isa(i); i++) {
             ab_trial got = base;
             got.isa = ab_test_isa(i);
-            got.threads = 1 + (int)(seed % 2);
+            got.threads = e.large ? 3 : 1 + (int)(seed % 2);
             double apart = ran && ab_trial_start(&got) == ABELE_OK ? distance(&got, &exact) : 1;
             AB_CHECK(t, apart < 1e-5 && uses(&got, e.kind) != e.spied,
                      "seed %" PRIu64 " on %s: kind %d is %s, and off by %g %s", seed, got.isa->name,
