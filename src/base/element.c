@@ -225,12 +225,41 @@ static inline void copy_rows(char *to, const char *from, copy_axis rows, copy_ax
             move(to + i * rows.to + j * run.to, from + i * rows.from + j * run.from, size);
 }
 
+// Of 4-byte elements, where `from` is dense along the rows and `to` along the run. Returns how many
+// rows it has done.
+static int64_t transpose_fours(char *to, const char *from, copy_axis rows, copy_axis run) {
+    typedef uint32_t four __attribute__((vector_size(16)));
+    if (rows.from != 4 || run.to != 4 || run.count % 4) return 0;
+    int64_t i = 0;
+    for (; i + 4 <= rows.count; i += 4)
+        for (int64_t j = 0; j < run.count; j += 4) {
+            const char *x = from + 4 * i + j * run.from;
+            char *y = to + i * rows.to + 4 * j;
+            four a, b, c, d;
+            memcpy(&a, x, sizeof a);
+            memcpy(&b, x + run.from, sizeof b);
+            memcpy(&c, x + 2 * run.from, sizeof c);
+            memcpy(&d, x + 3 * run.from, sizeof d);
+            memcpy(y, &(four){a[0], b[0], c[0], d[0]}, sizeof a);
+            memcpy(y + rows.to, &(four){a[1], b[1], c[1], d[1]}, sizeof a);
+            memcpy(y + 2 * rows.to, &(four){a[2], b[2], c[2], d[2]}, sizeof a);
+            memcpy(y + 3 * rows.to, &(four){a[3], b[3], c[3], d[3]}, sizeof a);
+        }
+    return i;
+}
+
+static void copy_fours(char *to, const char *from, copy_axis rows, copy_axis run) {
+    int64_t done = transpose_fours(to, from, rows, run);
+    rows.count -= done;
+    if (rows.count) copy_rows(to + done * rows.to, from + done * rows.from, rows, run, 4);
+}
+
 static void copy_matrix(char *to, const char *from, copy_axis rows, copy_axis run, int64_t size) {
     if (run.to == size && run.from == size)
         for (int64_t i = 0; i < rows.count; i++)
             memcpy(to + i * rows.to, from + i * rows.from, (size_t)(run.count * size));
     else if (size == 4)
-        copy_rows(to, from, rows, run, 4);
+        copy_fours(to, from, rows, run);
     else if (size == 2)
         copy_rows(to, from, rows, run, 2);
     else
@@ -241,7 +270,7 @@ static void copy_matrix(char *to, const char *from, copy_axis rows, copy_axis ru
 // transposition reads a few streams and writes whole cache lines.
 void ab_copy_strided(const ab_type *type, void *to, const int64_t *to_stride, const void *from,
                      const int64_t *from_stride) {
-    enum { RUN = 32 };
+    enum { RUN = 64 };
     if (ab_elements(type) == 0) return;
     int64_t size = (int64_t)abele_dtype_size(type->dtype);
     copy_axis axes[AB_MAX_RANK];
