@@ -4,12 +4,18 @@
 
 #include "commands.h"
 
-static const abele_tensor *find_target(const arguments *args, const abele_data *data) {
+static const abele_tensor *find_array(const abele_data *data, const char *name) {
     for (size_t i = 0; i < data->count; i++)
-        if (strcmp(data->arrays[i].name, args->target ? args->target : "y") == 0)
-            return &data->arrays[i];
-    bool by_position = !args->target && data->count > 1 && strcmp(data->arrays->name, "arr_0") == 0;
-    return by_position ? &data->arrays[data->count - 1] : NULL;
+        if (strcmp(data->arrays[i].name, name) == 0) return &data->arrays[i];
+    return NULL;
+}
+
+static const abele_tensor *find_target(const arguments *args, const abele_data *data) {
+    const abele_tensor *named = find_array(data, args->target ? args->target : "y");
+    if (named || args->target || data->count < 2) return named;
+    char last[32];
+    snprintf(last, sizeof last, "arr_%zu", data->count - 1);
+    return find_array(data, last);
 }
 
 static bool is_integer(abele_dtype dtype) { return strstr(abele_dtype_name(dtype), "int") != NULL; }

@@ -13,9 +13,9 @@
 typedef struct {
     const abele_data *data;
     ab_names by_name;
-    bool positional;
-    const abele_tensor *target;  // may be found even where it is not needed
-    const abele_tensor **others; // the arrays of numbers besides the target
+    const abele_tensor **by_position; // all the arrays, or NULL if they match by name
+    const abele_tensor *target;       // may be found even where it is not needed
+    const abele_tensor **others;      // the arrays of numbers besides the target
     size_t other_count;
 } catalogue;
 
@@ -48,18 +48,25 @@ static abele_status no_array(const abele_data *data, const char *name, const cha
     return ABELE_INVALID;
 }
 
+// An archive that was packed again may hold arr_0, arr_1, ... in any order.
 static abele_status index_arrays(catalogue *c, ab_arena *arena, abele_error *err) {
-    c->positional = true;
-    for (size_t i = 0; i < c->data->count; i++) {
-        const abele_tensor *array = &c->data->arrays[i];
+    const abele_data *data = c->data;
+    for (size_t i = 0; i < data->count; i++) {
+        const abele_tensor *array = &data->arrays[i];
         if (!array->name) continue;
-        char by_position[32];
-        snprintf(by_position, sizeof by_position, "arr_%zu", i);
-        c->positional &= strcmp(array->name, by_position) == 0;
         if (ab_names_get(&c->by_name, array->name))
             return ab_fail(err, ABELE_INVALID, "two arrays are named '%s'", array->name);
         if (!ab_names_put(&c->by_name, arena, array->name, array)) return ab_no_memory(err);
     }
+    const abele_tensor **ordered = AB_NEW(arena, const abele_tensor *, data->count);
+    if (!ordered) return ab_no_memory(err);
+    for (size_t i = 0; i < data->count; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "arr_%zu", i);
+        ordered[i] = data->arrays[i].name ? ab_names_get(&c->by_name, name) : &data->arrays[i];
+        if (!ordered[i]) return ABELE_OK;
+    }
+    c->by_position = ordered;
     return ABELE_OK;
 }
 
@@ -67,13 +74,14 @@ static abele_status set_target_apart(catalogue *c, const char *target, size_t in
                                      ab_arena *arena, abele_error *err) {
     const abele_data *data = c->data;
     c->target = ab_names_get(&c->by_name, target ? target : "y");
-    if (!target && c->positional && data->count == input_count + 1)
-        c->target = &data->arrays[input_count];
+    if (!target && c->by_position && data->count == input_count + 1)
+        c->target = c->by_position[input_count];
     c->others = AB_NEW(arena, const abele_tensor *, data->count);
     if (!c->others) return ab_no_memory(err);
-    for (size_t i = 0; i < data->count; i++)
-        if (&data->arrays[i] != c->target && data->arrays[i].dtype != AB_TEXT)
-            c->others[c->other_count++] = &data->arrays[i];
+    for (size_t i = 0; i < data->count; i++) {
+        const abele_tensor *array = c->by_position ? c->by_position[i] : &data->arrays[i];
+        if (array != c->target && array->dtype != AB_TEXT) c->others[c->other_count++] = array;
+    }
     return ABELE_OK;
 }
 
@@ -82,7 +90,7 @@ static const abele_tensor *find_input(const catalogue *c, const char *name, size
     const abele_tensor *named = ab_names_get(&c->by_name, name);
     if (named) return named;
     bool only_input = batches->input_count == 1;
-    if ((c->positional || only_input) && c->other_count == batches->input_count)
+    if ((c->by_position || only_input) && c->other_count == batches->input_count)
         return c->others[index];
     // With no loss to feed, an array is not a target just because of its name.
     return only_input && !batches->target && c->data->count == 1 ? c->data->arrays : NULL;

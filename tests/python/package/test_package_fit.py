@@ -51,6 +51,11 @@ def test_validation_arrays_without_names_end_with_their_target(tmp_path):
         assert trainer().fit(X, Y, validation=held_out, progress=False)[0].validation == wanted
 
 
+def test_arrays_without_names_go_by_their_numbers(tmp_path):
+    np.savez(tmp_path / "packed.npz", arr_1=Y, arr_0=X)
+    assert trainer().score(tmp_path / "packed.npz").loss == trainer().score(X, Y).loss
+
+
 def test_a_second_call_shuffles_anew():
     session = trainer(lr=0)
     first, second = (session.fit(X, Y, progress=False)[0].batch for _ in range(2))
