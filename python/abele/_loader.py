@@ -26,7 +26,8 @@ def holds_batches(data: object) -> bool:
         return bool(data) and all(_is_batch(item) for item in data)
     if isinstance(data, (str, bytes, os.PathLike, Mapping, memoryview)) or _is_array(data):
         return False
-    return isinstance(data, Iterable)
+    # Python also iterates over what has only indices, such as a torch Dataset.
+    return isinstance(data, Iterable) or hasattr(type(data), "__getitem__")
 
 
 class Loader:

@@ -25,6 +25,13 @@ class Stream(IterableDataset):
         return iter(self.items)
 
 
+class Indexed:
+    """It is iterable by its indices alone."""
+
+    def __getitem__(self, index):
+        return PAIRS[index]
+
+
 def trainer(**options):
     return abele.Session(loaded(mlp()), "cross-entropy", abele.Adam(lr=0.01), **options)
 
@@ -45,6 +52,7 @@ def outcome(data, *target, session=None, **options):
         [({"x": x}, y) for x, y in PAIRS],
         [((x,), y.tolist()) for x, y in PAIRS],
         Stream(PAIRS),
+        Indexed(),
         DataLoader(SAMPLES, 16),
         DataLoader(Stream(SAMPLES), 16),
     ],
