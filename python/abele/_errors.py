@@ -81,12 +81,17 @@ def from_status(status: int, message: str) -> BaseException:
     return error
 
 
+def suggestion(value: str, choices: Sequence[str]) -> str:
+    """The end of a message that names the nearest choice, or "" if none is near."""
+    from difflib import get_close_matches  # here, to keep the package's import short
+
+    near = get_close_matches(value.lower(), choices, 1)
+    return f"; did you mean {near[0]!r}?" if near else ""
+
+
 def choose(what: str, value: str, choices: Sequence[str]) -> int:
     """The position of a value among the names of a C enumeration."""
     if value not in choices:
-        from difflib import get_close_matches  # here, to keep the package's import short
-
-        near = get_close_matches(str(value).lower(), choices, 1)
-        hint = f"; did you mean {near[0]!r}?" if near else ""
+        hint = suggestion(str(value), choices)
         raise InvalidError(f"{what} is {value!r}, but must be one of {', '.join(choices)}{hint}")
     return choices.index(value)

@@ -24,7 +24,7 @@ from ._arrays import (
     to_value,
 )
 from ._data_sets import DataSets, checked_batch_size
-from ._errors import InvalidError, choose
+from ._errors import InvalidError, choose, suggestion
 from ._job import Job, join
 from ._locks import new_lock
 from ._memory import budget_bytes, offloading
@@ -112,6 +112,8 @@ class Session:
         model = as_model(model)
         if loss is None and optimizer is not None:
             raise InvalidError("a session with an optimizer needs a loss")
+        if not isinstance(loss, str | None):
+            raise TypeError(f"the loss must be a name such as 'cross-entropy', not {loss!r:.80}")
         if loss not in _LOSSES and loss_tensor is not None:
             raise InvalidError(f"the loss is the tensor {loss!r}, so loss_tensor does not apply")
         if job is None:
@@ -149,7 +151,12 @@ class Session:
                 outline_threshold=0 if outline_threshold is None else max(outline_threshold, 1),
             ),
         )
-        self._handle = model._call(_core.session_create, options)
+        try:
+            self._handle = model._call(_core.session_create, options)
+        except InvalidError as error:
+            if loss in _LOSSES or f"no tensor '{loss}'" not in str(error):
+                raise
+            raise _unknown_loss(str(loss), error) from None
         self._lock = new_lock()
         self._trains = loss is not None
         self._shuffle_seeds = itertools.count(operator.index(seed))
@@ -484,6 +491,13 @@ class Session:
             self._warned = True
             warnings.warn(warning, RuntimeWarning, stacklevel=3)
         return to_tensors(inputs) if self._all_tensors else to_feeds(inputs, self._ports)
+
+
+def _unknown_loss(loss: str, error: InvalidError) -> InvalidError:
+    names = [name for name in _LOSSES if name]
+    known = f"the loss is one of {', '.join(names)} or the name of a tensor"
+    hint = suggestion(loss, names)
+    return InvalidError(f"{known}, not {loss!r}{hint}" if hint else f"{known}, and {error}")
 
 
 def _settings(optimizer: Optimizer) -> Settings:

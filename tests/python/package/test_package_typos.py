@@ -30,6 +30,8 @@ def new_model():
         (lambda m, s: m.train("*.wieght"), "*.weight"),
         (lambda m, s: m.untie("*dnese*"), "*dense*"),
         (lambda m, s: abele.Session(m, "logit"), "logits"),
+        (lambda m, s: abele.Session(m, "cross_entropy"), "cross-entropy"),
+        (lambda m, s: abele.Session(m, "MSE"), "mse"),
         (
             lambda m, s: abele.Session(m, "mse", groups=[(["classifier.w"], abele.SGD())]),
             "classifier.weight",
