@@ -78,9 +78,16 @@ static ab_label module_from_path(const char *path) {
     return label;
 }
 
+bool ab_is_traced(const ab_site *site) { return site->node.name[0] == '/'; }
+
+bool ab_is_traced_constant(const ab_symbol *symbol) {
+    return symbol->maker && ab_is_traced(symbol->maker) && strstr(symbol->name, "/Constant") &&
+           strstr(symbol->name, "_output_");
+}
+
 ab_label ab_module_of(const ab_site *site) {
-    return site->node.name[0] == '/' ? module_from_path(site->node.name)
-                                     : module_from_scopes(scopes_of(site));
+    return ab_is_traced(site) ? module_from_path(site->node.name)
+                              : module_from_scopes(scopes_of(site));
 }
 
 ab_label ab_parameter_of(const ab_site *site, size_t input) {

@@ -33,4 +33,10 @@ bool ab_has_folded_norm(const ab_site *site);
 // Matches a whole name. `*` stands for any run of characters and `?` for one.
 bool ab_pattern_matches(const char *pattern, const char *name);
 
+// Whether a node has a name from TorchScript's exporter.
+bool ab_is_traced(const ab_site *site);
+
+// Whether that exporter wrote and named the tensor as a Constant node.
+bool ab_is_traced_constant(const ab_symbol *symbol);
+
 #endif

@@ -74,7 +74,28 @@ static bool repeats_over_batch(const ab_onnx_tensor *tensor) {
     return memcmp(tensor->data, (const char *)tensor->data + sample, size - sample) == 0;
 }
 
+// Grids, strides and positions step in halves at least, as no learnt values do.
+static bool is_grid(const ab_onnx_tensor *tensor) {
+    for (int64_t i = 0, count = ab_elements(&tensor->type); i < count; i++)
+        if (fmod(element(tensor, i), 0.5) != 0) return false;
+    return !ab_is_uniform(tensor);
+}
+
+// The zeros that an unrolled recurrence starts from, where they meet its weights.
+static bool is_first_state(const ab_symbol *symbol) {
+    const ab_site *user = symbol->facts.user;
+    return (ab_site_is(user, "Gemm") || ab_site_is(user, "MatMul")) && user->in[0] &&
+           user->in[0]->facts.root == symbol && user->node.output_count && user->out[0] &&
+           user->out[0]->facts.flow == AB_FLOW_FIXED && ab_is_uniform(symbol->tensor);
+}
+
 // ---- Verdicts ----
+
+// What the model's other tensors tell.
+typedef struct {
+    bool lone;   // it has no layers
+    bool traced; // TorchScript's exporter wrote its parameters as initializers, so it is not frozen
+} context;
 
 // A tensor with a name of the exporter's that scales or shifts features: a parameter that was
 // folded with a view, or a part of the computation that was.
@@ -82,6 +103,7 @@ static verdict judge_generated(const ab_symbol *symbol) {
     const ab_onnx_tensor *tensor = symbol->tensor;
     ab_use use = symbol->facts.use;
     if (symbol->maker || use < AB_USE_SHIFT) return constant("a constant of the computation");
+    if (is_grid(tensor)) return constant("a grid");
     if (use == AB_USE_SCALE)
         return is_per_channel(&tensor->type) ? weight("a scale") : constant("a fixed factor");
     if (ab_is_uniform(tensor)) return constant("a fixed offset");
@@ -89,7 +111,7 @@ static verdict judge_generated(const ab_symbol *symbol) {
     return weight("an offset or a token");
 }
 
-// Uses that weights and constants both have. `lone` says that the model has no layers.
+// Uses that weights and constants both have.
 static verdict judge_doubtful(const ab_symbol *symbol, ab_name_kind name, bool lone) {
     const ab_type *type = &symbol->tensor->type;
     ab_use use = symbol->facts.use;
@@ -110,21 +132,27 @@ static verdict judge_doubtful(const ab_symbol *symbol, ab_name_kind name, bool l
     return weight(use == AB_USE_INDIRECT ? "a parameter" : "a scale, an offset or a token");
 }
 
-static verdict judge_use(const ab_symbol *symbol, bool lone) {
+static verdict judge_use(const ab_symbol *symbol, context model) {
     const ab_onnx_tensor *tensor = symbol->tensor;
     ab_name_kind name =
         symbol->facts.copied_to_parameter ? AB_NAME_PARAMETER : ab_classify_name(symbol->name);
     ab_use use = symbol->facts.use;
     if (use == AB_USE_NONE) return constant("not used");
-    if (use == AB_USE_SETTING) return constant("a setting");
-    if (ab_elements(&tensor->type) == 0) return constant("empty");
     ab_name_kind recorded = ab_recorded_kind(symbol);
+    bool is_learnt = recorded == AB_NAME_PARAMETER && !symbol->facts.to_statistic;
+    if (use == AB_USE_SETTING && !is_learnt) return constant("a setting");
+    if (ab_elements(&tensor->type) == 0) return constant("empty");
     if (recorded == AB_NAME_PARAMETER) return weight("exported as a parameter");
     // A buffer of ones or zeros may stand for the parameters that were merged with it.
     if (recorded == AB_NAME_BUFFER && !ab_is_uniform(tensor))
         return constant("exported as a buffer");
     if (name == AB_NAME_GENERATED && tensor->type.rank == 0) return constant("a scalar");
-    if (use == AB_USE_OPERAND) return weight("an operand");
+    if (model.traced && ab_is_traced_constant(symbol))
+        return constant("a constant of the computation");
+    if (use == AB_USE_OPERAND) {
+        bool is_state = name == AB_NAME_GENERATED && is_first_state(symbol);
+        return is_state ? constant("an initial state") : weight("an operand");
+    }
     if (use == AB_USE_NORM) {
         bool filler = name == AB_NAME_GENERATED && ab_is_uniform(tensor);
         return filler ? constant("fills in for a scale or bias") : weight("a scale or bias");
@@ -137,12 +165,12 @@ static verdict judge_use(const ab_symbol *symbol, bool lone) {
     if (is_mask(tensor)) return constant("a mask");
     if (use == AB_USE_BIAS) return weight("a bias");
     if (use == AB_USE_TABLE && name != AB_NAME_PARAMETER) return constant("a look-up table");
-    return judge_doubtful(symbol, name, lone);
+    return judge_doubtful(symbol, name, model.lone);
 }
 
-static verdict judge(const ab_symbol *symbol, bool lone) {
+static verdict judge(const ab_symbol *symbol, context model) {
     if (symbol->marks.role == AB_AS_CONSTANT) return constant("added as a constant");
-    verdict by_use = judge_use(symbol, lone);
+    verdict by_use = judge_use(symbol, model);
     if (by_use.role == ABELE_WEIGHT) return by_use;
     if (symbol->facts.to_statistic) return (verdict){ABELE_STATISTIC, "a running statistic"};
     return symbol->marks.role == AB_AS_WEIGHT ? weight("chosen as a weight") : by_use;
@@ -175,13 +203,17 @@ static void choose_order(ab_reading reading, int rank, int *order) {
 }
 
 void ab_choose_roles(const abele_model *model) {
-    bool lone = true;
-    for (size_t i = 0; i < model->stored_count; i++)
-        lone = lone && model->stored_symbols[i]->facts.use < AB_USE_NORM;
+    context whole = {.lone = true};
+    for (size_t i = 0; i < model->stored_count; i++) {
+        const ab_symbol *symbol = model->stored_symbols[i];
+        if (symbol->facts.use < AB_USE_NORM) continue;
+        whole.lone = false;
+        whole.traced |= !symbol->maker && ab_is_traced(symbol->facts.user);
+    }
     for (size_t i = 0; i < model->stored_count; i++) {
         const ab_symbol *symbol = model->stored_symbols[i];
         ab_onnx_stored *stored = &model->stored[i];
-        verdict v = judge(symbol, lone);
+        verdict v = judge(symbol, whole);
         ab_pages_release(symbol->tensor->data, ab_bytes(&symbol->tensor->type));
         stored->role = v.role;
         stored->trained = v.role != ABELE_CONSTANT && !symbol->marks.frozen;

@@ -59,6 +59,11 @@ ROTARY = "h = MatMul(x, m) r = Gather(T, i)"
             "constant",
         ),
         ('y = LSTM(x, m, m, "", "", "", "", T)', "P", ZEROS, "weight"),
+        ("h = MatMul(T, m) y = Add(x, h)", "zeros", ZEROS, "constant"),
+        ("h = MatMul(m, T) y = MatMul(x, h)", "val_1", ZEROS, "weight"),
+        ("y = MatMul(T, x)", "val_1", ZEROS, "weight"),
+        ("h = MatMul(x, m) r = Relu(h) y = Add(r, T)", "stack", np.round(MATRIX), "constant"),
+        ("h = MatMul(x, m) r = Relu(h) y = Add(r, T)", "stack", MATRIX, "weight"),
         ('y = Resize(x, "", T)', "w", VECTOR, "constant"),
         ("y = RoiAlign(x, T, i)", "boxes", MATRIX, "constant"),
         (
@@ -145,6 +150,20 @@ class Recurrent(nn.Module):
         return self.head(self.layers(x)[0].mean(1))
 
 
+class Unrolled(nn.Module):
+    """Tracing makes constants of the first state and of the matrix that is no buffer."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell, self.basis = nn.GRUCell(3, 2), torch.randn(3, 3)
+
+    def forward(self, x):
+        state = None
+        for step in (x @ self.basis).unbind(1):
+            state = self.cell(step, state)
+        return state
+
+
 class Decoder(nn.Module):
     def __init__(self):
         super().__init__()
@@ -162,6 +181,7 @@ class Decoder(nn.Module):
 NETWORKS = {
     "lstm": (lambda: Recurrent(nn.LSTM), (70, 3)),
     "gru": (lambda: Recurrent(nn.GRU), (4, 3)),
+    "unrolled": (Unrolled, (4, 3)),
     "decoder": (Decoder, (3, 3, 3)),
 }
 
@@ -194,3 +214,22 @@ def test_an_export_trains_with_no_flags_as_in_pytorch(name, batch, tmp_path, mon
     torch.optim.SGD(module.parameters(), lr=0.5).step()
     x = x[: batch or 4]
     assert_close(run_onnxruntime("out.onnx", {"x": x.numpy()})[0], module(x).detach(), 1e-4)
+
+
+def test_the_constants_of_a_frozen_module_are_its_weights(tmp_path):
+    module = torch.jit.freeze(torch.jit.script(nn.Sequential(nn.Linear(3, 4)).eval()))
+    torch.onnx.export(module, (torch.ones(1, 3),), tmp_path / "m.onnx", dynamo=False)
+    model = abele.load(tmp_path / "m.onnx")
+    model.add_head(2)
+    assert [stored.role for stored in model.stored] == ["weight"] * 4
+
+
+def test_an_exponent_that_is_exported_as_a_parameter_is_a_weight():
+    proto = onnx.parser.parse_model(
+        f"{HEADER} g (float[4] x) => (float y) <float[1] p = {{3}}> {{ y = Pow(x, p) }}"
+    )
+    assert abele.load(proto).stored[0].role == "constant"
+    proto.graph.value_info.add(name="p").metadata_props.add(
+        key="pkg.torch.export.graph_signature.InputSpec.kind", value="PARAMETER"
+    )
+    assert abele.load(proto).stored[0].role == "weight"
