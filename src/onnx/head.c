@@ -7,8 +7,14 @@
 #include "base/random.h"
 #include "onnx/model.h"
 
-// From these versions on, Gemm broadcasts unasked, and an operator takes its axes as an input.
-enum { BROADCAST_OPSET = 7, AXES_INPUT_OPSET = 13, MEAN_AXES_INPUT_OPSET = 18 };
+// From these versions on, arithmetic broadcasts unasked, Max broadcasts, and an operator takes its
+// axes as an input.
+enum {
+    BROADCAST_OPSET = 7,
+    MAX_BROADCAST_OPSET = 8,
+    AXES_INPUT_OPSET = 13,
+    MEAN_AXES_INPUT_OPSET = 18
+};
 
 // It keeps its first error and ignores later calls.
 typedef struct {
@@ -143,18 +149,33 @@ static abele_status infer_features(const abele_model *model, const char *name, a
 
 // ---- Pooling ----
 
+// Mul or Div, with a second operand whose last axes have size 1.
+static const char *add_broadcasting(builder *b, const char *op, const char *const inputs[3],
+                                    const char *name) {
+    bool must_ask = abele_model_opset(b->model) < BROADCAST_OPSET;
+    return add_node(b, op, inputs, must_ask ? INT_ATTR("broadcast", 1) : NULL, name);
+}
+
+static const char *at_least(builder *b, const char *x, abele_dtype dtype, double least) {
+    if (abele_model_opset(b->model) < MAX_BROADCAST_OPSET) {
+        abele_attr bound[2] = {{.name = "min", .type = ABELE_ATTR_FLOAT, .f = (float)least}};
+        return add_node(b, "Clip", INPUTS(x), bound, "head.divisor");
+    }
+    const char *epsilon = add_number(b, dtype, 0, least, "head.epsilon");
+    return add_node(b, "Max", INPUTS(x, epsilon), NULL, "head.divisor");
+}
+
 static const char *masked_mean(builder *b, const abele_tensor *features, const char *mask) {
     const char *cast =
         add_node(b, "Cast", INPUTS(mask), INT_ATTR("to", features->dtype), "head.mask");
     const char *weights = add_on_axis(b, "Unsqueeze", cast, 2, "head.weights");
-    const char *kept = add_node(b, "Mul", INPUTS(features->name, weights), NULL, "head.masked");
+    const char *kept = add_broadcasting(b, "Mul", INPUTS(features->name, weights), "head.masked");
     const char *sum = add_on_axis(b, "ReduceSum", kept, 1, "head.sum");
     const char *count = add_on_axis(b, "ReduceSum", weights, 1, "head.count");
     // A sample that is all padding gets zeros.
     double least = features->dtype == ABELE_FLOAT16 ? 1e-4 : 1e-9;
-    const char *epsilon = add_number(b, features->dtype, 0, least, "head.epsilon");
-    const char *divisor = add_node(b, "Max", INPUTS(count, epsilon), NULL, "head.divisor");
-    return add_node(b, "Div", INPUTS(sum, divisor), NULL, "head.mean");
+    const char *divisor = at_least(b, count, features->dtype, least);
+    return add_broadcasting(b, "Div", INPUTS(sum, divisor), "head.mean");
 }
 
 // Returns features of shape [batch, width].

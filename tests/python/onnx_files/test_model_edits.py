@@ -154,7 +154,7 @@ def test_a_head_classifies_pooled_features(kind, opset, batch, tmp_path):
 
 
 @pytest.mark.parametrize("opset", [6, 7])
-@pytest.mark.parametrize("kind", ["vector", "sequence", "first", "image"])
+@pytest.mark.parametrize("kind", ["vector", "sequence", "masked", "first", "image"])
 def test_a_head_follows_the_broadcasting_of_old_opsets(kind, opset):
     proto, inputs, features = encoder(kind, opset, "batch")
     model = load(proto)
