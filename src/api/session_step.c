@@ -105,7 +105,7 @@ static ab_loss loss_of_all_outputs(ab_graph *g, ab_builder *b) {
         sum = sum ? ab_add(g, sum, ab_cast(g, mean, sum->type.dtype)) : mean;
     }
     AB_EXPECT(g, sum, "the model has no floating-point output to take a loss of");
-    return (ab_loss){sum, ab_number(g, sum, 1), NULL};
+    return (ab_loss){.sum = sum, .count = ab_number(g, sum, 1)};
 }
 
 static ab_loss summed_loss(ab_graph *g, ab_builder *b, const char *name) {
@@ -114,7 +114,7 @@ static ab_loss summed_loss(ab_graph *g, ab_builder *b, const char *name) {
               "the loss '%s' must have one element, but has the shape %s", name,
               ab_shape_text(&y->type).text);
     ab_value *sum = ab_total(g, ab_widen(g, y));
-    return (ab_loss){sum, ab_number(g, sum, 1), NULL};
+    return (ab_loss){.sum = sum, .count = ab_number(g, sum, 1)};
 }
 
 static ab_loss build_loss(ab_graph *g, ab_builder *b) {

@@ -9,6 +9,9 @@
 typedef struct {
     ab_value *sum, *count;
     ab_value *correct; // how many terms are classified correctly, or NULL
+    // A loss may read what goes into the prediction's last activation. If a gradient is wanted
+    // behind that, this is the sum by way of the prediction, and otherwise NULL.
+    ab_value *literal_sum;
 } ab_loss;
 
 // The type that a target of the given type is read as. Raises if its shape does not suit.

@@ -194,6 +194,19 @@ static bool can_weigh_the_seed(const ab_graph *g, const ab_step *step) {
     return can;
 }
 
+// The loss has passed some watched values by. Theirs are the gradients of its literal form.
+static void reach_skipped(ab_graph *g, const ab_loss *loss, ab_value *seed, ab_gradients watched) {
+    ab_value **skipped = AB_ALLOC(g, ab_value *, watched.count);
+    ab_value **gradients = AB_ALLOC(g, ab_value *, watched.count);
+    for (size_t i = 0; i < watched.count; i++)
+        if (!watched.gradients[i]) skipped[i] = watched.values[i];
+    seed = ab_div(g, seed, ab_binary(g, AB_OP_MAX, loss->count, ab_number(g, seed, 1)));
+    ab_backpropagate(g, (ab_tape){0}, (ab_gradients){&loss->literal_sum, &seed, 1},
+                     (ab_gradients){skipped, gradients, watched.count});
+    for (size_t i = 0; i < watched.count; i++)
+        if (skipped[i]) watched.gradients[i] = gradients[i];
+}
+
 // Returns the gradients of the weights, and then of the watched values. All are multiplied by
 // `weight`, which may be NULL.
 static ab_value **differentiate(ab_graph *g, const ab_loss *loss, ab_step *step, ab_value *weight) {
@@ -218,6 +231,10 @@ static ab_value **differentiate(ab_graph *g, const ab_loss *loss, ab_step *step,
     ab_backpropagate(g, (ab_tape){0},
                      step->passed_on.count ? step->passed_on : (ab_gradients){&mean, &seed, 1},
                      (ab_gradients){wanted, gradients, all});
+    if (loss->literal_sum && !step->stages)
+        reach_skipped(g, loss, seed,
+                      (ab_gradients){wanted + step->weight_count, gradients + step->weight_count,
+                                     step->watched_count});
     step->updates_from = g->main.count;
     g->part = AB_UPDATE;
     for (size_t i = 0; i < step->watched_count; i++)

@@ -131,3 +131,31 @@ def test_a_saturated_ending_loses_nothing(loss, ending, criterion, draw_target):
     twins.start["4.bias"] = bias
     twins.step(network.batch(8)[0], draw_target(torch.Generator().manual_seed(1)), criterion)
     twins.assert_same_weights(2e-3)
+
+
+def likelihood(probabilities, target):
+    if target.is_floating_point():
+        return -(target * probabilities.log()).sum(1).mean()
+    return F.nll_loss(probabilities.log(), target)
+
+
+@pytest.mark.parametrize("fixed", [0, 1])
+@pytest.mark.parametrize(
+    ("loss", "ending", "criterion", "draw_target"),
+    [
+        ("cross-entropy", "softmax", likelihood, some_ignored),
+        ("cross-entropy", "softmax", likelihood, distributions),
+        ("cross-entropy", "log-softmax", F.nll_loss, some_ignored),
+        ("binary-cross-entropy", "sigmoid", F.binary_cross_entropy, fractions),
+    ],
+)
+def test_an_ending_that_the_loss_skips_has_a_gradient(loss, ending, criterion, draw_target, fixed):
+    network = ENDINGS[ending]
+    twins = Twins(export(network, fixed=fixed), network.module(), loss=loss, lr=0.1)
+    inputs, target = network.batch(8)[0], draw_target(torch.Generator().manual_seed(1))
+    output = twins.module(*inputs).detach().requires_grad_()
+    criterion(output, target).backward()
+    twins.session.watch_gradient("output")
+    twins.step(inputs, target, criterion)
+    assert_close(twins.session.gradient("output"), output.grad, 1e-4)
+    twins.assert_same_weights(1e-3)

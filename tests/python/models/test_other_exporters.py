@@ -9,12 +9,14 @@ import abele
 from oracles import Graph, assert_close, ints, normal
 
 
-def assert_trains_like(graph, outputs, labels, weights, logits_of):
+def assert_trains_like(graph, outputs, labels, weights, logits_of, watched=()):
     """`logits_of` computes in PyTorch, from the input and the weights, what the loss is of."""
     graph.assert_like_onnxruntime(*outputs)
     model = graph.model(*outputs)
     assert sorted(s.name for s in model.stored if s.trained) == sorted(weights)
     session = abele.Session(model, "cross-entropy", abele.SGD(lr=1))
+    for name in watched:
+        session.watch_gradient(name)
     leaves = [torch.tensor(w, requires_grad=True) for w in weights.values()]
     logits = logits_of(torch.tensor(graph.feeds["x0"]), *leaves)
     loss = F.cross_entropy(logits, torch.tensor(labels))
@@ -44,6 +46,8 @@ def test_a_classifier_of_scikit_learn(classes):
         return F.pad(x @ w + bias, (classes - width, 0))
 
     assert_trains_like(graph, [label, scores], ints(1, 0, 1, 1, 0), weights, logits_of)
+    every = [node.output[0] for node in graph.nodes[:-4]]
+    assert_trains_like(graph, [label, scores], ints(1, 0, 1, 1, 0), weights, logits_of, every)
 
 
 def test_a_channels_last_network_of_keras():
