@@ -164,10 +164,16 @@ ab_ints ab_moved_ints(ab_call *c, int opset, int index, const char *what) {
     return ab_ints_attr(c, what);
 }
 
-// What is wanted has passed through a copy.
+// What is wanted has passed through a copy. A value with a longer history is taken to have.
 const void *ab_known_and_unwanted(ab_graph *g, ab_value *x) {
-    for (const ab_node *n = x->node; n->in_count == 1; n = n->in[0]->node)
-        if (n->op == AB_OP_COPY) return NULL;
+    const ab_node *history[64] = {x->node};
+    for (size_t i = 0, count = 1; i < count; i++) {
+        if (history[i]->op == AB_OP_COPY) return NULL;
+        for (int k = 0; k < history[i]->in_count; k++) {
+            if (count == AB_LEN(history)) return NULL;
+            history[count++] = history[i]->in[k]->node;
+        }
+    }
     return ab_known(g, x);
 }
 

@@ -154,6 +154,7 @@ static ab_value *lower_dft(ab_graph *g, ab_call *c) {
 
 static ab_value *lower_stft(ab_graph *g, ab_call *c) {
     ab_value *x = c->in[0], *window = c->in[2];
+    if (x->type.rank == 2) x = ab_unsqueeze(g, x, 2); // as TorchScript's exporter has a real signal
     check_signal(g, x, 3, 3, "signal");
     if (window) ab_expect_rank(g, window, 1, 1, "window");
     int64_t size = x->type.dim[1], step = known_index(c, 1, "frame_step", 0);

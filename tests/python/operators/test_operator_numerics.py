@@ -201,3 +201,20 @@ def test_a_constant_has_the_gradient_that_an_input_would(op, before, value, afte
     want = gradient(Graph.input)
     assert want.any()
     assert_close(gradient(Graph.stored), want)
+
+
+def test_a_real_signal_may_lack_its_last_axis():
+    graph = Graph()
+    spectra = graph.node("STFT", graph.input(normal(2, 19)), np.int64(4), normal(6))
+    graph.assert_like_onnxruntime(spectra)
+
+
+@pytest.mark.parametrize(("op", "before"), [("Pad", [ints(1, 2)]), ("Clip", [np.float32(0)])])
+def test_a_constant_has_a_gradient_through_an_operand_that_is_computed(op, before):
+    graph = Graph()
+    x, part = (
+        graph.input(np.float32([-2, 7, 3, 8, 9])),
+        graph.stored(np.float32(6 * (op == "Clip"))),
+    )
+    y = graph.node(op, x, *before, graph.node("Mul", np.float32(1), part))
+    assert graph.gradients(y, np.float32(1), [part])[0] == 3
