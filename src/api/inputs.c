@@ -196,7 +196,7 @@ void ab_build_forward(ab_graph *g, ab_forward *forward, ab_feeds feeds) {
                                        forward->declared, forward->samples));
     ab_lower(g, &forward->lowering);
     if (g->observer) g->observer->refusal = NULL;
-    if (forward->lowering.passes & AB_PASS_RECOGNIZE) ab_recognize(g);
+    if (forward->passes & AB_PASS_RECOGNIZE) ab_recognize(g);
     if (differs && forward->declared == 1) ab_batch(g, forward->samples, batched);
     if (differs && forward->declared > 1)
         ab_resize_batch(g, forward->declared, forward->samples, batched);

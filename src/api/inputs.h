@@ -28,7 +28,8 @@ abele_status ab_match_inputs(const ab_onnx_graph *graph, const abele_tensor *giv
 
 typedef struct {
     ab_lowering lowering;
-    bool trains; // the session does, so that even a fixed batch above 1 may be another size
+    unsigned passes; // of which those that work on the forward graph apply here
+    bool trains;     // the session does, so that even a fixed batch above 1 may be another size
 
     // On return: the model's fixed batch and the one that it runs on, or 1 and 1 if they agree.
     int64_t declared, samples;

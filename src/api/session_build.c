@@ -76,11 +76,11 @@ static void build_forward(ab_graph *g, ab_builder *b) {
     const abele_options *o = &s->options;
     ab_lowering *lowering = &b->forward.lowering;
     b->forward.trains = ab_trains(s) && o->dialect == ABELE_STANDARD;
+    b->forward.passes = s->passes;
     lowering->model = s->model;
     lowering->mode = lowering_mode(s, b->c->mode);
     lowering->dialect = (o->dialect == ABELE_POPART ? AB_POPART_DIALECT : 0) |
                         (o->strided_groups ? AB_STRIDED_GROUPS : 0);
-    lowering->passes = s->passes;
     lowering->replicas = ab_all_replicas(o);
     lowering->turn = &b->s->turn;
     lowering->random_key = ab_state(g, &(ab_type){.dtype = ABELE_INT64}, AB_STATE_RANDOM_KEY);

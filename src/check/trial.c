@@ -30,11 +30,10 @@ static void add_unread(ab_graph *g, ab_trial *t, const ab_forward *forward) {
 
 static void lower(ab_graph *g, ab_trial *t) {
     const ab_subject *s = t->subject;
-    ab_forward forward = {.trains = s->options.training};
+    ab_forward forward = {.passes = t->passes, .trains = s->options.training};
     forward.lowering = (ab_lowering){
         .model = s->model,
         .mode = s->options.training ? AB_TRAINING : AB_AS_WRITTEN,
-        .passes = t->passes,
         .random_key = ab_int_scalar(g, ABELE_INT64, (int64_t)ab_mix(s->options.seed)),
     };
     for (size_t i = s->feeds.count; i < s->source_count; i++) {

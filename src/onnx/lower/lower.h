@@ -39,7 +39,6 @@ typedef struct {
     unsigned dialect;
     int64_t replicas;     // that a collective operator spans; 0 stands for 1
     struct ab_turn *turn; // with which replicas exchange values; NULL outside a session
-    unsigned passes;      // of which those that work on the forward graph apply here
     ab_value *random_key; // an int64 scalar, new for each step
 
     // The names whose gradients are wanted. Each passes through an AB_OP_COPY, so that all its
