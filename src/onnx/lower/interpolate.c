@@ -53,7 +53,7 @@ ab_value *ab_neighbour_distances(ab_graph *g, ab_value *coordinates, int64_t rea
 ab_value *ab_linear_weights(ab_graph *g, ab_value *coordinates) {
     ab_value *part = fraction(g, coordinates);
     ab_value *is_lower = ab_equals(g, ab_iota(g, ABELE_INT64, 2), 0);
-    return ab_where(g, is_lower, ab_sub(g, ab_number(g, part, 1), part), part);
+    return ab_where(g, is_lower, ab_one_minus(g, part), part);
 }
 
 ab_value *ab_cubic_weight(ab_graph *g, ab_value *d, double a) {

@@ -102,7 +102,7 @@ static void lstm_step(ab_graph *g, const ab_recurrence *l, ab_value *const *in, 
     ab_value *sums = ab_add(g, ab_matmul(g, in[HIDDEN], in[WEIGHTS]), in[PROJECTED]);
     ab_value *input = lstm_gate(g, l, sums, l->gates.input, in[EXTRA], 0, in[CELL]);
     ab_value *forget = l->input_forget
-                           ? ab_sub(g, ab_number(g, input, 1), input)
+                           ? ab_one_minus(g, input)
                            : lstm_gate(g, l, sums, l->gates.forget, in[EXTRA], 2, in[CELL]);
     ab_value *fresh = activate(g, l, CELL_FUNCTION, gates_of(g, l, sums, l->gates.cell, 1));
     ab_value *kept = ab_mul(g, forget, in[CELL]);

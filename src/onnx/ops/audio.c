@@ -80,7 +80,7 @@ static ab_value *lower_mel_weights(ab_graph *g, ab_call *c) {
     ab_value *width = ab_sub(g, ab_where(g, ab_is_negative(g, offset), left, right), peak);
     width = ab_binary(g, AB_OP_MAX, ab_unary(g, AB_OP_ABS, width), one);
     ab_value *fall = ab_div(g, ab_unary(g, AB_OP_ABS, offset), width);
-    return as_output(g, c, ab_unary(g, AB_OP_RELU, ab_sub(g, one, fall)));
+    return as_output(g, c, ab_unary(g, AB_OP_RELU, ab_one_minus(g, fall)));
 }
 
 const ab_operator ab_audio_operators[] = {

@@ -61,8 +61,8 @@ static ab_value *lower_dropout(ab_graph *g, ab_call *c) {
     if (may_drop(g, ratio)) {
         ab_value *x = ab_widen(g, y), *draws = draw_seeded(c, &x->type, seed);
         kept = ab_binary(g, AB_OP_LE, ab_cast(g, ratio, ABELE_FLOAT32), draws);
-        ab_value *one = ab_number(g, x, 1);
-        ab_value *gain = ab_div(g, one, ab_sub(g, one, ab_cast(g, ratio, x->type.dtype)));
+        ab_value *gain =
+            ab_div(g, ab_number(g, x, 1), ab_one_minus(g, ab_cast(g, ratio, x->type.dtype)));
         y = ab_cast(g, ab_mask(g, kept, ab_mul(g, x, gain)), dtype);
     } else {
         kept = ab_broadcast(g, ab_scalar(g, ABELE_BOOL, 1), &y->type);
@@ -106,7 +106,7 @@ static ab_value *lower_uniform(ab_graph *g, ab_call *c) {
 // The Box-Muller transform.
 static ab_value *lower_normal(ab_graph *g, ab_call *c) {
     ab_type type = drawn_type(g, c);
-    ab_value *u = uniform(g, c, &type), *above_zero = ab_sub(g, ab_number(g, u, 1), u);
+    ab_value *u = uniform(g, c, &type), *above_zero = ab_one_minus(g, u);
     ab_value *radius = ab_unary(g, AB_OP_SQRT, ab_scale(g, ab_unary(g, AB_OP_LOG, above_zero), -2));
     ab_value *angle = ab_scale(g, uniform(g, c, &type), 2 * M_PI);
     ab_value *y = ab_mul(g, radius, ab_unary(g, AB_OP_COS, angle));

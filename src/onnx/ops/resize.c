@@ -50,7 +50,7 @@ static ab_value *over(ab_graph *g, ab_value *x, double divisor) {
 
 static ab_value *crop_coordinates(ab_graph *g, const resized_axis *a, ab_value *at) {
     ab_value *part = a->to > 1 ? over(g, at, (double)(a->to - 1)) : ab_shift(g, at, 0.5);
-    ab_value *rest = ab_sub(g, ab_number(g, part, 1), part);
+    ab_value *rest = ab_one_minus(g, part);
     ab_value *place = ab_add(g, ab_mul(g, a->start, rest), ab_mul(g, a->end, part));
     return ab_scale(g, place, (double)(a->from - 1));
 }
@@ -88,7 +88,7 @@ static ab_taps weighted_taps(ab_graph *g, const resizing *r, const resized_axis 
     else if (narrowing == 1)
         weight = ab_linear_weights(g, at);
     else
-        weight = ab_unary(g, AB_OP_RELU, ab_sub(g, ab_number(g, at, 1), distance));
+        weight = ab_unary(g, AB_OP_RELU, ab_one_minus(g, distance));
     ab_taps taps = (r->exclude_outside ? ab_inner_taps : ab_edge_taps)(g, places, weight, a->from);
     if (narrowing == 1 && !r->exclude_outside) return taps;
     ab_value *sum = ab_sum(g, taps.weight, AB_AXIS(1));

@@ -15,7 +15,7 @@ static ab_value *lower_tan(ab_graph *g, ab_call *c) {
 
 // sqrt(1 - x * x)
 static ab_value *other_leg(ab_graph *g, ab_value *x) {
-    ab_value *below = root(g, ab_sub(g, ab_number(g, x, 1), x));
+    ab_value *below = root(g, ab_one_minus(g, x));
     return ab_mul(g, below, root(g, ab_shift(g, x, 1)));
 }
 
