@@ -23,6 +23,7 @@ from . import (  # noqa: F401
     pointwise,
     pools,
     products,
+    quantizers,
     random,
     recurrent,
     reductions,

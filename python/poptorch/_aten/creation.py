@@ -142,6 +142,10 @@ def _is_same_size(x: Tensor, y: Tensor) -> bool:
     return x.shape == y.shape
 
 
+rule("_is_all_true")(torch.all)
+rule("_is_any_true")(torch.any)
+
+
 @rule("_assert_async")
 def _assert(x: Tensor, message: str = "Expected Tensor with single nonzero value") -> None:
     if not x:

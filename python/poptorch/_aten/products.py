@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .kit import Number, Optional, alike, cast, op, rule, surrogate, take
+from .kit import Number, Optional, Type, alike, cast, op, rule, surrogate, take
 from .reductions import root
 
 
@@ -50,6 +50,47 @@ def _addbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Number, alpha: Number) -> 
 
 rule("addr")(lambda x, a, b, *, beta, alpha: _added(x, a[:, None] * b, beta, alpha))
 rule("trace")(lambda x: x.diagonal().sum())
+
+
+def _grouped_rows(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    """Each group of rows times its own matrix. Groups are padded to whole blocks, so that no shape
+    depends on their sizes, for less than twice the work. Rows of no group give zeros."""
+    rows, groups = len(x), len(weights)
+    height = max(rows // groups, 1)
+    count = (rows + groups * (height - 1)) // height
+    starts = torch.cat([ends.new_zeros(1), ends])
+    blocks = (ends - starts[:-1] + height - 1) // height
+    first_blocks = torch.cat([ends.new_zeros(1), blocks.cumsum(0)])
+    at = torch.arange(rows)
+    group = torch.searchsorted(ends, at, right=True)
+    places = take(first_blocks * height - starts, group) + at
+    places = torch.where(group < groups, places, count * height)
+    padded = x.new_zeros(count * height + 1, x.shape[1]).index_copy(0, places, x)[:-1]
+    owners = torch.searchsorted(first_blocks[1:], torch.arange(count), right=True)
+    chosen = take(weights, owners.clamp_max(groups - 1))
+    y = _matmul(padded.reshape(count, height, x.shape[1]), chosen).flatten(0, 1)
+    return take(torch.cat([y, y.new_zeros(1, y.shape[1])]), places)
+
+
+@rule("_grouped_mm")
+def _grouped_mm(a: Tensor, b: Tensor, ends: Optional, bias: Optional, dtype: Type) -> Tensor:
+    """Mixtures of experts use it. `ends` cut the axis that a matrix has in place of a stack's."""
+    if bias is not None:
+        raise NotImplementedError("a bias is not supported")
+    if (ends is None) != (a.dim() == b.dim() == 3):
+        raise RuntimeError("offsets must be given if, and only if, an operand is a matrix")
+    if ends is None:
+        y = _matmul(a, b)
+    elif a.dim() == b.dim() == 2:
+        group = torch.searchsorted(ends.long(), torch.arange(len(b)), right=True)
+        y = _matmul(torch.where(group == torch.arange(len(ends))[:, None, None], a, 0), b)
+    elif len(ends) != (count := len(b if a.dim() == 2 else a)):
+        raise RuntimeError(f"there are {len(ends)} offsets for {count} matrices")
+    elif a.dim() == 2:
+        y = _grouped_rows(a, b, ends.long())
+    else:
+        y = _grouped_rows(b.mT, a.mT, ends.long()).mT
+    return cast(y, dtype or a.dtype)
 
 
 @rule("linalg_cross")

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import abele
 
 from .._aten import LOSSES, RULES, fit_into
+from .._logging import logger
 from .recorder import recorder, user_line
 from .tensor import Traced, become, read, shadow, wrap, write
 
@@ -74,6 +75,20 @@ def _traced(item: Any) -> Any:
     return item
 
 
+def _each(name: str, args: Any, kwargs: dict[str, Any]) -> list[torch.Tensor] | None:
+    """A `_foreach_` operator is a method of tensors, called for each item of its lists."""
+    if not hasattr(torch.Tensor, name) or not isinstance(args[0], list) or "out" in kwargs:
+        raise NotImplementedError("call the plain operator for each tensor")
+    columns = [item if isinstance(item, list) else [item] * len(args[0]) for item in args]
+    results = []
+    for x, *others in zip(*columns, strict=True):
+        own = dict(kwargs)
+        if name.startswith("addc") and len(others) == 3:
+            own["value"] = others.pop()
+        results.append(getattr(x, name)(*others, **own))
+    return None if name.endswith("_") else results
+
+
 class Dispatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -90,6 +105,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
             return func(*args, **kwargs)
         if self._depth == 0:
             recorder().begin_operation(_facts(func).name)
+            if kwargs.get("generator") is not None:
+                logger.warning("the generator at %s is ignored: every call draws anew", user_line())
         with self._reentered(), torch._C.DisableTorchFunction():
             try:
                 return self._lower(func, args, kwargs)
@@ -117,6 +134,8 @@ class Dispatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
         facts = _facts(func)
         if kwargs.get("layout") not in (None, torch.strided):
             raise NotImplementedError(f"the layout {kwargs['layout']} is not supported")
+        if facts.name.startswith("_foreach_"):
+            return _each(facts.name.removeprefix("_foreach_"), args, kwargs)
         result = self._apply_rule(func, args, kwargs) if facts.rule else NotImplemented
         if result is NotImplemented and facts.functional is not None:
             given = {key: value for key, value in kwargs.items() if key not in facts.outs}
