@@ -95,6 +95,14 @@ def surrogate(y: Tensor, stand_in: Tensor) -> Tensor:
     return y.detach() + torch.where(nothing == 0, nothing, 0)
 
 
+def exported_as(y: Tensor, in_inference: Tensor) -> Tensor:
+    """`y`, the result of a layer in training mode. An export has the other in its place."""
+    value, other = read(y), read(in_inference)
+    node = recorder().graph.append("Identity", [value], {}, [(value.dtype, value.shape)])
+    node.in_export = other
+    return wrap(node.outputs[0])
+
+
 def take(x: Tensor, index: Any, axis: int = 0) -> Tensor:
     """A negative index is an error, where ONNX would count from the end."""
     return op("Gather", x, index, axis=axis, __from_start=1 if isinstance(index, Tensor) else None)

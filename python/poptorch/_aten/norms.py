@@ -5,7 +5,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .kit import Ints, Optional, axis_of, cast, full, op, ops, rule, wide_type, widened
+from .kit import (
+    Ints,
+    Optional,
+    along,
+    axis_of,
+    cast,
+    exported_as,
+    full,
+    op,
+    ops,
+    rule,
+    wide_type,
+    widened,
+)
 
 
 def _inner_type(x: Tensor, *others: Optional) -> torch.dtype:
@@ -68,7 +81,8 @@ def _group_norm(
 def _track(running: Optional, batch: Tensor, momentum: float) -> None:
     if running is not None:
         with torch.no_grad():
-            running.copy_(running * (1 - momentum) + batch * momentum)
+            moved = cast(running * (1 - momentum) + batch * momentum, running.dtype)
+            running.copy_(exported_as(moved, running))
 
 
 @rule("batch_norm")
@@ -102,6 +116,12 @@ def _batch_norm(
         training_mode=1,
         __momentum=None if mean is None else 1 - float(momentum),
     )
+    if mean is None:
+        # ONNX Runtime would write the statistics into their operands, which other nodes share.
+        spread, centre = torch.var_mean(operands[0], [0, *range(2, x.dim())], correction=0)
+        factor = operands[1] * (spread + eps).rsqrt()
+        centred = operands[0] - along(centre, 1, x.dim())
+        y = exported_as(y, centred * along(factor, 1, x.dim()) + along(operands[2], 1, x.dim()))
     count = x.numel() // x.shape[1]
     _track(mean, own_mean, momentum)
     _track(variance, own_variance.detach() * (count / max(count - 1, 1)), momentum)
@@ -122,11 +142,16 @@ def _instance_norm(
 ) -> Tensor:
     if not own_statistics:
         return _batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
-    if mean is not None and x.numel():
-        each_variance, each_mean = torch.var_mean(x.detach(), list(range(2, x.dim())))
-        _track(mean, each_mean.mean(0), momentum)
-        _track(variance, each_variance.mean(0), momentum)
-    return _group_norm(x, x.shape[1], weight, bias, eps) if x.numel() else x.clone()
+    if x.numel() == 0:
+        return x.clone()
+    y = _group_norm(x, x.shape[1], weight, bias, eps)
+    if mean is None or variance is None:
+        return y
+    in_inference = _batch_norm(x, weight, bias, mean, variance, False, momentum, eps)
+    each_variance, each_mean = torch.var_mean(x.detach(), list(range(2, x.dim())))
+    _track(mean, each_mean.mean(0), momentum)
+    _track(variance, each_variance.mean(0), momentum)
+    return exported_as(y, in_inference)
 
 
 @rule("_weight_norm")

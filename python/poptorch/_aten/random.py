@@ -1,6 +1,8 @@
 """Random numbers, from the device's stream."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from .kit import (
     Type,
     broadcast_shape,
     cast,
+    exported_as,
     highest,
     op,
     rule,
@@ -160,6 +163,15 @@ def _dropout(x: Tensor, rate: float, train: bool) -> Tensor:
     return x * 0 if rate == 1 else op("Dropout", x, np.float32(rate), np.True_, draws=True)
 
 
+def _other_dropout(func: Any, x: Tensor, rate: float, train: bool) -> Tensor:
+    y: Tensor = func.default.decompose(x, rate, train)
+    return exported_as(y, x) if train and rate else x
+
+
+for _name in ("feature_dropout", "alpha_dropout", "feature_alpha_dropout"):
+    rule(_name)(functools.partial(_other_dropout, getattr(torch.ops.aten, _name)))
+
+
 @rule("native_dropout")
 def _native_dropout(x: Tensor, rate: float, train: bool | None) -> tuple[Tensor, Tensor]:
     if train is False:
@@ -170,5 +182,8 @@ def _native_dropout(x: Tensor, rate: float, train: bool | None) -> tuple[Tensor,
 
 @rule("rrelu", "rrelu_")
 def _rrelu(x: Tensor, low: Number, high: Number, train: bool) -> Tensor:
-    slope = uniform(x.shape, x.dtype) * (high - low) + low if train else (low + high) / 2
-    return torch.where(x > 0, x, x * slope)
+    y = torch.where(x > 0, x, x * ((low + high) / 2))
+    if not train:
+        return y
+    slope = uniform(x.shape, x.dtype) * (high - low) + low
+    return exported_as(torch.where(x > 0, x, x * slope), y)

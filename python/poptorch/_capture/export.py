@@ -1,5 +1,6 @@
 """A capture as an ordinary ONNX model."""
 
+import dataclasses
 from collections.abc import Callable
 
 import abele
@@ -7,6 +8,21 @@ import abele
 from .assemble import Assembly, add_plainly
 from .elements import Array
 from .graph import Node, Value, add_node
+
+
+def _stored(statistic: Value | None) -> Value | None:
+    """A running statistic as it was before earlier calls of its layer."""
+    while statistic and statistic.node and statistic.node.op == "Identity":
+        statistic = statistic.node.in_export or statistic.node.inputs[0]
+    return statistic
+
+
+def _for_inference(node: Node) -> Node:
+    if node.in_export:
+        return dataclasses.replace(node, inputs=(node.in_export,))
+    if node.op == "BatchNormalization":
+        return dataclasses.replace(node, inputs=(*node.inputs[:3], *map(_stored, node.inputs[3:])))
+    return node
 
 
 def _add_for_inference(model: abele.Model, node: Node) -> None:
@@ -25,8 +41,8 @@ def _add_for_inference(model: abele.Model, node: Node) -> None:
 def exported(
     nodes: list[Node], inputs: list[Value], outputs: list[Value], data: Callable[[str], Array]
 ) -> abele.Model:
-    """Batch norm and dropout are in inference mode. Guards and updates of buffers are left out."""
-
+    """Norms and random layers are in inference mode. Guards and updates of buffers are left out."""
+    nodes = list(map(_for_inference, nodes))
     statistics = {x for node in nodes if node.op == "BatchNormalization" for x in node.inputs[3:]}
 
     def store(model: abele.Model, x: Value) -> None:
@@ -34,16 +50,17 @@ def exported(
         (model.add_weight if trains else model.add_constant)(x.name, data(slots.get(x, x.name)))
 
     assembly = Assembly(nodes, outputs, lambda _: False)
-    slots = {x: x.name for x in assembly.leaves if x.kind == "state"}
+    names = [f"output_{i}" for i in range(len(outputs))] if len(outputs) != 1 else ["output"]
+    slots = {x: x.name for x in assembly.leaves if x.kind in ("weight", "state")}
     try:
         for x, slot in slots.items():
-            x.name = slot.rpartition(":")[0]
+            own = slot.rpartition(":")[0] if x.kind == "state" else slot
+            x.name = f"model.{own}" if own in names else own
         model = assembly.build(inputs, store, _add_for_inference)
     finally:
         for x, slot in slots.items():
             x.name = slot
-    for i, y in enumerate(outputs):
-        name = f"output_{i}" if len(outputs) > 1 else "output"
+    for name, y in zip(names, outputs, strict=True):
         model.add_node("Identity", y.name, name)
         model.add_output(name)
     return model

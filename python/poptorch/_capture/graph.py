@@ -57,6 +57,7 @@ class Node:
     outputs: list[Value] = field(default_factory=list)
     kept: bool = False  # it has an effect, or takes a random stream
     backward: Backward | None = None
+    in_export: Value | None = None  # what an export puts in the place of an Identity's input
     marks: Mapping[str, Any] = field(default_factory=dict)  # attributes that change no result
 
 
