@@ -91,6 +91,10 @@ def _recording(r: Recorder, module: nn.Module) -> Iterator[None]:
         stack.callback(setattr, current, "recorder", None)
         torch.distributions.Distribution.set_default_validate_args(False)
         stack.callback(torch.distributions.Distribution.set_default_validate_args, validates)
+        # The fused path of the transformer layers needs nested tensors.
+        mha = torch.backends.mha
+        stack.callback(mha.set_fastpath_enabled, mha.get_fastpath_enabled())
+        mha.set_fastpath_enabled(False)
         stack.enter_context(modules.restored_afterwards(module))
         stack.enter_context(autograd.hooked())
         stack.enter_context(torch.inference_mode(False))

@@ -29,6 +29,8 @@ _LIBRARIES = tuple(
 # Beside what is asked for, a read keeps its latest values, for later reads to start at.
 _KEPT_VALUES, _KEPT_ELEMENTS = 64, 1 << 22
 
+NO_DATA = "this tensor stood for a value while a model was captured, and has no data"
+
 
 def user_line() -> str:
     """The innermost line that is neither PyTorch's nor this package's."""
@@ -143,9 +145,7 @@ current: Any = _Current()
 def recorder() -> Recorder:
     active: Recorder | None = current.recorder
     if active is None:
-        raise RuntimeError(
-            "this tensor stood for a value while a model was captured, and has no data"
-        )
+        raise RuntimeError(NO_DATA)
     return active
 
 

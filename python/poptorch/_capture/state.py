@@ -40,7 +40,8 @@ class State:
     updates: dict[Value, Value] = field(default_factory=dict)
     _parameters: dict[str, torch.Tensor] = field(default_factory=dict)
     _buffers: set[str] = field(default_factory=set)
-    _first_names: dict[str, str] = field(default_factory=dict)  # of tied buffers
+    # For the later names of a tensor: its first name among the buffers, or "", and its stand-in.
+    _tied: dict[str, tuple[str, Traced]] = field(default_factory=dict)
     _attributes: list[tuple[str, nn.Module, str, torch.Tensor]] = field(default_factory=list)
 
     def enter(self, device: Device | None) -> None:
@@ -68,7 +69,7 @@ class State:
             buffer = module._buffers[key]
             self._buffers.add(name)
             if buffer is not None and id(buffer) in shadows:
-                self._first_names[name] = owners.get(id(buffer), "")
+                self._tied[name] = owners.get(id(buffer), ""), shadows[id(buffer)][1]
                 module._buffers[key] = shadows[id(buffer)][1]
             elif found := stored(name, buffer):
                 slot = slot_of(name, *found[:2])
@@ -86,6 +87,8 @@ class State:
     def apply_hooks(self) -> None:
         for name in self.weights:
             host = self._parameters[name]
+            if host._post_accumulate_grad_hooks and recorder().training:
+                logger.warning("the post-accumulate-grad hooks of %s are never run", name)
             for hook in (host._backward_hooks or {}).values():
                 apply_hook(recorder().shadows[id(host)][1], hook)
 
@@ -97,7 +100,7 @@ class State:
         for name in sorted(self._buffers - present.keys()):
             raise createPoptorchError(f"Buffer {name} is removed from the model in forward")
         for name, buffer in present.items():
-            if buffer is None or name in self._first_names:
+            if buffer is None or self._is_still_tied(name, present):
                 continue
             value, old = read(buffer), self.before.get(name)
             if old is None or (old.dtype, old.shape) != (value.dtype, value.shape):
@@ -107,6 +110,13 @@ class State:
             self.after[name] = old
             if value is not old:
                 self.updates[old] = value
+
+    def _is_still_tied(self, name: str, present: dict[str, torch.Tensor | None]) -> bool:
+        """Rebinding one name of a tensor leaves the others with its old value."""
+        if name not in self._tied:
+            return False
+        first, stand_in = self._tied[name]
+        return present[name] is stand_in and present.get(first, stand_in) is stand_in
 
     def _check_attributes(self) -> None:
         shadows = recorder().shadows

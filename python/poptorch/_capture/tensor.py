@@ -9,12 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 from torch.utils.hooks import RemovableHandle
 
 from . import strides
 from .elements import Array, to_numpy, to_torch
 from .graph import Backward, Graph, Value
-from .recorder import Uncapturable, is_capturing, recorder, user_line
+from .recorder import (
+    NO_DATA,
+    Recorder,
+    Uncapturable,
+    is_capturing,
+    outside_capture,
+    recorder,
+    user_line,
+)
 from .strides import Layout
 
 _Hook = Callable[[torch.Tensor], Any]
@@ -45,7 +54,7 @@ class _HookHandle(RemovableHandle):
 class Cell:
     """The memory that views share."""
 
-    __slots__ = ("branch", "graph", "hooked", "used", "value")
+    __slots__ = ("branch", "elements", "graph", "hooked", "used", "value")
 
     def __init__(self, value: Value) -> None:
         self.graph: Graph = recorder().graph
@@ -53,6 +62,7 @@ class Cell:
         self.used: Value | None = None  # its value when it was last read with gradients on
         self.hooked: _Hooked | None = None
         self.branch = recorder().branch  # in which it was made
+        self.elements: torch.Tensor | None = None  # once it is used after its capture
 
     def assign(self, value: Value) -> None:
         """A branch of `cond` learns of it, unless the cell is the branch's own."""
@@ -88,8 +98,10 @@ class Traced(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        recorder()
-        raise Uncapturable(f"{user_line()} calls {func} where the capture cannot see it")
+        if is_capturing():
+            raise Uncapturable(f"{user_line()} calls {func} where the capture cannot see it")
+        args, kwargs = pytree.tree_map_only(Traced, _left_behind, (args, kwargs or {}))
+        return func(*args, **kwargs)
 
     @property
     def requires_grad(self) -> bool:
@@ -120,6 +132,8 @@ class Traced(torch.Tensor):
         """Gradients stay on the device."""
 
     def tolist(self) -> Any:
+        if not is_capturing():
+            return _left_behind(self).tolist()
         return recorder().read(read(self)).tolist()
 
     def numpy(self, *, force: bool = False) -> Array:
@@ -155,6 +169,18 @@ class Traced(torch.Tensor):
         return id(self._cell) * 2**20 + self._layout.offset * self.element_size()
 
 
+def _left_behind(x: Traced) -> torch.Tensor:
+    """The ordinary tensor for a constant that outlived its capture, as in an `lru_cache`."""
+    cell = x._cell
+    if cell.value.varies:
+        raise RuntimeError(NO_DATA)
+    with outside_capture():
+        if cell.elements is None:
+            with torch.inference_mode(False):
+                cell.elements = to_torch(Recorder(False, ()).peek(cell.value)).contiguous()
+        return cell.elements.as_strided(*x._layout)
+
+
 def wrap(value: Value) -> Traced:
     return Traced(Cell(value), strides.dense(value.shape))
 
@@ -167,9 +193,11 @@ def shadow(tensor: torch.Tensor) -> Traced:
     """The stand-in of any tensor. An ordinary one that is no weight or buffer is a constant."""
     r = recorder()
     if type(tensor) is Traced:
-        if tensor._cell.graph is not r.graph:
+        if tensor._cell.graph is r.graph:
+            return tensor
+        if tensor._cell.value.varies:
             raise Uncapturable(f"{user_line()} uses a tensor that an earlier capture left behind")
-        return tensor
+        return shadow(_left_behind(tensor))
     if hasattr(tensor, "_materialize"):
         return shadow(tensor._materialize())
     if id(tensor) not in r.shadows:
@@ -248,8 +276,12 @@ def become(tensor: torch.Tensor, other: Traced) -> None:
 
 def set_data(tensor: torch.Tensor, other: torch.Tensor) -> None:
     """`tensor.data = other`"""
-    x, value = shadow(tensor), read(other)
+    x, given, value = shadow(tensor), shadow(other), read(other)
+    if given._cell is x._cell and given._layout == x._layout:  # as after `tensor.data += 1`
+        return
     if (value.dtype, value.shape) == (x._cell.value.dtype, x._layout.shape):
+        if recorder().branch is None:  # views keep the old memory, but a cond follows only cells
+            x._cell, x._layout, x._cached = Cell(read(x)), strides.dense(value.shape), None
         with torch.no_grad():
             write(x, x._cell.graph.without_gradient(value))
     else:

@@ -33,6 +33,12 @@ class Slot(NamedTuple):
 
 def find_slots(root: torch.nn.Module) -> dict[str, Slot]:
     """All of them by dotted name, those of tied tensors too. It touches no tensor."""
+    for prefix, module in root.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise Error(
+                f"{prefix or 'the model'} is a TorchScript module, which cannot be captured. Use "
+                "the module that it was made from."
+            )
     return {
         f"{prefix}.{key}" if prefix else key: Slot(vars(module)[kind], key, kind == "_parameters")
         for kind in ("_parameters", "_buffers")

@@ -29,6 +29,8 @@ class ReboundBuffers:
 
     def upload_resets(self) -> None:
         if changed := self.changed():
+            for slot in (self._host.slots[name] for name in changed):
+                slot.table[slot.key] = _copy(slot.get())  # one tensor may have reset several
             self._device.upload(changed)
 
     def download(self) -> None:

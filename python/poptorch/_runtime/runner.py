@@ -288,7 +288,8 @@ class Runner:
         at: int,
         settled: Sequence[bytes],
     ) -> Program:
-        names = [f"input/{i}" if i else "input" for i in range(len(given))] + [REPLICA_INPUT]
+        first = "input/0" if "input" in self._host.slots else "input"
+        names = [f"input/{i}" if i else first for i in range(len(given))] + [REPLICA_INPUT]
         shapes = [*map(self.batching.slice_shape, given), (1,)]
         inputs = {
             name: self.batching.micro_batch(tensor, shape, at)
