@@ -31,6 +31,18 @@ static PyObject *session_get_state(PyObject *Py_UNUSED(module), PyObject *args) 
     return none_or_error(status, &err);
 }
 
+static PyObject *session_set_state(PyObject *Py_UNUSED(module), PyObject *args) {
+    abele_session *session;
+    abele_tensor value = {0};
+    long long replica;
+    if (!PyArg_ParseTuple(args, "O&O&L", to_session, &session, to_tensor, &value, &replica))
+        return NULL;
+    abele_error err;
+    abele_status status;
+    WITHOUT_GIL(status = abele_session_set_state(session, &value, replica, &err));
+    return none_or_error(status, &err);
+}
+
 // (session, path[, model, names])
 static PyObject *session_save_state(PyObject *Py_UNUSED(module), PyObject *args) {
     abele_session *session;
@@ -93,6 +105,7 @@ static PyObject *session_executable(PyObject *Py_UNUSED(module), PyObject *args)
 PyMethodDef state_functions[] = {
     {"session_states", session_states, METH_O, NULL},
     {"session_get_state", session_get_state, METH_VARARGS, NULL},
+    {"session_set_state", session_set_state, METH_VARARGS, NULL},
     {"session_save_state", session_save_state, METH_VARARGS, NULL},
     {"session_save_file", session_save_file, METH_VARARGS, NULL},
     {"session_load_file", session_load_file, METH_VARARGS, NULL},

@@ -19,10 +19,11 @@ from abele._profile import AutoReport
 from .._capture import Capture, Value, slot_of
 from .._capture.elements import Array, numpy_dtype, to_numpy, to_torch, torch_dtype
 from .._capture.graph import Type, cone
+from .._capture.recorder import outside_capture
 from .._capture.state import Stored
 from ..enums import MeanReductionStrategy, ReductionType
 from ..options import Options
-from . import executables, parking
+from . import executables, overlaps, parking
 from .host import Host, refresh_others
 from .memory import memory_options
 from .ranks import Ranks, find_ranks
@@ -109,12 +110,13 @@ class Device:
         self._is_large = False  # so that no second copy of the state may stay in memory
         self._models: dict[int, _Model] = {}  # by the ids of their captures
         self._waiting: dict[str, tuple[int, torch.Tensor]] = {}  # state of no model so far
+        self._waiting_copies: dict[str, dict[int, torch.Tensor]] = {}  # of it, for later replicas
 
     def close(self) -> None:
         if self.report:
             self.report.follow(None)
         self.handle = None
-        self.states, self._models, self._waiting = {}, {}, {}
+        self.states, self._models, self._waiting, self._waiting_copies = {}, {}, {}, {}
 
     # ---- Models ----
 
@@ -133,6 +135,7 @@ class Device:
             del self._models[id(capture)]
 
     def _add(self, capture: Capture) -> None:
+        self._separate_tensors(capture)
         tensors = self._host_tensors()
         plan, constants, borrowed = self.plan, {}, []
         grouped = {name for names, _ in plan.groups for name in names} if plan else set()
@@ -189,6 +192,14 @@ class Device:
             _core.session_write(self.handle, to_tensor(name, constants[name]))
         self._list_states()
 
+    def _separate_tensors(self, capture: Capture) -> None:
+        changed = {
+            name
+            for name, x in (capture.weights | capture.buffers_after).items()
+            if x in capture.updates or (x.tracked and self.plan)
+        }
+        overlaps.separate(self._host.tensors(), changed)
+
     def _write_side_file(self, model: abele.Model, *names: Iterable[str]) -> None:
         """The weights and buffers as they were first compiled, back to back."""
         path = self._side_file
@@ -203,7 +214,10 @@ class Device:
             if kind != _ACCUMULATOR_STATE
         }
         for name in self._waiting.keys() & self.states.keys():
+            copies = self._waiting_copies.get(name, {})
             self.write(name, self._waiting.pop(name)[1])
+            for replica, value in copies.items():
+                _core.session_set_state(self.handle, to_tensor(name, to_numpy(value)), replica)
 
     def set_plan(self, plan: Plan) -> None:
         """Another structure needs another session, which the next `select` makes."""
@@ -221,9 +235,17 @@ class Device:
                 for kind in kinds
                 for name in self.names(kind)
             }
+            buffers = kept.keys() & map(self.name_of, self.buffer_types)
+            copies = {name: self._other_copies(name, kept[name][1]) for name in buffers}
             self.close()
-            self._waiting = kept
+            self._waiting, self._waiting_copies = kept, copies
         self.plan = plan
+
+    def _other_copies(self, name: str, first: torch.Tensor) -> dict[int, torch.Tensor]:
+        """The replicas' values of a buffer that differ from the first one's."""
+        replicas = range(1, self._options.replication_factor)
+        values = ((replica, self.read(name, replica=replica)) for replica in replicas)
+        return {replica: value for replica, value in values if not torch.equal(value, first)}
 
     # ---- State by its name in the session ----
 
@@ -245,8 +267,15 @@ class Device:
                 value = torch.empty(state.shape, dtype=state.dtype, device="cpu")
             self._fetch(name, value, replica)
         else:
-            value = self._waiting[name][1].clone()
-        return value if into is None else into.detach().copy_(value)
+            value = self._waiting_copies.get(name, {}).get(replica, self._waiting[name][1]).clone()
+        if into is None:
+            return value
+        if not overlaps.repeats_elements(into):
+            with torch.inference_mode(into.is_inference()):
+                into.detach().copy_(value)
+        elif not torch.equal(into, value):
+            into.data = value
+        return into
 
     def set_aside(self, copy: torch.Tensor) -> torch.Tensor:
         """For a copy of state that is to be kept."""
@@ -257,6 +286,7 @@ class Device:
             _core.session_get_state(self.handle, name, replica, parking.bytes_of(into))
 
     def write(self, name: str, value: torch.Tensor, kind: int = MODEL_STATE) -> None:
+        self._waiting_copies.pop(name, None)
         if name in self.states:
             _core.session_write(self.handle, to_tensor(name, to_numpy(value)))
         else:
@@ -325,7 +355,8 @@ class Device:
         return *own, functools.partial(self._array, name, replica)
 
     def _array(self, name: str, replica: int) -> Array:
-        return to_numpy(self.read(name, replica=replica))
+        with outside_capture():  # a capture asks in the middle of `forward`
+            return to_numpy(self.read(name, replica=replica))
 
     def current_array(self, name: str) -> Array | None:
         """By its name in the session: the device's value, or else the host's."""
