@@ -41,9 +41,9 @@ struct abele_loader {
 // Reads a .npz file, or a .npy file as one array named "arr_0". An array of text keeps its name
 // and shape and has no data. The caller frees *out with abele_data_free.
 //
-// An array above 256 MiB stays in the mapped file, where it may be unaligned, and the functions
-// below keep little of it in memory. One that is deflated, big-endian or in Fortran order is read
-// into memory whole.
+// An array above 2 MiB stays in the mapped file, where it may be unaligned. Above 256 MiB, or a
+// sixteenth of the session's budget, the functions below keep little of it in memory. One that is
+// deflated, big-endian or in Fortran order is read into memory whole.
 ABELE_API abele_status abele_data_load(const char *path, abele_data *out, abele_error *err);
 
 // Replaces `path` atomically with a .npz file or, if it ends in ".npy", with the only array.

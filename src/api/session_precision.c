@@ -28,7 +28,7 @@ abele_status ab_check_range(const ab_held *held, const abele_tensor *tensor, abe
                            "the weight '%s' holds %g, which is too large for float16; use bfloat16",
                            held->name, value);
         at += size;
-        if (at % AB_SLAB_BYTES == 0) ab_pages_release(data + at - AB_SLAB_BYTES, AB_SLAB_BYTES);
+        if (at % AB_SLAB_BYTES == 0 || at == bytes) ab_pages_release(data, at);
     }
     return ABELE_OK;
 }

@@ -167,6 +167,7 @@ void ab_writer_put(ab_writer *writer, const void *bytes, size_t size) {
     } else if (size > 0) {
         memcpy(writer->buffer + writer->buffered, bytes, size);
         writer->buffered += size;
+        ab_pages_release(bytes, size);
     }
 }
 

@@ -1,6 +1,7 @@
 #include "fit/batches.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "abele/suggest.h"
@@ -192,6 +193,14 @@ static abele_status check_fixed_size(int64_t fixed, int64_t size, int64_t sample
     return ABELE_OK;
 }
 
+static size_t most_resident_bytes(const abele_session *session) {
+    enum { SHARE_OF_BUDGET = 16 };
+    size_t share = abele_session_options(session)->memory.budget / SHARE_OF_BUDGET;
+    return share > AB_STREAMED_BYTES  ? AB_STREAMED_BYTES
+           : share > AB_ALIGNED_BYTES ? share
+                                      : AB_ALIGNED_BYTES;
+}
+
 abele_status ab_batches_cut(const abele_session *session, ab_batches *batches, int64_t size,
                             ab_arena *arena, abele_error *err) {
     if (size < 0) return ab_fail(err, ABELE_INVALID, "batch size %" PRId64 " is negative", size);
@@ -204,19 +213,30 @@ abele_status ab_batches_cut(const abele_session *session, ab_batches *batches, i
     for (size_t i = 0; i < batches->column_count; i++) {
         ab_column *column = &batches->columns[i];
         if (column->type.rank == 0) continue;
+        column->streams = ab_bytes(&column->type) > most_resident_bytes(session);
         column->gathered =
             ab_arena_alloc(arena, (size_t)batches->size, sample_bytes(&column->type));
-        if (!column->gathered) return ab_no_memory(err);
+        if (column->streams && !batches->picks)
+            batches->picks = AB_NEW(arena, ab_pick, (size_t)batches->size);
+        if (!column->gathered || (column->streams && !batches->picks)) return ab_no_memory(err);
     }
     return ABELE_OK;
 }
 
-static bool streams(const ab_column *column) { return ab_bytes(&column->type) > AB_STREAMED_BYTES; }
+void ab_batches_touch(const ab_batches *batches) {
+    enum { PAGE = 4096 };
+    for (size_t i = 0; i < batches->column_count; i++) {
+        const ab_column *column = &batches->columns[i];
+        const volatile char *data = column->data;
+        size_t bytes = column->streams ? 0 : ab_bytes(&column->type);
+        for (size_t at = 0; at < bytes; at += PAGE) (void)data[at];
+    }
+}
 
 // Reading one small sample maps many pages, and a release of so little would be passed over.
 void ab_release_column(const ab_column *column, size_t from, size_t bytes) {
     enum { LEAST = 1 << 16 };
-    if (!streams(column)) return;
+    if (!column->streams) return;
     if (bytes < LEAST) bytes = LEAST;
     size_t last = ab_bytes(&column->type) - bytes;
     ab_pages_release(column->data + (from < last ? from : last), bytes);
@@ -227,8 +247,31 @@ static void gather(const ab_column *column, size_t to, size_t from, size_t bytes
     ab_release_column(column, from, bytes);
 }
 
+static int by_sample(const void *a, const void *b) {
+    int64_t x = ((const ab_pick *)a)->sample, y = ((const ab_pick *)b)->sample;
+    return (x > y) - (x < y);
+}
+
+// The picks are in the order of the file, so that neighbours share a release.
+static void gather_picks(const ab_column *column, const ab_pick *picks, int64_t count,
+                         size_t bytes) {
+    size_t held = (size_t)picks->sample * bytes;
+    for (const ab_pick *p = picks; p < picks + count; p++) {
+        size_t from = (size_t)p->sample * bytes;
+        memcpy(column->gathered + (size_t)p->row * bytes, column->data + from, bytes);
+        size_t next = p + 1 < picks + count ? (size_t)p[1].sample * bytes : SIZE_MAX;
+        if (next - held < AB_COLUMN_SLAB_BYTES) continue;
+        ab_release_column(column, held, from + bytes - held);
+        held = next;
+    }
+}
+
 void ab_batches_select(ab_batches *batches, const int64_t *order, int64_t first) {
     int64_t count = ab_batches_size_at(batches, first);
+    ab_pick *picks = order && count > 0 ? batches->picks : NULL;
+    for (int64_t row = 0; picks && row < count; row++)
+        picks[row] = (ab_pick){order[first + row], row};
+    if (picks) qsort(picks, (size_t)count, sizeof *picks, by_sample);
     for (size_t i = 0; i < batches->column_count; i++) {
         const ab_column *column = &batches->columns[i];
         if (column->type.rank == 0) continue;
@@ -236,10 +279,12 @@ void ab_batches_select(ab_batches *batches, const int64_t *order, int64_t first)
         size_t bytes = sample_bytes(&column->type);
         if (bytes == 0) continue;
         batches->inputs[i].data = column->gathered;
-        if (order)
+        if (picks && column->streams)
+            gather_picks(column, picks, count, bytes);
+        else if (order)
             for (int64_t row = 0; row < count; row++)
                 gather(column, (size_t)row * bytes, (size_t)order[first + row] * bytes, bytes);
-        else if (streams(column) && column->gathered)
+        else if (column->streams && column->gathered)
             gather(column, 0, (size_t)first * bytes, (size_t)count * bytes);
         else
             batches->inputs[i].data = column->data + (size_t)first * bytes;

@@ -12,7 +12,13 @@ typedef struct {
     const char *data;
     abele_port port; // the input that it feeds; all zero for the target
     char *gathered;  // room for one batch; NULL where `data` is a copy, and is taken in order
+    bool streams;    // its pages leave memory once they are read; set by ab_batches_cut
 } ab_column;
+
+// A sample of the data set, and its row in a batch.
+typedef struct {
+    int64_t sample, row;
+} ab_pick;
 
 typedef struct {
     ab_column *columns; // the inputs in the model's order, then the target if there is one
@@ -20,7 +26,11 @@ typedef struct {
     abele_tensor *inputs;       // the current batch, column by column; at first the whole arrays
     const abele_tensor *target; // the last of those, or NULL
     int64_t samples, size;      // set by ab_batches_cut
+    ab_pick *picks;             // room for those of a batch, if a column streams
 } ab_batches;
+
+// Whoever walks a whole column releases it in pieces of this size.
+#define AB_COLUMN_SLAB_BYTES ((size_t)1 << 20)
 
 // Lets bytes that were read from a column leave memory, if it streams from a file.
 void ab_release_column(const ab_column *column, size_t from, size_t bytes);
@@ -37,6 +47,9 @@ int64_t ab_batches_fixed_size(const ab_batches *batches);
 // of samples.
 abele_status ab_batches_cut(const abele_session *session, ab_batches *batches, int64_t size,
                             ab_arena *arena, abele_error *err);
+
+// Makes the arrays that do not stream resident, so that a budget counts them from the start.
+void ab_batches_touch(const ab_batches *batches);
 
 // How many samples the batch that starts at `first` has.
 static inline int64_t ab_batches_size_at(const ab_batches *batches, int64_t first) {

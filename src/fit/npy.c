@@ -177,7 +177,7 @@ abele_status ab_npy_read(const void *bytes, size_t size, ab_arena *arena, abele_
                        ab_type_text(&h.type).text, needed, size - data_at);
     bool swapped = h.descr[0] == '>', transposed = h.fortran_order && h.type.rank > 1;
     out->data = data;
-    if (!swapped && !transposed && ((uintptr_t)data % width == 0 || needed > AB_STREAMED_BYTES))
+    if (!swapped && !transposed && ((uintptr_t)data % width == 0 || needed > AB_ALIGNED_BYTES))
         return ABELE_OK;
 
     void *copy = ab_arena_alloc(arena, needed, 1);

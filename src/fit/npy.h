@@ -11,7 +11,7 @@
 bool ab_is_npy(const void *bytes, size_t size);
 
 // Sets all of `out` but its name. The data is row-major, little-endian and, up to
-// AB_STREAMED_BYTES, aligned; it lies in `bytes` if it is so there, and otherwise in the arena.
+// AB_ALIGNED_BYTES, aligned; it lies in `bytes` if it is so there, and otherwise in the arena.
 abele_status ab_npy_read(const void *bytes, size_t size, ab_arena *arena, abele_tensor *out,
                          abele_error *err);
 

@@ -3,6 +3,7 @@
 
 #include "api/session_hold.h"
 #include "base/names.h"
+#include "base/pages.h"
 #include "fit/batches.h"
 #include "fit/storage.h"
 
@@ -91,6 +92,19 @@ static bool exceeds_fixed_size(const ab_batches *batches) {
     return fixed && rows > fixed;
 }
 
+// The session would keep an aligned copy of a whole array beside the file's pages.
+static abele_status align_inputs(predictor *p, abele_error *err) {
+    for (size_t i = 0; i < p->batches.input_count; i++) {
+        const ab_column *column = &p->batches.columns[i];
+        if ((uintptr_t)column->data % abele_dtype_size(column->type.dtype) == 0) continue;
+        void *copy = ab_arena_alloc(&p->scratch, ab_bytes(&column->type), 1);
+        if (!copy) return ab_no_memory(err);
+        ab_pages_copy(copy, column->data, ab_bytes(&column->type));
+        p->batches.inputs[i].data = copy;
+    }
+    return ABELE_OK;
+}
+
 static abele_status predict(predictor *p, const abele_data *data, int64_t batch_size,
                             abele_error *err) {
     ab_batches *batches = &p->batches;
@@ -103,10 +117,12 @@ static abele_status predict(predictor *p, const abele_data *data, int64_t batch_
     AB_TRY(status);
 
     if (!cut || batches->size == batches->samples) {
+        AB_TRY(align_inputs(p, err));
         AB_TRY(abele_session_run(p->session, batches->inputs, batches->input_count, err));
         for (size_t i = 0; i < p->output_count; i++) AB_TRY(keep_whole(p, &p->outputs[i], err));
         return ABELE_OK;
     }
+    ab_batches_touch(batches);
     for (int64_t first = 0; first < batches->samples; first += batches->size) {
         ab_batches_select(batches, NULL, first);
         status = abele_session_run(p->session, batches->inputs, batches->input_count, err);

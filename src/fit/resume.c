@@ -34,12 +34,14 @@ static const struct {
 static uint64_t hash_column(const ab_column *column) {
     enum { PIECES = 1024, PIECE_BYTES = 4096 };
     size_t bytes = ab_bytes(&column->type);
-    if (bytes <= AB_STREAMED_BYTES) return ab_hash_bytes(0, column->data, bytes);
+    bool is_whole = bytes <= AB_STREAMED_BYTES;
+    size_t piece = is_whole ? AB_COLUMN_SLAB_BYTES : PIECE_BYTES;
+    size_t stride = is_whole ? piece : (bytes - piece) / (PIECES - 1);
     uint64_t hash = 0;
-    for (size_t i = 0; i < PIECES; i++) {
-        size_t from = (bytes - PIECE_BYTES) / (PIECES - 1) * i;
-        hash = ab_hash_bytes(hash, column->data + from, PIECE_BYTES);
-        ab_release_column(column, from, PIECE_BYTES);
+    for (size_t from = 0; from < bytes && from < PIECES * stride; from += stride) {
+        size_t length = bytes - from < piece ? bytes - from : piece;
+        hash = ab_hash_bytes(hash, column->data + from, length);
+        ab_release_column(column, from, length);
     }
     return hash;
 }

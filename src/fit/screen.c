@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "base/element.h"
-#include "base/pages.h"
 
 enum { IGNORED_LABEL = -100, SUSPECTS_PER_COLUMN = 3 };
 
@@ -23,8 +22,8 @@ static size_t find_suspects(const ab_column *column, abele_loss loss, int64_t *r
     for (int64_t i = 0, count = ab_elements(&column->type); i < count; i++) {
         double value = ab_load_real(column->data, column->type.dtype, i);
         size_t read = (size_t)(i + 1) * size;
-        if (read % AB_SLAB_BYTES == 0)
-            ab_release_column(column, read - AB_SLAB_BYTES, AB_SLAB_BYTES);
+        if (read % AB_COLUMN_SLAB_BYTES == 0)
+            ab_release_column(column, read - AB_COLUMN_SLAB_BYTES, AB_COLUMN_SLAB_BYTES);
         if (may_ignore && value == IGNORED_LABEL) continue;
         if (value < lowest) lowest = value, at[0] = i;
         if (value > highest) highest = value, at[1] = i;

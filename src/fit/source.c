@@ -42,6 +42,11 @@ static abele_status open_arrays(ab_source *s, const abele_data *data, int64_t ba
     AB_TRY(match(s, data, batch_size, &s->arena, &s->batches, err));
     s->extent = s->batches.samples;
     s->stride = s->batches.size;
+    ab_batches_touch(&s->batches);
+    return ABELE_OK;
+}
+
+static abele_status compile_for_arrays(ab_source *s, abele_error *err) {
     AB_TRY(compile_at(s, 0, err));
     int64_t left_over = s->extent % s->stride;
     abele_status status = left_over ? compile_at(s, s->extent - left_over, err) : ABELE_OK;
@@ -125,7 +130,7 @@ static abele_status load(ab_source *s, int64_t epoch, int64_t index, abele_error
 }
 
 static abele_status open_loader(ab_source *s, const abele_data *data, int64_t batch_size,
-                                int64_t epoch, abele_error *err) {
+                                abele_error *err) {
     const abele_loader *loader = s->loader = data->loader;
     if (data->count) return ab_fail(err, ABELE_INVALID, "it has both arrays and a loader");
     if (!loader->load) return ab_fail(err, ABELE_INVALID, "the loader's function is NULL");
@@ -140,6 +145,10 @@ static abele_status open_loader(ab_source *s, const abele_data *data, int64_t ba
     AB_TRY(abele_job_all_reduce(s->session->world, &longest, 1, ABELE_INT64, ABELE_MAX, err));
     s->extent = longest == INT64_MAX ? 0 : longest;
     s->stride = 1;
+    return ABELE_OK;
+}
+
+static abele_status compile_for_loader(ab_source *s, int64_t epoch, abele_error *err) {
     if (epoch == 0) return ABELE_OK;
     AB_TRY(load(s, epoch, 0, err));
     return compile_at(s, 0, err);
@@ -154,7 +163,7 @@ static bool is_input(const abele_model *model, const char *name) {
     return false;
 }
 
-abele_status ab_source_open(ab_source *s, const abele_data *data, int64_t batch_size, int64_t epoch,
+abele_status ab_source_open(ab_source *s, const abele_data *data, int64_t batch_size,
                             abele_error *err) {
     if (!data) return ab_fail(err, ABELE_INVALID, "%s is NULL", s->what);
     if (s->session->options.loss == ABELE_LOSS_TENSOR && s->target &&
@@ -163,8 +172,15 @@ abele_status ab_source_open(ab_source *s, const abele_data *data, int64_t batch_
                        "the loss is a tensor of the model and takes no target, but '%s' is named "
                        "as one; arrays match the model's inputs by name",
                        s->target);
-    abele_status status = data->loader ? open_loader(s, data, batch_size, epoch, err)
+    abele_status status = data->loader ? open_loader(s, data, batch_size, err)
                                        : open_arrays(s, data, batch_size, err);
+    if (status != ABELE_OK) ab_error_context(err, "%s", s->what);
+    return status;
+}
+
+abele_status ab_source_compile(ab_source *s, int64_t epoch, abele_error *err) {
+    abele_status status =
+        s->loader ? compile_for_loader(s, epoch, err) : compile_for_arrays(s, err);
     if (status != ABELE_OK) ab_error_context(err, "%s", s->what);
     return status;
 }

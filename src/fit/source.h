@@ -28,10 +28,14 @@ typedef struct {
     ab_arena batch_arena;
 } ab_source;
 
-// Checks the data and compiles for it. A loader gives the first batch of `epoch` for that, unless
-// `epoch` is 0. A `batch_size` of 0 is the default.
-abele_status ab_source_open(ab_source *s, const abele_data *data, int64_t batch_size, int64_t epoch,
+// Takes the memory that the data will keep, so that a compile counts it. A `batch_size` of 0 is the
+// default.
+abele_status ab_source_open(ab_source *s, const abele_data *data, int64_t batch_size,
                             abele_error *err);
+
+// Compiles for the data and checks its values. A loader gives the first batch of `epoch` for that,
+// unless `epoch` is 0.
+abele_status ab_source_compile(ab_source *s, int64_t epoch, abele_error *err);
 void ab_source_close(ab_source *s);
 
 // Gives arrays an order that depends on the seed and the epoch alone.

@@ -67,13 +67,18 @@ static abele_status open_sources(ab_fitting *l, const abele_data *data, abele_er
     int64_t size = l->options.batch_size, epoch = l->progress.epoch;
     bool cuts_validation = held_out && !held_out->loader, is_loaded = data && data->loader;
     l->training = new_source(l, "the training data", ABELE_STEP);
-    AB_TRY(ab_source_open(&l->training, data, is_loaded && cuts_validation ? 0 : size, epoch, err));
+    AB_TRY(ab_source_open(&l->training, data, is_loaded && cuts_validation ? 0 : size, err));
     l->position.batch_size = is_loaded ? size : l->training.stride;
+    if (!l->options.in_order) AB_TRY(ab_source_shuffle(&l->training, l->position.seed, epoch, err));
+    if (held_out) {
+        l->validation = new_source(l, "the validation data", ABELE_EVALUATE);
+        AB_TRY(ab_source_open(&l->validation, held_out, cuts_validation ? size : 0, err));
+    }
+    AB_TRY(ab_source_compile(&l->training, epoch, err));
     if (!held_out) return ABELE_OK;
     // One loader in both roles has been checked, and is in the middle of an epoch.
     if (is_loaded && held_out->loader == data->loader) epoch = 0;
-    l->validation = new_source(l, "the validation data", ABELE_EVALUATE);
-    return ab_source_open(&l->validation, held_out, cuts_validation ? size : 0, epoch, err);
+    return ab_source_compile(&l->validation, epoch, err);
 }
 
 static abele_status count_steps(ab_fitting *l, abele_error *err) {
@@ -223,6 +228,7 @@ abele_status ab_start_scoring(ab_fitting *l, const abele_data *data, abele_error
     AB_TRY(check_options(l, err));
     l->progress.epoch = 1;
     l->validation = new_source(l, "the data", ABELE_EVALUATE);
-    AB_TRY(ab_source_open(&l->validation, data, l->options.batch_size, 1, err));
+    AB_TRY(ab_source_open(&l->validation, data, l->options.batch_size, err));
+    AB_TRY(ab_source_compile(&l->validation, 1, err));
     return compare_runs(l, err);
 }

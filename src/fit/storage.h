@@ -7,8 +7,11 @@
 #include "base/file.h"
 #include "base/identity.h"
 
-// A larger array is never copied, and gives its pages back once they are read. Fetching them again
-// in each epoch would slow the training on a smaller one.
+// A larger array of a file is not copied just to align it.
+#define AB_ALIGNED_BYTES ((size_t)2 << 20)
+
+// A larger array gives its pages back once they are read. Fetching them again in each epoch would
+// slow the training on a smaller one, so only a budget makes that do the same.
 #define AB_STREAMED_BYTES ((size_t)256 << 20)
 
 struct abele_storage {

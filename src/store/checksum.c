@@ -4,10 +4,11 @@
 #include <zlib.h>
 
 uint32_t ab_checksum(uint32_t before, const void *bytes, size_t size) {
+    enum { SLAB = 2 << 20 }; // files are checked while a budget's memory is in use
     uLong sum = before;
-    for (size_t at = 0; at < size; at += AB_SLAB_BYTES) {
+    for (size_t at = 0; at < size; at += SLAB) {
         const uint8_t *slab = (const uint8_t *)bytes + at;
-        size_t length = size - at < AB_SLAB_BYTES ? size - at : AB_SLAB_BYTES;
+        size_t length = size - at < SLAB ? size - at : SLAB;
         sum = crc32_z(sum, slab, length);
         ab_pages_release(slab, length);
     }

@@ -38,6 +38,16 @@ def test_the_command_stays_within_its_budget(tmp_path, monkeypatch, width, shape
         assert_same_weights(saved_weights("out.onnx"), saved_weights("plain.onnx"))
 
 
+def test_narrowing_a_file_of_weights_stays_within_the_budget(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net = transformer(12, 256)
+    write_job(net, labelled(2, 8, 256))
+    new_session(net).save_checkpoint("state")
+    words = ["run", "model.onnx", "--data", "data.npz", "--output", "out.npz"]
+    words += ["--weights", "state", "--precision", "float16"]
+    assert run_for_peak(COMMAND, *words, "--memory=34MiB")[1] <= 34 * MIB
+
+
 def test_a_refusal_gives_the_bytes_that_do_and_the_largest_tensors(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     words = [*write_job(convnet(3), labelled(1, 8, 256, 256)), "--output", "out.onnx"]

@@ -56,3 +56,24 @@ def test_predicting_keeps_little_of_a_npy_file_in_memory():
     flags = ("--data", "x.npy", "--output", "out.npy", "--batch-size", 50)
     assert peak_bytes(COMMAND, "run", "model.onnx", *flags) < SMALL
     np.testing.assert_array_equal(np.load("out.npy"), reference_output("model.onnx", {"x": x}))
+
+
+# A header of numpy.savez leaves the floats of "x" unaligned, and those of "xx" aligned.
+@pytest.mark.parametrize("name", ["x", "xx"])
+def test_a_budget_makes_smaller_arrays_stream(name):
+    random, count = np.random.default_rng(0), 20_000
+    x, y = random.random((count, 400), np.float32), random.integers(0, 3, count)
+    np.savez("data.npz", **{name: x, "y": y})
+    nodes, weights = [("MatMul", ["x", "w"], "out")], random_weights(w=(400, 3))
+    model = make_model(nodes, [port("x", ["N", 400])], [port("out", ["N", 3])], weights)
+    onnx.save(model, "model.onnx")
+    flags = ("--loss", "cross-entropy", "--output", "out.onnx", "--checkpoint", "run")
+    flags += ("--data", "data.npz", "--validate", "data.npz", "--batch-size", 700)
+    budget = 24 << 20
+    assert (
+        peak_bytes(COMMAND, "train", "model.onnx", *flags, "--memory", budget) < budget < x.nbytes
+    )
+    session = classifier(model)
+    session.fit(x, y, batch_size=700, progress=False)
+    np.testing.assert_array_equal(weights_in("out.onnx")["w"], session.read("w"))
+    session.fit(x, y, checkpoint="run", resume=True, progress=False)  # the data's hash is the same
