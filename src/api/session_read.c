@@ -3,7 +3,9 @@
 
 #include "abele/storage.h"
 #include "api/session_plan.h"
+#include "api/session_state.h"
 #include "onnx/typos.h"
+#include "train/step.h"
 
 static const char gradient_prefix[] = "Gradient___";
 
@@ -14,9 +16,10 @@ static const char *gradient_subject(const char *name) {
 }
 
 static bool may_be_of_update(const abele_session *s, const char *name) {
-    return ab_trains(s) && !gradient_subject(name) &&
-           (strstr(name, "___") || strstr(name, "lossScaling_") == name ||
-            strcmp(name, "finalLossScale") == 0);
+    const char *weight;
+    if (!ab_trains(s) || !ab_is_update_name(name, &weight)) return false;
+    const ab_variable *v = weight ? ab_find_variable(s, weight) : NULL;
+    return !weight || (v && v->trained);
 }
 
 static abele_status check_tensor(const abele_session *s, const char *name, abele_error *err) {
@@ -29,7 +32,12 @@ static abele_status check_tensor(const abele_session *s, const char *name, abele
 static abele_status check_name(const abele_session *s, const char *name, abele_error *err) {
     if (!name || ab_model_has_tensor(s->model, name)) return check_tensor(s, name, err);
     if (ab_names_get(&s->held_names, name) || may_be_of_update(s, name)) return ABELE_OK;
-    return check_tensor(s, gradient_subject(name) ? gradient_subject(name) : name, err);
+    if (gradient_subject(name)) return check_tensor(s, gradient_subject(name), err);
+    const char *weight;
+    if (!ab_trains(s) || !ab_is_update_name(name, &weight)) return check_tensor(s, name, err);
+    AB_TRY(check_tensor(s, weight, err));
+    return ab_fail(err, ABELE_INVALID, "there is no '%s', as '%s' is no trained weight", name,
+                   weight);
 }
 
 // ---- Watching ----

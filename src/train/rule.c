@@ -90,6 +90,35 @@ ab_rule ab_make_rule(ab_graph *g, const ab_group *group, ab_value *scale, double
     return rule;
 }
 
+static const char *const setting_names[] = {
+    "scaledLearningRate0",
+    "weightDecayScaleFactor0",
+    "scaledLearningRate1",
+    "scaledWeightDecay1",
+    "dampeningScaleFactor1",
+    "scaledMomentum1",
+    "learningRate",
+    "weightDecay",
+    "lossScaling",
+    "maxWeightNorm",
+    "adamBeta1",
+    "adamBeta2",
+    "adamEps",
+};
+
+// The number of names if it is none.
+static size_t find_setting(const char *name, size_t length) {
+    size_t i = 0;
+    while (i < AB_LEN(setting_names) &&
+           (strlen(setting_names[i]) != length || strncmp(setting_names[i], name, length) != 0))
+        i++;
+    return i;
+}
+
+bool ab_is_setting_name(const char *name, size_t length) {
+    return find_setting(name, length) < AB_LEN(setting_names);
+}
+
 ab_value *ab_named_setting(ab_graph *g, const ab_group *group, ab_value *scale, const char *name,
                            size_t length) {
     ab_value *rate = ab_setting(g, group, ABELE_LEARNING_RATE);
@@ -97,26 +126,22 @@ ab_value *ab_named_setting(ab_graph *g, const ab_group *group, ab_value *scale, 
     ab_value *scaling = ab_setting(g, group, ABELE_VELOCITY_SCALING);
     ab_value *share = ab_one_minus(g, ab_setting(g, group, ABELE_DAMPENING));
     ab_value *damped = ab_mul(g, rate, share), *gain = ab_mul(g, share, scaling);
-    const struct {
-        const char *name;
-        ab_value *value;
-    } named[] = {
-        {"scaledLearningRate0", ab_div(g, damped, scale)},
-        {"weightDecayScaleFactor0", ab_one_minus(g, ab_mul(g, damped, decay))},
-        {"scaledLearningRate1", ab_div(g, rate, scaling)},
-        {"scaledWeightDecay1", ab_mul(g, gain, decay)},
-        {"dampeningScaleFactor1", ab_div(g, gain, scale)},
-        {"scaledMomentum1", ab_setting(g, group, ABELE_MOMENTUM)},
-        {"learningRate", rate},
-        {"weightDecay", decay},
-        {"lossScaling", scale},
-        {"maxWeightNorm", ab_setting(g, group, ABELE_MAX_WEIGHT_NORM)},
-        {"adamBeta1", ab_setting(g, group, ABELE_BETA1)},
-        {"adamBeta2", ab_setting(g, group, ABELE_BETA2)},
-        {"adamEps", ab_setting(g, group, ABELE_EPS)},
+    ab_value *values[] = {
+        ab_div(g, damped, scale),
+        ab_one_minus(g, ab_mul(g, damped, decay)),
+        ab_div(g, rate, scaling),
+        ab_mul(g, gain, decay),
+        ab_div(g, gain, scale),
+        ab_setting(g, group, ABELE_MOMENTUM),
+        rate,
+        decay,
+        scale,
+        ab_setting(g, group, ABELE_MAX_WEIGHT_NORM),
+        ab_setting(g, group, ABELE_BETA1),
+        ab_setting(g, group, ABELE_BETA2),
+        ab_setting(g, group, ABELE_EPS),
     };
-    for (size_t i = 0; i < AB_LEN(named); i++)
-        if (strlen(named[i].name) == length && strncmp(named[i].name, name, length) == 0)
-            return named[i].value;
-    return NULL;
+    _Static_assert(AB_LEN(values) == AB_LEN(setting_names), "a value for each name");
+    size_t index = find_setting(name, length);
+    return index < AB_LEN(values) ? values[index] : NULL;
 }

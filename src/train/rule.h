@@ -40,5 +40,6 @@ static inline ab_value *ab_factor_like(const ab_value *x, ab_factor f) {
 // `name`, such as "scaledLearningRate0". NULL if there is none.
 ab_value *ab_named_setting(ab_graph *g, const ab_group *group, ab_value *scale, const char *name,
                            size_t length);
+bool ab_is_setting_name(const char *name, size_t length);
 
 #endif

@@ -46,6 +46,20 @@ static abele_dtype named_type(const char *name) {
                                           : ABELE_NO_TYPE;
 }
 
+bool ab_is_update_name(const char *name, const char **weight) {
+    static const char *const prefixes[] = {
+        "FinalReducedGradient___", "UpdatedVar___", "AcclIntoReduce___", "AcclIntoUpdate___",
+        "AcclOutOfAcclUpdate___",  "AdamUpdater___", "LambR1Sq___", "LambR2Sq___"};
+    *weight = NULL;
+    for (size_t i = 0; i < AB_LEN(prefixes) && !*weight; i++) *weight = after(name, prefixes[i]);
+    if (*weight || strcmp(name, "finalLossScale") == 0 || named_type(after(name, "lossScaling_")))
+        return true;
+    size_t length = strcspn(name, "_");
+    if (!ab_is_setting_name(name, length)) return false;
+    *weight = after(name + length, "___specific___");
+    return *weight || named_type(after(name + length, "___default___"));
+}
+
 // lossScaling_TYPE, SETTING___default___TYPE and SETTING___specific___WEIGHT
 static void show_setting(ab_graph *g, ab_step *step, const char *name) {
     size_t length = strcspn(name, "_");

@@ -87,6 +87,10 @@ void ab_build_updates(ab_graph *g, ab_step *step);
 
 // ---- Shared by the files of the step ----
 
+// Whether an update may show a tensor of this name. *weight is then the end of the name that must
+// name a weight, or NULL.
+bool ab_is_update_name(const char *name, const char **weight);
+
 // Gives `value` the name `prefix` + the weight's, if anything is wanted. Both may be NULL.
 void ab_show(ab_graph *g, ab_step *step, const char *prefix, const ab_trained *weight,
              ab_value *value);

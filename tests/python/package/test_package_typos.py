@@ -38,6 +38,7 @@ def new_model():
         ),
         (lambda m, s: s.run({"feature": X}), "features"),
         (lambda m, s: s.watch("hidden_"), "hidden"),
+        (lambda m, s: s.watch("UpdatedVar___classifer.weight"), "classifier.weight"),
         (lambda m, s: s.read("logist"), "logits"),
         (lambda m, s: s.write("classifier_weight", X), "classifier.weight"),
         (lambda m, s: s.gradients(X, ["faetures"]), "features"),
@@ -49,3 +50,21 @@ def test_the_nearest_name_is_suggested(call, meant):
     with pytest.raises(abele.InvalidError) as caught:
         call(new_model(), abele.Session(new_model(), "cross-entropy"))
     assert str(caught.value).endswith(f"; did you mean '{meant}'?")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "UpdatedVars___classifier.weight",
+        "UpdatedVar___hidden",
+        "Accl1___classifier",
+        "learningRat___default___FLOAT",
+        "learningRate___default___REAL",
+        "learningRate___specific___hidden",
+        "lossScaling_REAL",
+    ],
+)
+def test_watching_refuses_what_no_update_has(name):
+    session = abele.Session(new_model(), "cross-entropy")
+    with pytest.raises(abele.InvalidError, match=name):
+        session.watch(name)
