@@ -73,7 +73,9 @@ SETTERS = {
         "state, and activations too unless they are `AlwaysLive`.",
     ),
     "setAvailableMemoryProportion": _m(
-        "0.6", "A kernel's scratch is sized for the cache, whatever the value."
+        "0.6",
+        "If any is below 0.2, products and convolutions spend no memory on speed: weights are not "
+        "packed, steps not merged, and there are no Winograd transforms.",
     ),
     "useIpuModel": _h("False"),
     "useIpuId": _h("unset"),

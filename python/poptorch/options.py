@@ -248,7 +248,7 @@ class Options(OptionStore):
         return self
 
     def setAvailableMemoryProportion(self, available_memory_proportion: dict[str, float]) -> Self:
-        """Takes `{"IPU0": 0.3}`. A kernel's scratch is sized for the cache, whatever the value."""
+        """Takes `{"IPU0": 0.3}`. Below 0.2, products and convolutions spare their scratch."""
         check_type("available_memory_proportion", available_memory_proportion, dict)
         by_number = {}
         for key, proportion in available_memory_proportion.items():

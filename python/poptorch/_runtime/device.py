@@ -25,7 +25,7 @@ from ..enums import MeanReductionStrategy, ReductionType
 from ..options import Options
 from . import executables, overlaps, parking
 from .host import Host, refresh_others
-from .memory import memory_options
+from .memory import disabled_passes, memory_options
 from .ranks import Ranks, find_ranks
 from .reports import open_report
 from .settings import Plan
@@ -72,6 +72,7 @@ def _session_options(options: Options, plan: Plan | None, capture: Capture) -> S
         dialect=_CAPTURED_DIALECT,
         stochastic_rounding=bool(backend.get("enableStochasticRounding")),
         check_floats=bool(backend.get("enableFloatingPointChecks")),
+        disabled_passes=disabled_passes(options),
         memory=memory_options(options),
         cache_folder=os.fsencode(folder) if backend.get("enableEngineCaching") else None,
     )

@@ -11,6 +11,7 @@ from ..options import Options
 # How TensorLocations names each of _memory.KINDS.
 _KINDS = ("weight", "optimizer", "accumulator", "activation")
 _MIN_ELEMENTS = 2
+_LEAST_ROOMY_PROPORTION = 0.2
 
 
 def _phased_kinds(options: Options) -> int:
@@ -30,6 +31,12 @@ def _offloading(options: Options) -> Offloading:
             kinds = kinds & ~kind if location["onChip"] else kinds | kind
     least = tuple(location.get("minElementsForOffChip", _MIN_ELEMENTS) for location in locations)
     return Offloading(kinds, min_elements=least)
+
+
+def disabled_passes(options: Options) -> str | None:
+    """With little memory for scratch, those that speed up products and convolutions with it."""
+    least = min(options.available_memory_proportion.values(), default=1)
+    return "merge,pack,winograd" if least < _LEAST_ROOMY_PROPORTION else None
 
 
 def memory_options(options: Options) -> Memory:

@@ -3,7 +3,9 @@
 import pytest
 import torch
 
+import abele
 import poptorch
+from abele import _core
 
 
 class Blocks(torch.nn.Module):
@@ -81,3 +83,22 @@ def test_tensors_lie_in_a_file(tmp_path, monkeypatch, change, copies):
     assert none == 0
     assert round(in_files / (8 * 64 * 64 * 4)) == copies
     assert all(torch.equal(got[name], want[name]) for name in want)
+
+
+def test_a_small_memory_proportion_spares_scratch(monkeypatch):
+    torch.manual_seed(0)
+    model, x = torch.nn.Conv2d(64, 64, 3, padding=1), torch.randn(2, 64, 24, 24)
+    scratch, real = [], _core.session_compile_types
+
+    def compile_types(*arguments):
+        result = real(*arguments)
+        scratch.append(abele.Plan(*result[0]).scratch_bytes)
+        return result
+
+    monkeypatch.setattr(_core, "session_compile_types", compile_types)
+    for proportion in 0.1, 0.6:
+        options = poptorch.Options().showCompilationProgressBar(False)
+        options.setAvailableMemoryProportion({"IPU0": 0.6, "IPU1": proportion})
+        executor = poptorch.inferenceModel(model, options)
+        torch.testing.assert_close(executor(x), model(x), rtol=0, atol=1e-4)
+    assert scratch[0] < scratch[-1]
