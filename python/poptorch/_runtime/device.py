@@ -21,6 +21,7 @@ from .._capture.elements import Array, numpy_dtype, to_numpy, to_torch, torch_dt
 from .._capture.graph import Type, cone
 from .._capture.recorder import outside_capture
 from .._capture.state import Stored
+from .._logging import logger
 from ..enums import MeanReductionStrategy, ReductionType
 from ..options import Options
 from . import executables, overlaps, parking
@@ -341,6 +342,9 @@ class Device:
 
     def download(self) -> None:
         """In place. Buffers that `forward` rebinds are always current on the host."""
+        for name, slot in self._host.slots.items() if self.plan else ():
+            if slot.is_parameter and slot.get() is None and self.holds(name):
+                logger.warning("the module has lost the parameter %s, which is not copied", name)
         for name, tensor in self._host.tensors().items():
             if name not in self._host.rebound and self.holds(self.name_of(name)):
                 self.read(self.name_of(name), tensor)

@@ -311,6 +311,7 @@ class Executor:
     def copyWeightsToDevice(self) -> None:
         """Uploads the parameters and buffers. Training that was not downloaded is discarded."""
         self._compiled("copyWeightsToDevice").forget_short_way()
+        self._host.follow_edits(self._device.holds)
         self._host.mark_fresh()
         if self._is_attached:
             self._device.upload()

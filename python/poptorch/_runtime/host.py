@@ -66,15 +66,18 @@ def _subclass(base: type, members: dict[str, Any]) -> type:
     return type(base)(f"Poptorch{base.__name__}", (base,), members)
 
 
-def _stale_class(base: Any, refresh: Callable[[], object]) -> type:
+def _stale_class(base: Any, host: "Host") -> type:
     def __getattribute__(self: Any, name: str) -> Any:
-        refresh()
+        stale = type(self)
+        host.refresh()
+        if name == "__torch_function__":  # indexing asks twice, and needs the same answer
+            host.mark(self, stale)
         return base.__getattribute__(self, name)
 
     def __torch_function__(
         cls: type, function: Any, kinds: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        refresh()
+        host.refresh()
         return function(*args, **(kwargs or {}))
 
     return _subclass(
@@ -161,6 +164,17 @@ class Host:
         """For layers that were added or replaced since wrapping."""
         self.slots = find_slots(self.module)
 
+    def follow_edits(self, compiled: Callable[[str], bool]) -> None:
+        """Likewise after compiling. No parameter that is `compiled` may have gone."""
+        slots = find_slots(self.module)
+        for name, slot in self.slots.items():
+            if slot.is_parameter and compiled(name) and name not in slots:
+                raise Error(
+                    f"the module has lost the parameter {name} since it was compiled. Call "
+                    "destroy() and wrap it again."
+                )
+        self.slots.update(slots)
+
     def tensors(self) -> dict[str, torch.Tensor]:
         """Each parameter and buffer once, under the first of its names."""
         found: dict[int, tuple[str, torch.Tensor]] = {}
@@ -201,11 +215,15 @@ class Host:
         for tensor in tensors:
             kind = type(tensor)
             if kind not in self._stale_classes:
-                self._stale_classes[kind] = _stale_class(kind, self.refresh)
-            tensor.__class__ = self._stale_classes[kind]
-        self._marked = tensors
+                self._stale_classes[kind] = _stale_class(kind, self)
+            self.mark(tensor, self._stale_classes[kind])
         self.is_stale = True
         self.tell_followers()
+
+    def mark(self, tensor: torch.Tensor, stale_class: type) -> None:
+        """Until the next `refresh`."""
+        tensor.__class__ = stale_class
+        self._marked.append(tensor)
 
     def mark_fresh(self) -> None:
         self.is_stale = False
@@ -227,9 +245,11 @@ class Host:
 
     def refresh(self) -> bool:
         """Downloads if the module is stale, and says whether it was."""
-        if not self.is_stale:
+        was_stale = self.is_stale
+        if was_stale or self._marked:
+            self.mark_fresh()
+        if not was_stale:
             return False
-        self.mark_fresh()
         executor = self._executor()
         if executor is not None:
             with outside_capture():

@@ -5,6 +5,7 @@ import functools
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 import poptorch
 from oracles import run_onnxruntime
@@ -229,3 +230,27 @@ def test_replicas_keep_their_buffers_when_the_kind_of_optimizer_changes():
     trainer(x)
     trainer.setOptimizer(poptorch.optim.Adam(model.parameters()))
     assert trainer(x)[0].tolist() == [8, 16]
+
+
+def test_indexing_may_be_the_first_touch_after_training():
+    model = layer(lambda: nn.BatchNorm1d(4))()
+    trainer = train(model)
+    for tensor in (model.layer.running_mean, model.layer.weight):
+        trainer(torch.randn(3, 4))
+        first = tensor[0].item()
+        assert first == tensor.tolist()[0] not in (0, 1)
+
+
+def test_an_upload_takes_a_replaced_layer_and_refuses_a_pruned_one(caplog):
+    model, x = scored(lambda m, x: m.linear(x)), torch.randn(3, 4)
+    trainer = train(model)
+    trainer(x)
+    model.linear = nn.Linear(4, 4)
+    wanted = model.linear(x)
+    trainer.copyWeightsToDevice()
+    assert_close(trainer(x)[0], wanted)
+    prune.identity(model.linear, "weight")
+    with pytest.raises(poptorch.Error, match=r"lost the parameter linear\.weight"):
+        trainer.copyWeightsToDevice()
+    trainer.copyWeightsToHost()
+    assert "linear.weight, which is not copied" in caplog.text
