@@ -48,7 +48,13 @@ AB_RULE(ab_conv_dw_grad) {
 
 AB_RULE(ab_sum_pool_grad) { return windowed(g, AB_OP_SUM_POOL_DX, n, i, *dy, NULL); }
 AB_RULE(ab_sum_pool_dx_grad) { return windowed(g, AB_OP_SUM_POOL, n, i, *dy, NULL); }
-AB_RULE(ab_max_pool_grad) { return AB_EMIT(g, AB_OP_MAX_POOL_DX, n->attr, X, Y, *dy); }
+AB_RULE(ab_max_pool_grad) { return AB_EMIT(g, AB_OP_MAX_POOL_DX, n->attr, X, *dy); }
+
+ab_value *ab_own_maximum(ab_graph *g, ab_op op, const ab_node *n, int in_count) {
+    ab_attr attr = *n->attr;
+    attr.real++; // which no maximum reads, and which sets it apart from its twin
+    return ab_emit(g, op, n->in, in_count, &attr)->out;
+}
 
 // What each window sees of x at one of its taps. The padding is zeros.
 static ab_value *at_tap(ab_graph *g, const ab_node *n, ab_value *x, int64_t tap) {
@@ -67,16 +73,16 @@ static ab_value *at_tap(ab_graph *g, const ab_node *n, ab_value *x, int64_t tap)
 
 // Each window takes the gradient at its first largest element.
 AB_RULE(ab_max_pool_dx_grad) {
-    if (i != 2) return NULL;
+    if (i != 1) return NULL;
     int64_t taps = 1;
     for (int k = 0; k < X->type.rank - 2; k++) {
         taps *= n->attr->window.kernel[k];
         ab_expect_unrollable(g, taps, 9);
     }
     ab_value *inside = ab_broadcast(g, ab_scalar(g, ABELE_BOOL, 1), &X->type);
-    ab_value *taken = ab_number(g, X, 0);
+    ab_value *taken = ab_number(g, X, 0), *largest = ab_own_maximum(g, AB_OP_MAX_POOL, n, 1);
     for (int64_t tap = taps - 1; tap >= 0; tap--) {
-        ab_value *won = ab_binary(g, AB_OP_EQ, at_tap(g, n, X, tap), n->in[1]);
+        ab_value *won = ab_binary(g, AB_OP_EQ, at_tap(g, n, X, tap), largest);
         won = ab_binary(g, AB_OP_MIN, won, at_tap(g, n, inside, tap));
         taken = ab_where(g, won, at_tap(g, n, *dy, tap), taken);
     }

@@ -24,4 +24,9 @@ AB_RULE(ab_norm_grad);
 AB_RULE(ab_attention_grad);
 AB_RULE(ab_attention_gradients_grad);
 
+// A maximum of the first operands of `n`, with its attributes, for a rule to compare them with. The
+// forward pass's would not do: operands that are recomputed may round otherwise, and then none
+// wins.
+ab_value *ab_own_maximum(ab_graph *g, ab_op op, const ab_node *n, int in_count);
+
 #endif

@@ -142,7 +142,7 @@ static ab_value *over_rivals(ab_graph *g, const ab_node *n, ab_op op, ab_value *
 RULE(scatter_grad) { return at_updates(g, n, *dy); }
 
 RULE(scatter_max_grad) {
-    ab_value *won = ab_binary(g, AB_OP_EQ, X, at_updates(g, n, Y));
+    ab_value *won = ab_binary(g, AB_OP_EQ, X, at_updates(g, n, ab_own_maximum(g, n->op, n, 2)));
     ab_value *winners = over_rivals(g, n, AB_OP_SCATTER_ADD, ab_cast(g, won, X->type.dtype));
     return ab_mask(g, won, ab_div(g, at_updates(g, n, *dy), winners));
 }
@@ -162,7 +162,7 @@ RULE(scatter_mul_grad) {
 RULE(sum_grad) { return ab_broadcast(g, *dy, &X->type); }
 
 RULE(largest_grad) {
-    ab_value *won = ab_binary(g, AB_OP_EQ, X, Y);
+    ab_value *won = ab_binary(g, AB_OP_EQ, X, ab_own_maximum(g, n->op, n, 1));
     ab_value *winners = ab_sum(g, ab_cast(g, won, X->type.dtype), n->attr->axes);
     return ab_mask(g, won, ab_div(g, *dy, winners));
 }

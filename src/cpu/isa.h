@@ -110,8 +110,8 @@ typedef struct {
     const int64_t *x_tap, *w_tap; // the offset of each tap
     int64_t x_step, y_step;       // from pixel to pixel
     void *x, *y, *w;
-    const void *x_seen, *y_seen; // for AB_OP_MAX_POOL_DX: the forward pass's, laid out alike
-    int64_t groups, outputs;     // for convolutions that are not depthwise
+    const void *x_seen;      // for AB_OP_MAX_POOL_DX: the image itself, laid out as `x`
+    int64_t groups, outputs; // for convolutions that are not depthwise
 } ab_window_run;
 
 typedef void ab_window_fn(const ab_window_run *run);

@@ -16,7 +16,7 @@ typedef struct {
     ab_window_fn *loop;
     bool gathers_back;
     int64_t size; // of an element
-    ab_address x, y, w, x_seen, y_seen;
+    ab_address x, y, w, x_seen;
     int64_t tap_capacity, filter_elements;
     int64_t block_pixels;   // for an epilogue
     int64_t chunk_channels; // a scattered gradient is shared out by image and chunk of channels
@@ -51,24 +51,27 @@ static void plain_conv(ab_op op, const ab_window_run *r) {
     }
 }
 
+// The tap of the first NaN, or else of the first largest element. There must be one.
+static int64_t first_largest(const ab_window_run *r, const double *x) {
+    int64_t best = r->x_tap[0];
+    for (int64_t t = 1; t < r->taps && !isnan(x[best]); t++)
+        if (!(x[r->x_tap[t]] <= x[best])) best = r->x_tap[t];
+    return best;
+}
+
 static void plain_pool(ab_op op, const ab_window_run *r) {
     for (int64_t p = 0; p < r->pixels; p++)
         for (int64_t c = 0; c < r->channels; c++) {
-            double *y = (double *)r->y + p * r->y_step + c;
-            if (op == AB_OP_SUM_POOL || op == AB_OP_MAX_POOL)
-                *y = op == AB_OP_SUM_POOL ? 0 : -INFINITY;
-            for (int64_t t = 0; t < r->taps; t++) {
-                int64_t at = p * r->x_step + r->x_tap[t] + c;
-                double *x = (double *)r->x + at;
-                if (op == AB_OP_SUM_POOL) *y += *x;
-                if (op == AB_OP_SUM_POOL_DX) *x += *y;
-                if (op == AB_OP_MAX_POOL && (*x > *y || isnan(*x))) *y = *x;
-                if (op == AB_OP_MAX_POOL_DX && ((const double *)r->x_seen)[at] ==
-                                                   ((const double *)r->y_seen)[p * r->y_step + c]) {
-                    *x += *y;
-                    break;
-                }
+            double *x = (double *)r->x + p * r->x_step + c, *y = (double *)r->y + p * r->y_step + c;
+            const double *seen = (const double *)r->x_seen + p * r->x_step + c;
+            if (op == AB_OP_MAX_POOL) *y = r->taps ? x[first_largest(r, x)] : -INFINITY;
+            if (op == AB_OP_MAX_POOL_DX && r->taps) {
+                int64_t best = first_largest(r, seen);
+                if (!isnan(seen[best])) x[best] += *y;
             }
+            if (op == AB_OP_SUM_POOL) *y = 0;
+            for (int64_t t = 0; op == AB_OP_SUM_POOL && t < r->taps; t++) *y += x[r->x_tap[t]];
+            for (int64_t t = 0; op == AB_OP_SUM_POOL_DX && t < r->taps; t++) x[r->x_tap[t]] += *y;
         }
 }
 
@@ -119,7 +122,6 @@ static void walk(const window_plan *p, const ab_worker *w, ab_range pixels, ab_r
         bool whole = list_taps(p, &pixel, x_tap, w_tap, &run.taps);
         run.pixels = whole ? ab_min64(past_whole - pixel.at[2], pixels.end - at) : 1;
         run.y = y + (at - pixels.begin) * s->outputs * p->size + skip;
-        run.y_seen = (char *)ab_at(p->y_seen) + at * s->outputs * p->size + skip;
         if (p->loop)
             p->loop(&run);
         else
@@ -321,7 +323,6 @@ ab_kernel ab_plan_window(const ab_target *t, const ab_node *n) {
     p->y = ab_address_of(t, s->y == head->out ? n->out : s->y);
     if (s->w) p->w = ab_address_of(t, s->w == head->out ? n->out : s->w);
     p->x_seen = p->op == AB_OP_MAX_POOL_DX ? ab_address_of(t, head->in[0]) : p->x;
-    p->y_seen = p->op == AB_OP_MAX_POOL_DX ? ab_address_of(t, head->in[1]) : p->y;
     p->filter_elements = s->w ? ab_elements(&s->w->type) : 0;
     const int64_t *size = p->gathers_back ? s->y_size : s->x_size;
     for (int i = 0; i < 3; i++) p->tap_capacity *= ab_max64(ab_min64(s->kernel[i], size[i]), 1);

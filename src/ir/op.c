@@ -318,7 +318,6 @@ static void max_pool_dx_shape(ab_graph *g, const ab_node *n, ab_type *out) {
     *out = *TYPE(0);
     ab_type y = pooled(g, out, &n->attr->window);
     expect_type(g, TYPE(1), &y);
-    expect_type(g, TYPE(2), &y);
 }
 
 static void softmax_shape(ab_graph *g, const ab_node *n, ab_type *out) {
@@ -432,7 +431,7 @@ const ab_op_info ab_ops[AB_OP_COUNT] = {
     [AB_OP_SUM_POOL] = {"sum_pool", 1, 1, 0, pool_shape, AB_IMAGES},
     [AB_OP_SUM_POOL_DX] = {"sum_pool_dx", 1, 1, 0, sum_pool_dx_shape, AB_IMAGES},
     [AB_OP_MAX_POOL] = {"max_pool", 1, 1, 0, pool_shape, AB_IMAGES},
-    [AB_OP_MAX_POOL_DX] = {"max_pool_dx", 3, 1, 0, max_pool_dx_shape, AB_IMAGES},
+    [AB_OP_MAX_POOL_DX] = {"max_pool_dx", 2, 1, 0, max_pool_dx_shape, AB_IMAGES},
     [AB_OP_SOFTMAX] = {"softmax", 1, 1, 0, softmax_shape, AB_ROW_MAJOR},
     [AB_OP_LOG_SOFTMAX] = {"log_softmax", 1, 1, 0, softmax_shape, AB_ROW_MAJOR},
     [AB_OP_CROSS_ENTROPY] = {"cross_entropy", 2, 3, 0, cross_entropy_shape, AB_ROW_MAJOR},

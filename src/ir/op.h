@@ -98,7 +98,7 @@ typedef enum {
     AB_OP_SUM_POOL,      // (x; window)
     AB_OP_SUM_POOL_DX,   // (dy; window, type of x)
     AB_OP_MAX_POOL,      // (x; window)
-    AB_OP_MAX_POOL_DX,   // (x, y, dy; window): to the first largest element of each window
+    AB_OP_MAX_POOL_DX,   // (x, dy; window): to the first largest element of each window
     AB_OP_SOFTMAX,       // (x): over the last axis
     AB_OP_LOG_SOFTMAX,   // (x): over the last axis
     AB_OP_CROSS_ENTROPY, // (logits, labels: int64): losses, row maxima, log sum exp(x - maximum)

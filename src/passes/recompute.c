@@ -18,6 +18,17 @@ static bool is_summary(const ab_node *n, const ab_value *y) {
             ab_elements(&y->type) <= ab_elements(&n->in[0]->type) / SHRINKS);
 }
 
+// Such as x == max(x), whose outcome would change if one side were rounded otherwise.
+static bool compares_results(const ab_node *n) {
+    bool compares = n->op == AB_OP_EQ || n->op == AB_OP_LT || n->op == AB_OP_LE;
+    for (int k = 0; compares && k < 2; k++) {
+        const ab_node *maker = n->in[k]->storage->node;
+        compares = ab_is_float(n->in[k]->type.dtype) && !ab_has(maker, AB_SOURCE) &&
+                   maker->op != AB_OP_RANDOM && n->in[k] != n->in[1 - k];
+    }
+    return compares;
+}
+
 static void note_reads(const ab_recomputation *r, const ab_node *n, size_t position) {
     int64_t region = ab_marks_of(r->g, n)->region;
     for (int k = 0; k < n->in_count; k++) {
@@ -51,7 +62,8 @@ static bool survey(ab_recomputation *r) {
         r->runs[i] = run;
         for (int k = 0; k < n->out_count; k++) {
             const ab_value *y = &n->out[k];
-            bool replays = ab_is_work_of(n, r->part) && !ab_has(n, AB_MAY_FAIL) && !n->body;
+            bool replays = ab_is_work_of(n, r->part) && !ab_has(n, AB_MAY_FAIL) && !n->body &&
+                           !compares_results(n);
             r->values[y->id] = (ab_stored){
                 .born = i, .last_forward_read = i, .pinned = !replays || is_summary(n, y)};
             if (!checkpoints[y->id]) continue;

@@ -188,9 +188,15 @@ AB_INLINE void give_to_first_largest(const ab_window_run *r, int64_t p, int64_t 
                                      int64_t lanes) {
     ab_vec dy[MOST], best[MOST];
     EACH(j, vectors) {
-        int64_t at = p * r->y_step + c + j * AB_LANES;
-        dy[j] = ab_vload_upto((const float *)r->y + at, lanes);
-        best[j] = ab_vload_upto((const float *)r->y_seen + at, lanes);
+        dy[j] = ab_vload_upto((const float *)r->y + p * r->y_step + c + j * AB_LANES, lanes);
+        best[j] = ab_vsplat(-INFINITY);
+    }
+    for (int64_t t = 0; t < r->taps; t++) {
+        const float *x = (const float *)r->x_seen + p * r->x_step + r->x_tap[t] + c;
+        EACH(j, vectors) {
+            ab_vec seen = ab_vload_upto(x + j * AB_LANES, lanes);
+            best[j] = with_tap(AB_OP_MAX_POOL, best[j], seen, seen);
+        }
     }
     for (int64_t t = 0; t < r->taps; t++) {
         int64_t at = p * r->x_step + r->x_tap[t] + c;

@@ -14,6 +14,7 @@ from deep_models import (
     trained,
     transformer,
 )
+from oracles import Graph, ints
 
 BATCH = labelled(8, 32, 16)
 
@@ -110,3 +111,37 @@ def test_segments_end_after_the_dearest_product():
         return sum(k[4] for k in kernels if k[0].startswith(("matmul", "attention")))
 
     assert flops(recompute="segments") <= (1 + 12 / 48) * flops(disabled_passes="recompute")
+
+
+MAXIMA = {
+    "MaxPool": lambda g, x, _: g.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]),
+    "ReduceMin": lambda g, x, _: g.node("ReduceMin", x, ints(1)),
+    "GlobalMaxPool": lambda g, x, _: g.node("GlobalMaxPool", x),
+    "ScatterND": lambda g, x, dtype: g.node(
+        "ScatterND", np.full((1, 8, 6, 6), -9, dtype), ints(0, 0).reshape(2, 1), x, reduction="max"
+    ),
+    "Equal": lambda g, x, dtype: g.node(
+        "Where", g.node("Equal", x, g.node("GlobalMaxPool", x)), x, dtype(0)
+    ),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("maximum", MAXIMA)
+def test_the_largest_still_wins_when_it_is_recomputed(maximum, dtype):
+    """The product has a second reader only in the forward pass, so its copy is rounded less."""
+    random = np.random.default_rng(0)
+    x, scale, shift = (random.standard_normal((2, 8, 6, 6)).astype(dtype) for _ in range(3))
+    g = Graph()
+    weight = g.stored(scale)
+    product = g.node("Mul", g.input(x), weight)
+    y = MAXIMA[maximum](g, g.node("Add", product, g.input(shift)), dtype)
+    loss = g.node("ReduceSum", g.node("Mul", y, y), keepdims=0)
+    loss = g.node("Add", loss, g.node("ReduceSum", product, keepdims=0))
+    gradients = []
+    for mode in "cheap", "norms":
+        session = abele.Session(g.model(loss), loss, abele.SGD(lr=0), recompute=mode)
+        session.watch_gradient(weight)
+        session.step(g.feeds)
+        gradients.append(session.gradient(weight))
+    np.testing.assert_allclose(*gradients, rtol=0.01, atol=0.02)
