@@ -12,7 +12,7 @@
 #endif
 
 // The budget's own slices go no further, since a program grows with their number.
-enum { MOST_SLICES = 64 };
+enum { MOST_SLICES = 64, MOST_GUESSES = 4 };
 
 // What is known of a program that was tried.
 typedef struct {
@@ -76,18 +76,36 @@ static abele_status attempt(search *q, ab_thrift thrift, rule keeps, abele_error
 
 // ---- What the options and the model ask for ----
 
-// That of the first input that has the axis, or 0.
-static int64_t batch_size(const abele_session *s, int axis) {
-    for (size_t i = 0; i < s->feeds.count; i++)
-        if (s->feeds.at[i].type.rank > axis && s->feeds.at[i].type.dim[axis] > 1)
-            return s->feeds.at[i].type.dim[axis];
-    return 0;
+// Where the samples may lie.
+typedef struct {
+    int axis;
+    int64_t size;
+} guess;
+
+typedef struct {
+    guess at[MOST_GUESSES];
+    int count;
+} guesses;
+
+// The first axes of the inputs come first. Sequences often have their samples on the second, and an
+// input such as a mask may have none.
+static guesses guess_batch(const abele_session *s) {
+    guesses all = {0};
+    for (int axis = 0; axis < 2; axis++)
+        for (size_t i = 0; i < s->feeds.count && all.count < MOST_GUESSES; i++) {
+            const ab_type *type = &s->feeds.at[i].type;
+            bool is_new = type->rank > axis && type->dim[axis] > 1;
+            for (int k = 0; k < all.count && is_new; k++)
+                is_new = all.at[k].axis != axis || all.at[k].size != type->dim[axis];
+            if (is_new) all.at[all.count++] = (guess){axis, type->dim[axis]};
+        }
+    return all;
 }
 
-static ab_thrift sliced(const search *q, int64_t slices, int axis) {
+static ab_thrift sliced(const search *q, int64_t slices, guess batch) {
     ab_thrift thrift = q->best.thrift;
-    thrift.batch_axis = axis;
-    thrift.batch_size = batch_size(q->s, axis);
+    thrift.batch_axis = batch.axis;
+    thrift.batch_size = batch.size;
     thrift.batch_slices = ab_min64(ab_min64(slices, thrift.batch_size), AB_MAX_PIECES);
     return thrift;
 }
@@ -114,25 +132,30 @@ static bool convolves(const ab_graph *g) {
 static abele_status slice_for_caches(search *q, abele_error *err) {
     enum { CACHED_BYTES = 8 << 20, FEWEST_SLICES = 4 };
     const ab_graph *g = &q->program->graph;
+    guess batch = guess_batch(q->s).at[0];
     if (q->mode >= ABELE_STEP || !(q->s->passes & AB_PASS_SLICE) || q->best.thrift.only_as_asked ||
-        g->decision_count > 0 || batch_size(q->s, 0) < FEWEST_SLICES || !convolves(g))
+        g->decision_count > 0 || batch.axis > 0 || batch.size < FEWEST_SLICES || !convolves(g))
         return ABELE_OK;
     size_t weights = q->s->weight_bytes + q->program->program.const_bytes;
     size_t parts = q->best.needs.arena / (weights > CACHED_BYTES ? weights : CACHED_BYTES);
     if (parts < FEWEST_SLICES) return ABELE_OK;
     int64_t slices = FEWEST_SLICES;
     while ((size_t)slices < parts && slices < MOST_SLICES) slices *= 2;
-    return attempt(q, sliced(q, slices, 0), IF_SMALLER, err);
+    return attempt(q, sliced(q, slices, batch), IF_SMALLER, err);
 }
 
 // Slices make the step store its weights' gradients, and cannot pass a batch norm. So they may cost
-// more than they save, and are then left out. Sequences often have their samples on the second
-// axis.
+// more than they save, and are then left out. A guess stands if it saves half of what it could.
 static abele_status follow_options(search *q, abele_error *err) {
     abele_session *s = q->s;
     int64_t slices = s->options.memory.batch_slices;
-    for (int axis = 0; slices > 1 && axis < 2 && q->best.thrift.batch_slices < 2; axis++)
-        if (batch_size(s, axis)) AB_TRY(attempt(q, sliced(q, slices, axis), IF_SMALLER, err));
+    guesses all = guess_batch(s);
+    size_t half = q->best.needs.arena / 2;
+    for (int i = 0; slices > 1 && i < all.count; i++) {
+        ab_thrift thrift = sliced(q, slices, all.at[i]);
+        AB_TRY(attempt(q, thrift, IF_SMALLER, err));
+        if (q->best.needs.arena <= half + half / (size_t)thrift.batch_slices) break;
+    }
     if (slices > 1 && q->best.thrift.batch_slices < 2 && !*s->warning)
         snprintf(s->warning, sizeof s->warning,
                  "the batch is not sliced, as that would save no memory: its samples meet, as in a "
@@ -182,17 +205,27 @@ static abele_status spend_room(search *q, abele_error *err) {
 
 // The first slices may cost more than they save. It stops when twice as many save little, or
 // when the program, which then doubles, outweighs its activations.
-static abele_status slice(search *q, abele_error *err) {
-    int axis = q->best.thrift.batch_axis;
-    int64_t most = ab_min64(batch_size(q->s, axis), MOST_SLICES);
+static abele_status slice_along(search *q, guess batch, int64_t slices, abele_error *err) {
+    int64_t most = ab_min64(batch.size, MOST_SLICES);
     size_t before = SIZE_MAX;
-    for (int64_t slices = ab_max64(q->best.thrift.batch_slices, 1); slices < most && !is_done(q);) {
+    while (slices < most && !is_done(q)) {
         if (q->best.code_bytes > q->best.needs.arena) break;
         slices = ab_min64(2 * slices, most);
-        AB_TRY(attempt(q, sliced(q, slices, axis), IF_SMALLER, err));
+        AB_TRY(attempt(q, sliced(q, slices, batch), IF_SMALLER, err));
         if (cost_of(q, &q->last) + q->best.needs.arena / 32 >= before) break;
         before = cost_of(q, &q->last);
     }
+    return ABELE_OK;
+}
+
+// Slices that the options have led to are made finer. A single sample is not worth the compiles.
+static abele_status slice(search *q, abele_error *err) {
+    ab_thrift asked = q->best.thrift;
+    if (asked.batch_slices > 1)
+        return slice_along(q, (guess){asked.batch_axis, asked.batch_size}, asked.batch_slices, err);
+    guesses all = guess_batch(q->s);
+    for (int i = 0; i < all.count && all.at[0].axis == 0; i++)
+        AB_TRY(slice_along(q, all.at[i], 1, err));
     return ABELE_OK;
 }
 

@@ -63,6 +63,29 @@ def test_slices_that_would_cost_memory_are_left_out_with_a_warning():
     assert plan.batch_slices == 1
 
 
+def attending(time_first, mask_first):
+    """Slices along its time axis save only a little."""
+    net, shape = Layers(), [64, 32, 4] if time_first else [32, 64, 4]
+    feeds = {"x": normal(*shape), "mask": normal(64, 64)}
+    for name in sorted(feeds, reverse=not mask_first):
+        net.model.add_input(name, np.float32, feeds[name].shape)
+    x = net.node("Transpose", "x", perm=[1, 0, 2]) if time_first else "x"
+    for _ in range(4):
+        x = net.dense(x, 4, 4)
+        scores = net.node("MatMul", x, net.node("Transpose", x, perm=[0, 2, 1]))
+        x = net.node("MatMul", net.node("Sigmoid", net.node("Add", scores, "mask")), x)
+        x = net.node("Tanh", x)
+    return net.finish(x).model, feeds
+
+
+@pytest.mark.parametrize(("time_first", "mask_first"), [(True, False), (False, True), (True, True)])
+def test_the_samples_are_found_wherever_they_lie(time_first, mask_first):
+    model, feeds = attending(time_first, mask_first)
+    whole, sliced = (abele.Session(model, "y", batch_slices=n) for n in (1, 4))
+    assert 3 * sliced.compile(feeds).activation_bytes <= whole.compile(feeds).activation_bytes
+    assert sliced.step(feeds) == pytest.approx(whole.step(feeds), abs=1e-5)
+
+
 def test_inference_in_slices():
     model, (x, _) = transformer(2).model, labelled(8, 32, 16)
     whole, sliced = (abele.Session(model, batch_slices=n) for n in (1, 4))
