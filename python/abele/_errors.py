@@ -3,11 +3,24 @@
 import threading
 from collections.abc import Sequence
 
+# Control characters, and marks that reorder text.
+_STEERING = dict.fromkeys(
+    (*range(0x20), *range(0x7F, 0xA0), *range(0x2028, 0x202F), *range(0x2066, 0x206A)), "?"
+)
+
+
+def printable(text: str) -> str:
+    """A message in which no name from a model can steer a terminal."""
+    return text.translate(_STEERING)
+
 
 class Error(Exception):
     """The base of Abele's errors."""
 
     __module__ = "abele"
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class InvalidError(Error, ValueError):

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
+from ._errors import printable
 from ._records import Metrics, Plan, Progress
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class Reporter:
         if plan.unreached:
             messages.append(f"no gradient reaches these weights: {', '.join(plan.unreached)}")
         for message in messages:
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(printable(message), stacklevel=4)
         if self._shows and (sys.stderr.isatty() or "ipykernel" in sys.modules):
             from tqdm.auto import tqdm  # here, because it takes longer to import than all of Abele
 

@@ -3,6 +3,7 @@
 from types import TracebackType
 
 import abele
+from abele._errors import printable
 
 __all__ = [
     "OutOfMemoryException",
@@ -20,6 +21,9 @@ class popart_exception(Exception):
     """A model or an argument is wrong. Also the base of the errors of a session."""
 
     __module__ = "popart"
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class popart_runtime_error(popart_exception):

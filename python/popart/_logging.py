@@ -5,6 +5,8 @@ import sys
 import warnings
 from types import FrameType
 
+from abele._errors import printable
+
 from ._errors import popart_exception
 
 __all__ = ["Logger", "getLogger"]
@@ -69,4 +71,4 @@ def calling_frame() -> tuple[FrameType, int]:
 
 def warn(text: str) -> None:
     """A RuntimeWarning that points at the program's own line."""
-    warnings.warn(text, RuntimeWarning, stacklevel=calling_frame()[1])
+    warnings.warn(printable(text), RuntimeWarning, stacklevel=calling_frame()[1])

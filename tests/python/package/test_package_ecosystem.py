@@ -176,3 +176,17 @@ def test_options_take_paths(tmp_path):
     options.cachePath = options.logDir = tmp_path
     assert options.cachePath == options.logDir == str(tmp_path)
     assert poptorch.Options().logDir(tmp_path).log_dir == str(tmp_path)
+
+
+def test_no_name_steers_the_terminal_from_a_message_that_python_makes():
+    name, weights = "a\x1b[2J\r\u202e", {"w": np.ones((4, 3), np.float32)}
+    nodes = [("MatMul", [name, "w"], "out"), ("MatMul", [name, f"{name}w"], "aside")]
+    outputs = [port("out", [2, 3]), port("aside", [2, 3])]
+    model = make_model(nodes, [port(name, [2, 4])], outputs, weights | {f"{name}w": -weights["w"]})
+    with pytest.warns(UserWarning, match=r"no gradient reaches these weights: a\?\[2J\?\?w"):
+        abele.Session(model, "cross-entropy").fit(np.ones((2, 4)), np.arange(2), progress=False)
+    device = popart.DeviceManager().createCpuDevice()
+    session = popart.InferenceSession(model, popart.DataFlow(1, ["out"]), device)
+    session.prepareDevice()
+    with pytest.raises(popart.popart_exception, match=r"input 'a\?\[2J\?\?'"):
+        session.run(popart.PyStepIO({}, session.initAnchorArrays()))
