@@ -1,6 +1,8 @@
 // The abele command. It exits with 0, with 1 when the work fails, or with 2 for a bad command line.
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "commands.h"
 #include "signals.h"
@@ -30,7 +32,16 @@ static abele_status carry_out(const arguments *args, abele_job **job, abele_erro
     return status;
 }
 
+// A file would take the number of a closed stream, and get its text. Printing still fails.
+static void fill_closed_streams(void) {
+    int fd;
+    do fd = open("/dev/null", O_RDONLY);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    if (fd >= 0) close(fd);
+}
+
 int main(int argc, char **argv) {
+    fill_closed_streams();
     if (argc == 2 && strcmp(argv[1], "--mpi-source") == 0)
         return fputs(abele_mpi_source(), stdout) < 0 || fflush(stdout) != 0;
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ); // or the messages of ranks would mix within a line

@@ -49,8 +49,25 @@ static abele_status fail(ab_log *log, int cause, abele_error *err) {
     return ABELE_IO;
 }
 
+// The descriptor of the standard output or error, if `path` leads to its file, and otherwise -1.
+static int standard_stream(const char *path) {
+    struct stat file, stream;
+    if (stat(path, &file) != 0) return -1;
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fstat(fd, &stream) == 0 && stream.st_dev == file.st_dev &&
+            stream.st_ino == file.st_ino && (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
+            return fd;
+    return -1;
+}
+
 abele_status ab_log_open(ab_log *log, const char *path, const ab_position *resumed,
                          abele_error *err) {
+    // Opened anew, a stream's file would be emptied, and the two would write over each other.
+    int stream = standard_stream(path);
+    if (stream >= 0) {
+        *log = (ab_log){.path = path, .fd = fcntl(stream, F_DUPFD_CLOEXEC, 0)};
+        return log->fd < 0 ? fail(log, errno, err) : ABELE_OK;
+    }
     int flags = O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (resumed ? 0 : O_TRUNC);
     *log = (ab_log){.path = path, .fd = open(path, flags, 0666)};
     struct stat file;

@@ -14,6 +14,7 @@ typedef struct {
 } ab_log;
 
 // Empties the file or, for a run that has `resumed`, drops the lines of what it will do again.
+// The standard output or error is only added to.
 abele_status ab_log_open(ab_log *log, const char *path, const ab_position *resumed,
                          abele_error *err);
 

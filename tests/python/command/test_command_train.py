@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 import abele
-from samples import (
+from samples import COMMAND, execute
     COMMAND,
     blobs,
     command,
@@ -253,3 +253,11 @@ def test_a_closed_pipe_loses_no_training():
     subprocess.run([COMMAND, *CLASSIFY], stdout=writer, check=True)
     os.close(writer)
     assert changed()
+
+
+@pytest.mark.parametrize(("flags", "texts"), [("--log log >&- 2>&-", 0), ("--log /dev/stdout >log", 3)])
+def test_the_log_and_the_printed_lines_do_not_spoil_each_other(flags, texts):
+    execute("sh", "-c", f'"$@" --epochs 1 {flags}', "sh", COMMAND, *CLASSIFY)
+    lines = Path("log").read_text().splitlines()
+    assert [json.loads(line)["step"] for line in lines if line[0] == "{"] == [1, 2, 3, 4, 4]
+    assert len(lines) == 5 + texts
