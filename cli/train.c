@@ -44,10 +44,22 @@ static bool on_progress(const abele_progress *progress, void *context) {
     return !t->nothing_to_learn && !t->interrupted;
 }
 
-static abele_status save(abele_session *session, const char *path, abele_error *err) {
-    const char *suffix = strrchr(path, '.');
+// The name of the output tells the format.
+static abele_status save(const arguments *args, abele_session *session, const char *path,
+                         abele_error *err) {
+    const char *suffix = strrchr(args->output, '.');
     bool weights_alone = suffix && strcmp(suffix, ".safetensors") == 0;
     return (weights_alone ? abele_session_save_weights : abele_session_save)(session, path, err);
+}
+
+// A failure, such as a divergence, leaves the output untouched and the session at its best epoch.
+static void rescue_best(const arguments *args, abele_session *session, int64_t epoch,
+                        abele_error *err) {
+    char path[PATH_MAX + 8];
+    snprintf(path, sizeof path, "%s.best", args->output);
+    if (save(args, session, path, NULL) == ABELE_OK)
+        set_error(err, err->status, "%s; the best epoch, %" PRId64 ", is saved in '%s'",
+                  err->message, epoch, path);
 }
 
 static abele_status fit_and_save(const arguments *args, training *t, abele_session *session,
@@ -74,9 +86,12 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
     };
     options.early_stopping.by_accuracy = args->monitor == 1;
     abele_job *job = t->job;
-    abele_progress last;
+    abele_progress last = {0};
     abele_status status = abele_fit(session, data, &options, &last, err);
     clear_bar(&t->display);
+    // Saving a pipeline takes all its ranks, which may not be there any more.
+    if (status != ABELE_OK && last.best_epoch && t->is_first && args->stages <= 1)
+        rescue_best(args, session, last.best_epoch, err);
     TRY(status);
     if (t->nothing_to_learn)
         return refuse(err, "no gradient reaches any of the %zu weights to be trained",
@@ -89,7 +104,7 @@ static abele_status fit_and_save(const arguments *args, training *t, abele_sessi
                       checkpoint_path(args));
     }
     bool saves = abele_job_rank(job) < abele_session_options(session)->stages; // one pipeline
-    TRY(abele_job_agree(job, saves ? save(session, args->output, err) : ABELE_OK, err));
+    TRY(abele_job_agree(job, saves ? save(args, session, args->output, err) : ABELE_OK, err));
     if (!t->is_first) return ABELE_OK;
     show_outcome(&last);
     printf("trained for %s and saved ", duration_text(last.seconds).text);

@@ -261,3 +261,12 @@ def test_the_log_and_the_printed_lines_do_not_spoil_each_other(flags, texts):
     lines = Path("log").read_text().splitlines()
     assert [json.loads(line)["step"] for line in lines if line[0] == "{"] == [1, 2, 3, 4, 4]
     assert len(lines) == 5 + texts
+
+
+def test_the_best_epoch_outlasts_a_divergence():
+    steady = [*CLASSIFY, *"--validate test.npz --optimizer sgd --lr 0.01 --keep-best".split()]
+    rising = "--schedule step --step-size 1 --gamma 1e30 --epochs 3".split()
+    assert "the best epoch, 1, is saved in 'out.onnx.best'" in command(*steady, *rising, status=1).stderr
+    assert not Path("out.onnx").exists()
+    command(*steady, "--epochs", "1")
+    assert Path("out.onnx.best").read_bytes() == Path("out.onnx").read_bytes()
