@@ -27,6 +27,7 @@ static bool calls_for_cross_entropy(const abele_model *model, const abele_tensor
     if (!target) return true;
     if (!is_integer(target->dtype) || !abele_model_output(model, 0, &output)) return false;
     bool is_column = target->rank > 1 && target->shape[target->rank - 1] == 1;
+    if (output.rank < 0) return target->rank == 1 || is_column; // the loss checks the scores
     return output.rank >= 2 && output.shape[output.rank - 1] != 1 &&
            (target->rank < output.rank || is_column);
 }

@@ -29,6 +29,7 @@ typedef struct {
 } array_list;
 
 static array_list list_arrays(const abele_data *data) {
+    AB_ASSUME(data->arrays || !data->count);
     array_list list = {"no arrays"};
     size_t at = 0;
     for (size_t i = 0; i < data->count && at < sizeof list.text; i++) {

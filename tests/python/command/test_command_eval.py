@@ -70,3 +70,10 @@ def test_it_takes_weights_from_a_file():
     flags = "--data train.npz --loss cross-entropy --lr 0.1 --epochs 3 --output w.safetensors"
     command("train", "model.onnx", *flags.split())
     assert scored("--weights", "w.safetensors")["accuracy"] == 1 > scored()["accuracy"]
+
+
+def test_labels_need_no_loss_where_the_output_has_no_declared_shape():
+    model = mlp()
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.save(model, "model.onnx")
+    assert scored()["loss"] == pytest.approx(LOSS, rel=1e-5)

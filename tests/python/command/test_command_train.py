@@ -12,11 +12,12 @@ import onnx
 import pytest
 
 import abele
-from samples import COMMAND, execute
+from samples import (
     COMMAND,
     blobs,
     command,
     encoder,
+    execute,
     mlp,
     mlp_with_spare,
     reference_accuracy,
@@ -255,7 +256,9 @@ def test_a_closed_pipe_loses_no_training():
     assert changed()
 
 
-@pytest.mark.parametrize(("flags", "texts"), [("--log log >&- 2>&-", 0), ("--log /dev/stdout >log", 3)])
+@pytest.mark.parametrize(
+    ("flags", "texts"), [("--log log >&- 2>&-", 0), ("--log /dev/stdout >log", 3)]
+)
 def test_the_log_and_the_printed_lines_do_not_spoil_each_other(flags, texts):
     execute("sh", "-c", f'"$@" --epochs 1 {flags}', "sh", COMMAND, *CLASSIFY)
     lines = Path("log").read_text().splitlines()
@@ -264,9 +267,12 @@ def test_the_log_and_the_printed_lines_do_not_spoil_each_other(flags, texts):
 
 
 def test_the_best_epoch_outlasts_a_divergence():
-    steady = [*CLASSIFY, *"--validate test.npz --optimizer sgd --lr 0.01 --keep-best".split()]
-    rising = "--schedule step --step-size 1 --gamma 1e30 --epochs 3".split()
-    assert "the best epoch, 1, is saved in 'out.onnx.best'" in command(*steady, *rising, status=1).stderr
+    steady = (*CLASSIFY, "--validate=test.npz", "--optimizer=sgd", "--lr=0.01", "--keep-best")
+    rising = ("--schedule=step", "--step-size=1", "--gamma=1e30", "--epochs=3")
+    assert (
+        "the best epoch, 1, is saved in 'out.onnx.best'"
+        in command(*steady, *rising, status=1).stderr
+    )
     assert not Path("out.onnx").exists()
     command(*steady, "--epochs", "1")
     assert Path("out.onnx.best").read_bytes() == Path("out.onnx").read_bytes()
