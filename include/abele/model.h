@@ -121,7 +121,7 @@ ABELE_API abele_status abele_model_check_operators(const abele_model *model, abe
 
 // Gives each input a name, a type and a shape that the model accepts, and no data. A leading
 // dimension that is free or 1 becomes `batch`; other free dimensions get the first of a few usual
-// sizes that works. `inputs` has room for one tensor for each input.
+// sizes, or of those of the weights, that works. `inputs` has room for one tensor for each input.
 ABELE_API abele_status abele_model_example_inputs(const abele_model *model, int64_t batch,
                                                   abele_tensor *inputs, abele_error *err);
 

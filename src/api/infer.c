@@ -1,4 +1,6 @@
 // Types and shapes of a model's tensors, found by lowering it.
+#include <string.h>
+
 #include "api/inputs.h"
 #include "cpu/cpu.h"
 #include "ir/build.h"
@@ -82,9 +84,28 @@ static bool shape_example(const abele_port *port, int64_t batch, int64_t size,
     return sized;
 }
 
+enum { MOST_SIZES = 24 };
+
+// The usual sizes, and then those of the weights, since a free width must fit the first layer.
+static size_t list_sizes(const abele_model *model, int64_t *sizes) {
+    static const int64_t usual[] = {32, 224, 28, 128, 64, 256, 16, 8, 3, 1};
+    memcpy(sizes, usual, sizeof usual);
+    size_t count = AB_LEN(usual), stored_count;
+    const ab_onnx_stored *stored = ab_model_stored(model, &stored_count);
+    for (size_t i = 0; i < stored_count; i++) {
+        const ab_type *type = &stored[i].tensor->type;
+        if (stored[i].role != ABELE_WEIGHT || type->rank < 2) continue;
+        for (int axis = 0; axis < 2 && count < MOST_SIZES; axis++) {
+            size_t k = 0;
+            while (k < count && sizes[k] != type->dim[axis]) k++;
+            if (k == count && type->dim[axis] > 0) sizes[count++] = type->dim[axis];
+        }
+    }
+    return count;
+}
+
 abele_status abele_model_example_inputs(const abele_model *model, int64_t batch,
                                         abele_tensor *inputs, abele_error *err) {
-    static const int64_t sizes[] = {32, 224, 28, 128, 64, 256, 16, 8, 3, 1};
     if (!model) return ab_fail(err, ABELE_INVALID, "the model is NULL");
     if (batch < 1)
         return ab_fail(err, ABELE_INVALID, "the batch size must be positive, not %" PRId64, batch);
@@ -99,7 +120,8 @@ abele_status abele_model_example_inputs(const abele_model *model, int64_t batch,
     inference job = {.model = model, .inputs = inputs, .input_count = graph->input_count};
     abele_status first = ABELE_OK;
     bool sized = true;
-    for (size_t k = 0; k < AB_LEN(sizes) && sized; k++) {
+    int64_t sizes[MOST_SIZES];
+    for (size_t k = 0, count = list_sizes(model, sizes); k < count && sized; k++) {
         sized = false;
         for (size_t i = 0; i < graph->input_count; i++)
             sized |= shape_example(&graph->inputs[i], batch, sizes[k], &inputs[i]);

@@ -114,3 +114,15 @@ def test_a_rank_above_the_limit_is_refused():
         abele.Model().add_input("x", np.float32, [1] * 13)
     with pytest.raises(abele.Error, match="13"):
         abele.Model().add_weight("w", np.zeros([1] * 13, np.float32))
+
+
+def test_a_free_width_takes_the_size_of_the_first_layer():
+    model = abele.Model()
+    model.add_input("x", np.float32, ["batch", "width"])
+    model.add_weight("w", np.ones((784, 10), np.float32))
+    model.add_node("MatMul", ["x", "w"], "features")
+    model.add_output("features")
+    model.add_head(classes=3)
+    inputs = model.example_inputs(2)
+    assert inputs["x"].shape == (2, 784)
+    assert abele.Session(model).run(inputs)["logits"].shape == (2, 3)
