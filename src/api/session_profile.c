@@ -1,4 +1,5 @@
 // A session's profile.
+#include <fenv.h>
 #include <math.h>
 #include <string.h>
 
@@ -71,7 +72,11 @@ static abele_status gather(abele_session *s, ab_arena *arena, ab_profile *p, abe
                           .state_count = s->memory.state_count};
     if (!step.weight_of) return ab_no_memory(err);
     if (update) step.programs[1] = (ab_timed){&update->graph, &update->program, 1};
-    return ab_gather_profile(arena, &step, p, err);
+    fenv_t mode;
+    feholdexcept(&mode);
+    abele_status status = ab_gather_profile(arena, &step, p, err);
+    fesetenv(&mode);
+    return status;
 }
 
 abele_status abele_session_profile(abele_session *s, abele_profile *out, abele_error *err) {

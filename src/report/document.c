@@ -1,5 +1,6 @@
 #include "report/document.h"
 
+#include <fenv.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -15,7 +16,11 @@ abele_status ab_write_document(const char *path, ab_syntax syntax, ab_document_f
     abele_status status = ab_writer_open(path, &d.writer, err);
     if (status == ABELE_OK) {
         locale_t callers = uselocale(plain);
+        // A figure that is missing is NaN, which must not spring the caller's traps.
+        fenv_t mode;
+        feholdexcept(&mode);
         write(&d, content);
+        fesetenv(&mode);
         uselocale(callers);
         status = ab_writer_commit(d.writer, err);
     }

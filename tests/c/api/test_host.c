@@ -42,6 +42,19 @@ static void test_the_float_mode_is_left_alone_and_has_no_say(ab_test *t) {
     }
 }
 
+static void test_a_profile_springs_no_trap(ab_test *t) {
+    abele_session *session =
+        ab_network_session((abele_options){.threads = 1, .memory.budget = (size_t)500 << 20}, NULL);
+    abele_error err = {0};
+    feenableexcept(FE_INVALID | FE_DIVBYZERO | FE_OVERFLOW);
+    bool saved =
+        !abele_session_set_profiling(session, true, &err) && step(session) &&
+        !abele_session_save_profile(session, &(abele_profile_files){.page = "/dev/null"}, &err);
+    fesetenv(FE_DFL_ENV);
+    AB_CHECK(t, saved, "%s", err.message);
+    abele_session_free(session);
+}
+
 static void test_signal_handlers_are_left_alone(ab_test *t) {
     struct sigaction before[SIGSYS + 1], after;
     for (int i = 1; i <= SIGSYS; i++) sigaction(i, NULL, &before[i]);
@@ -159,5 +172,6 @@ static void test_a_fork_waits_for_locks(ab_test *t) {
     pthread_join(thread, NULL);
 }
 
-AB_TEST_MAIN(test_the_float_mode_is_left_alone_and_has_no_say, test_signal_handlers_are_left_alone,
-             test_a_fork_beside_a_running_thread, test_a_fork_waits_for_locks)
+AB_TEST_MAIN(test_the_float_mode_is_left_alone_and_has_no_say, test_a_profile_springs_no_trap,
+             test_signal_handlers_are_left_alone, test_a_fork_beside_a_running_thread,
+             test_a_fork_waits_for_locks)
