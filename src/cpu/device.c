@@ -98,10 +98,12 @@ void ab_cpu_evaluate(ab_graph *g, const ab_node *n, void *result) {
            bytes = scratch_bytes + kernel.shared_bytes;
     char *scratch = ab_need(g, ab_buffer_alloc(bytes));
     abele_error fault = {0};
+    ab_float_mode caller_mode = ab_enter_float_mode();
     kernel.run(kernel.plan, &(ab_worker){.count = 1,
                                          .scratch = scratch,
                                          .shared = scratch + scratch_bytes,
                                          .fault = &fault});
+    ab_leave_float_mode(caller_mode);
     ab_buffer_free(scratch, bytes);
     if (fault.status != ABELE_OK) ab_raise(g, fault.status, "%s", fault.message);
 }

@@ -163,6 +163,13 @@ def test_decaying_moments_leave_the_callers_denormals_alone():
     assert (np.float32([1e-38]) / np.float32(100)).view(np.int32) > 0
 
 
+def test_folded_constants_are_computed_as_inputs_are():
+    graph = Graph()
+    denormal = np.float32([1e-40, -1e-40])
+    folded, run = graph.run(graph.node("Log", denormal), graph.node("Log", graph.input(denormal)))
+    assert folded.tolist() == run.tolist() == [-np.inf, -np.inf]
+
+
 def test_sums_of_nothing_overwrite_used_memory():
     graph = Graph()
     a, b = graph.input(normal(4, 3), [4, "k"]), graph.input(normal(3, 4), ["k", 4])
