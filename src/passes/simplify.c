@@ -1,4 +1,5 @@
-// Algebraic rewrites. None changes a result by more than a rounding or the sign of a zero.
+// Algebraic rewrites. None changes a result by more than a rounding or the sign of a zero, except
+// that -infinity to the power of one half becomes NaN, as in PyTorch.
 #include <math.h>
 
 #include "ir/build.h"
