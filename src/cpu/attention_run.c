@@ -182,15 +182,11 @@ static void write_sums(const job *j, int result, float *sums, int64_t width, ab_
     const ab_attention_plan *p = j->p;
     if (!p->out[result].present) return;
     int64_t cols = width * p->together, end = ab_min64(rows.end * p->together, p->keys);
-    ab_rows reg[2] = {dense(sums + rows.begin * cols, cols)}, to = of_key_head(j, &p->out[result]);
-    for (int64_t part = 1; part < p->parts; part++) {
-        reg[1] = dense((float *)reg[0].data + part * ab_attention_sum_floats(p), cols);
-        p->isa->sweep[AB_OP_ADD](&(ab_instruction){.in = {0, 1, 1}},
-                                 &(ab_sweep_tile){rows.end - rows.begin, cols, reg});
-    }
+    ab_rows sum = dense(sums + rows.begin * cols, cols), to = of_key_head(j, &p->out[result]);
+    ab_add_parts(p->isa, sum, rows.end - rows.begin, cols, p->parts, ab_attention_sum_floats(p));
     for (int64_t k = 0, key = rows.begin * p->together; k < p->together && key < end; k++, key++)
         p->isa->copy(&(ab_rows){{(float *)to.data + key * to.row}, to.row * p->together, to.step},
-                     &(ab_rows){{(float *)reg[0].data + k}, cols, p->together},
+                     &(ab_rows){{(float *)sum.data + k}, cols, p->together},
                      ab_ceil_div(end - key, p->together), width);
 }
 

@@ -29,11 +29,9 @@ int ab_cgroup_cores(const char *membership, const char *root) {
 
 int ab_usable_cores(void) {
     int cores = (int)sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
     cores = tighter(cores, ab_cgroup_cores("/proc/self/cgroup", "/sys/fs/cgroup"));
-#endif
     return (int)ab_max64(1, ab_min64(cores, AB_MAX_THREADS));
 }
 

@@ -46,6 +46,22 @@ static inline ab_range ab_share(const ab_worker *w, int64_t total) {
     return ab_part(total, w->index, w->count);
 }
 
+// The size of the fewest equal blocks that are about `limit` at most, as a multiple of `unit`.
+static inline int64_t ab_even_size(int64_t total, int64_t limit, int64_t unit) {
+    return ab_round_up(ab_ceil_div(total, ab_ceil_div(total, limit)), unit);
+}
+
+// Adds to the first of `parts` matrices, which lie `apart` floats apart, the others in order.
+static inline void ab_add_parts(const ab_isa *isa, ab_rows first, int64_t rows, int64_t cols,
+                                int64_t parts, int64_t apart) {
+    ab_rows reg[] = {first, first};
+    for (int64_t k = 1; k < parts; k++) {
+        reg[1].data = (float *)first.data + k * apart;
+        isa->sweep[AB_OP_ADD](&(ab_instruction){.in = {0, 1, 1}},
+                              &(ab_sweep_tile){rows, cols, reg});
+    }
+}
+
 // What a kernel is planned from.
 typedef struct {
     ab_graph *g;

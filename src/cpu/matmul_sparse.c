@@ -153,15 +153,11 @@ static size_t take(size_t *used, int64_t count, size_t size) {
     return at;
 }
 
-static int64_t even_size(int64_t total, int64_t limit) {
-    return ab_ceil_div(total, ab_ceil_div(total, limit));
-}
-
 static size_t place_buffers(const ab_target *t, sparse_plan *p, const ab_node *n) {
     int64_t cols =
         ab_min64(ab_ceil_div(ab_ceil_div(p->n, p->width), p->n_parts) * p->width, BLOCK_COLS);
-    p->pass = ab_round_up(even_size(p->depth, SLAB_FLOATS / p->width), 16);
-    p->block_rows = even_size(ab_ceil_div(p->m, p->m_parts), BLOCK_ROWS);
+    p->pass = ab_even_size(p->depth, SLAB_FLOATS / p->width, 16);
+    p->block_rows = ab_even_size(ab_ceil_div(p->m, p->m_parts), BLOCK_ROWS, 1);
     p->block_pitch = cols + AB_LINE_FLOATS;
     p->epilogue = ab_plan_epilogue(t, n, ab_min64(cols, p->n));
     size_t used = 0;

@@ -147,8 +147,8 @@ ab_kernel ab_plan_pointwise_conv(const ab_target *t, ab_gemm *product, const ab_
     choose_parts(p, ab_ceil_div(product->n, width), ab_worth_threads(t, cycles) ? t->threads : 1);
     int64_t rows = ab_ceil_div(product->m, p->row_parts);
     if (rows > MOST_ROWS && depth >= SHALLOW) return ab_plan_gemm(t, product, n);
-    p->block_rows = rows = ab_ceil_div(rows, ab_ceil_div(rows, MOST_ROWS));
-    p->pass_depth = ab_round_up(ab_ceil_div(depth, ab_ceil_div(depth, MOST_DEPTH)), AB_LINE_FLOATS);
+    p->block_rows = rows = ab_even_size(rows, MOST_ROWS, 1);
+    p->pass_depth = ab_even_size(depth, MOST_DEPTH, AB_LINE_FLOATS);
     p->copies_a = depth > p->pass_depth && depth % MOST_DEPTH == 0;
     p->epilogue = ab_plan_epilogue(t, n, ab_min64(BLOCK_COLS, product->n));
     p->a_at = (size_t)(p->pass_depth * width) * sizeof(float);

@@ -286,12 +286,7 @@ static void run_dw(const void *plan, ab_worker *w) {
         (ab_range){cols.begin * AB_LINE_FLOATS, ab_min64(cols.end * AB_LINE_FLOATS, s->channels)};
     if (cols.begin >= cols.end) return;
     ab_rows reg[AB_MAX_REGISTERS], sum = {{(float *)w->shared + cols.begin}, s->channels, 1};
-    ab_rows parts[2] = {sum, sum};
-    for (int thread = 1; thread < w->count; thread++) {
-        parts[1].data = (char *)parts[1].data + apart;
-        p->isa->sweep[AB_OP_ADD](&(ab_instruction){.in = {0, 1, 1}},
-                                 &(ab_sweep_tile){s->taps, cols.end - cols.begin, parts});
-    }
+    ab_add_parts(p->isa, sum, s->taps, ab_length(cols), w->count, (int64_t)(apart / sizeof(float)));
     if (!p->epilogue) {
         p->isa->copy(&(ab_rows){{(float *)ab_at(p->w) + cols.begin}, s->channels, 1}, &sum, s->taps,
                      cols.end - cols.begin);

@@ -38,11 +38,6 @@ static ab_winograd shape_of(const ab_isa *isa, const ab_geometry *s, ab_op op, i
     return p;
 }
 
-// The size of the fewest equal blocks that are multiples of `unit`, and about `limit` at most.
-static int64_t even_size(int64_t total, int64_t limit, int64_t unit) {
-    return ab_round_up(ab_ceil_div(total, ab_ceil_div(total, limit)), unit);
-}
-
 typedef struct {
     int64_t rows, depth, cols;
 } extent;
@@ -59,13 +54,13 @@ static extent largest_part(const ab_winograd *p) {
 static extent block_of(const ab_winograd *p, extent part) {
     int64_t most = (int64_t)MOST_ROWS * 36 / p->points;
     extent block = {.rows =
-                        part.rows <= most ? part.rows : even_size(part.rows, most, AB_TILE_ROWS),
-                    .depth = even_size(part.depth, MOST_DEPTH, AB_LINE_FLOATS)};
+                        part.rows <= most ? part.rows : ab_even_size(part.rows, most, AB_TILE_ROWS),
+                    .depth = ab_even_size(part.depth, MOST_DEPTH, AB_LINE_FLOATS)};
     if (p->op == AB_OP_CONV_DW)
-        block = (extent){.rows = even_size(part.rows, MOST_DEPTH, AB_LINE_FLOATS),
-                         .depth = even_size(part.depth, MOST_DEPTH, 1)};
+        block = (extent){.rows = ab_even_size(part.rows, MOST_DEPTH, AB_LINE_FLOATS),
+                         .depth = ab_even_size(part.depth, MOST_DEPTH, 1)};
     bool halved = block.rows > most * 2 / 3 && (p->op != AB_OP_CONV_DW || block.depth > 16);
-    block.cols = even_size(part.cols, halved ? MOST_COLS / 2 : MOST_COLS, p->isa->tile_cols);
+    block.cols = ab_even_size(part.cols, halved ? MOST_COLS / 2 : MOST_COLS, p->isa->tile_cols);
     return block;
 }
 

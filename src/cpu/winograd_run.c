@@ -215,14 +215,9 @@ static void run_part(job *j, int64_t index) {
 static void join_parts(const job *j) {
     const ab_winograd *p = j->p;
     ab_range rows = ab_share(j->w, 9 * p->rows);
-    ab_rows parts[2] = {{{(float *)j->w->shared + rows.begin * p->cols}, p->cols, 1}};
-    parts[1] = parts[0];
-    for (int64_t k = 1; k < p->depth_parts; k++) {
-        parts[1].data = (float *)parts[1].data + 9 * p->rows * p->cols;
-        p->isa->sweep[AB_OP_ADD](&(ab_instruction){.in = {0, 1, 1}},
-                                 &(ab_sweep_tile){ab_length(rows), p->cols, parts});
-    }
-    deliver(j, p->filters, rows, (ab_range){0, p->cols}, parts[0]);
+    ab_rows sum = {{(float *)j->w->shared + rows.begin * p->cols}, p->cols, 1};
+    ab_add_parts(p->isa, sum, ab_length(rows), p->cols, p->depth_parts, 9 * p->rows * p->cols);
+    deliver(j, p->filters, rows, (ab_range){0, p->cols}, sum);
 }
 
 void ab_run_winograd(const void *plan, ab_worker *w) {
