@@ -206,9 +206,8 @@ void ab_choose_roles(const abele_model *model) {
     context whole = {.lone = true};
     for (size_t i = 0; i < model->stored_count; i++) {
         const ab_symbol *symbol = model->stored_symbols[i];
-        if (symbol->facts.use < AB_USE_NORM) continue;
-        whole.lone = false;
-        whole.traced |= !symbol->maker && ab_is_traced(symbol->facts.user);
+        whole.lone &= symbol->facts.use < AB_USE_NORM;
+        whole.traced |= !symbol->maker && symbol->facts.user && ab_is_traced(symbol->facts.user);
     }
     for (size_t i = 0; i < model->stored_count; i++) {
         const ab_symbol *symbol = model->stored_symbols[i];

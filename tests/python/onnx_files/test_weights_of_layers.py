@@ -233,3 +233,16 @@ def test_an_exponent_that_is_exported_as_a_parameter_is_a_weight():
         key="pkg.torch.export.graph_signature.InputSpec.kind", value="PARAMETER"
     )
     assert abele.load(proto).stored[0].role == "weight"
+
+
+def test_a_traced_matrix_is_constant_beside_a_lone_scale(tmp_path):
+    class Scaled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.basis, self.gain = torch.randn(3, 3), nn.Parameter(torch.randn(3))
+
+        def forward(self, x):
+            return x @ self.basis * self.gain
+
+    torch.onnx.export(Scaled(), (torch.ones(1, 3),), tmp_path / "m.onnx", dynamo=False)
+    assert [s.name for s in abele.load(tmp_path / "m.onnx").stored if s.trained] == ["gain"]
