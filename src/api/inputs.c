@@ -189,11 +189,11 @@ void ab_build_forward(ab_graph *g, ab_forward *forward, ab_feeds feeds) {
     const bool *batched = bind_inputs(g, forward, graph, feeds);
     bool differs = forward->samples != forward->declared;
     if (differs && g->observer)
-        g->observer->refusal =
-            ab_need(g, ab_arena_printf(&g->arena,
-                                       "the model takes only batches of %" PRId64
-                                       ", not of %" PRId64 "; export it with a free batch size",
-                                       forward->declared, forward->samples));
+        g->observer->refusal = ab_need(
+            g, ab_arena_printf(&g->arena,
+                               "the model takes only batches of %" PRId64 ", not of %" PRId64
+                               "; use that size, or export it with a free batch size",
+                               forward->declared, forward->samples));
     ab_lower(g, &forward->lowering);
     if (g->observer) g->observer->refusal = NULL;
     if (forward->passes & AB_PASS_RECOGNIZE) ab_recognize(g);

@@ -105,6 +105,41 @@ static abele_status align_inputs(predictor *p, abele_error *err) {
     return ABELE_OK;
 }
 
+// Whether the model was exported for one sample, and every array has the same rows, more than one.
+static bool exceeds_one_sample(const ab_batches *batches) {
+    int64_t rows = 0;
+    for (size_t i = 0; i < batches->input_count; i++) {
+        const ab_column *column = &batches->columns[i];
+        if (column->type.rank == 0) continue;
+        if (column->port.rank < 1 || column->port.shape[0] != 1) return false;
+        if (rows && rows != column->type.dim[0]) return false;
+        rows = column->type.dim[0];
+    }
+    return rows > 1;
+}
+
+static abele_status run_all(predictor *p, bool cut, abele_error *err) {
+    ab_batches *batches = &p->batches;
+    if (!cut || batches->size == batches->samples) {
+        AB_TRY(align_inputs(p, err));
+        AB_TRY(abele_session_run(p->session, batches->inputs, batches->input_count, err));
+        for (size_t i = 0; i < p->output_count; i++) AB_TRY(keep_whole(p, &p->outputs[i], err));
+        return ABELE_OK;
+    }
+    ab_batches_touch(batches);
+    for (int64_t first = 0; first < batches->samples; first += batches->size) {
+        ab_batches_select(batches, NULL, first);
+        abele_status status =
+            abele_session_run(p->session, batches->inputs, batches->input_count, err);
+        if (status != ABELE_OK && first)
+            ab_error_context(err, "the batch from sample %" PRId64, first);
+        AB_TRY(status);
+        for (size_t i = 0; i < p->output_count; i++)
+            AB_TRY(keep_batch(p, &p->outputs[i], first, err));
+    }
+    return ABELE_OK;
+}
+
 static abele_status predict(predictor *p, const abele_data *data, int64_t batch_size,
                             abele_error *err) {
     ab_batches *batches = &p->batches;
@@ -116,23 +151,13 @@ static abele_status predict(predictor *p, const abele_data *data, int64_t batch_
     if (status != ABELE_OK) ab_error_context(err, "the data");
     AB_TRY(status);
 
-    if (!cut || batches->size == batches->samples) {
-        AB_TRY(align_inputs(p, err));
-        AB_TRY(abele_session_run(p->session, batches->inputs, batches->input_count, err));
-        for (size_t i = 0; i < p->output_count; i++) AB_TRY(keep_whole(p, &p->outputs[i], err));
-        return ABELE_OK;
-    }
-    ab_batches_touch(batches);
-    for (int64_t first = 0; first < batches->samples; first += batches->size) {
-        ab_batches_select(batches, NULL, first);
-        status = abele_session_run(p->session, batches->inputs, batches->input_count, err);
-        if (status != ABELE_OK && first)
-            ab_error_context(err, "the batch from sample %" PRId64, first);
-        AB_TRY(status);
-        for (size_t i = 0; i < p->output_count; i++)
-            AB_TRY(keep_batch(p, &p->outputs[i], first, err));
-    }
-    return ABELE_OK;
+    status = run_all(p, cut, err);
+    if (status != ABELE_UNSUPPORTED || batch_size == 1 || !exceeds_one_sample(batches))
+        return status;
+    // Samples whose shapes depend on their data cannot share a program.
+    if (err) *err = (abele_error){0};
+    AB_TRY(ab_batches_cut(p->session, batches, 1, &p->scratch, err));
+    return run_all(p, true, err);
 }
 
 abele_status abele_predict(abele_session *session, const abele_data *data, int64_t batch_size,

@@ -95,3 +95,16 @@ def test_fit_trains_through_such_shapes():
     session = session_of(parse(TRIMMED, w=wide(6, 6) / 5), loss="y", optimizer=abele.SGD(lr=0.3))
     history = session.fit(np.abs(wide(50, 6)), epochs=8, batch_size=8, progress=False)
     assert history[-1].training.loss < history[0].training.loss - 0.3
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_a_model_for_one_sample_predicts_sample_by_sample(batch_size):
+    text = """
+    g (float[1, 6] x) => (float[1, 1] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+        peak = ArgMax<axis = 1, keepdims = 0>(x)
+        before = Slice(x, zero, peak, one)
+        y = ReduceSum(before, one)
+    }"""
+    x = normal(5, 6)
+    got = session_of(parse(text)).predict(x, batch_size=batch_size)["y"]
+    assert_close(got, [[row[: row.argmax()].sum()] for row in x])
