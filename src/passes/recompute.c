@@ -29,6 +29,19 @@ static bool compares_results(const ab_node *n) {
     return compares;
 }
 
+// Each run has copies of its own, and a maximum's gradient may find the winner in one run and look
+// for it in another. So where there are several, what it compares is stored.
+static void pin_rivals(const ab_recomputation *r, const ab_node *n) {
+    if (n->op != AB_OP_LARGEST && n->op != AB_OP_SCATTER_MAX &&
+        !(n->op == AB_OP_EQ && compares_results(n)))
+        return;
+    for (const ab_value *x = n->in[0]->storage;; x = x->node->in[0]->storage) {
+        r->values[x->id].pinned = true;
+        bool hands_on = x->node->op == AB_OP_CAST || x->node->op == AB_OP_COPY;
+        if (!hands_on || x->node->part == AB_FORWARD) return;
+    }
+}
+
 static void note_reads(const ab_recomputation *r, const ab_node *n, size_t position) {
     int64_t region = ab_marks_of(r->g, n)->region;
     for (int k = 0; k < n->in_count; k++) {
@@ -58,6 +71,7 @@ static bool survey(ab_recomputation *r) {
             is_backward = n->part == AB_BACKWARD || (is_backward && !ab_is_forward_work(n));
             has_backward |= is_backward;
             note_reads(r, n, i);
+            if (n->part == AB_BACKWARD && g->thrift->batch_slices > 1) pin_rivals(r, n);
         }
         r->runs[i] = run;
         for (int k = 0; k < n->out_count; k++) {

@@ -14,7 +14,7 @@ from deep_models import (
     trained,
     transformer,
 )
-from oracles import Graph, ints
+from oracles import Graph, assert_close, ints, normal
 
 BATCH = labelled(8, 32, 16)
 
@@ -145,3 +145,20 @@ def test_the_largest_still_wins_when_it_is_recomputed(maximum, dtype):
         session.step(g.feeds)
         gradients.append(session.gradient(weight))
     np.testing.assert_allclose(*gradients, rtol=0.01, atol=0.02)
+
+
+def test_the_largest_of_several_slices_wins_when_it_is_recomputed():
+    g = Graph()
+    shape = 7, 129, 4, 33
+    weight = g.stored(normal(*shape))
+    x = g.node("LayerNormalization", g.node("Mul", g.input(normal(*shape)), weight), normal(33))
+    x = g.node("Add", x, g.node("Tanh", g.node("ReduceMax", x, ints(1))))
+    x = g.node("Mul", x, normal(1, 129, 1, 33))
+    x = g.node("Mul", g.node("Softmax", x, axis=0), x)
+    loss = g.node("ReduceSum", g.node("Mul", x, g.input(normal(*shape))), keepdims=0)
+    weights = []
+    for options in {}, {"recompute": "norms", "batch_slices": 3}:
+        session = abele.Session(g.model(loss), loss, abele.SGD(lr=1), threads=1, **options)
+        session.step(g.feeds)
+        weights.append(session.read(weight))
+    assert_close(*weights, 1e-4)
