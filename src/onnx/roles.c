@@ -84,9 +84,10 @@ static bool is_grid(const ab_onnx_tensor *tensor) {
 // The zeros that an unrolled recurrence starts from, where they meet its weights.
 static bool is_first_state(const ab_symbol *symbol) {
     const ab_site *user = symbol->facts.user;
-    return (ab_site_is(user, "Gemm") || ab_site_is(user, "MatMul")) && user->in[0] &&
-           user->in[0]->facts.root == symbol && user->node.output_count && user->out[0] &&
-           user->out[0]->facts.flow == AB_FLOW_FIXED && ab_is_uniform(symbol->tensor);
+    if (!user || !(ab_site_is(user, "Gemm") || ab_site_is(user, "MatMul"))) return false;
+    return user->in[0] && user->in[0]->facts.root == symbol && user->node.output_count &&
+           user->out[0] && user->out[0]->facts.flow == AB_FLOW_FIXED &&
+           ab_is_uniform(symbol->tensor);
 }
 
 // ---- Verdicts ----
