@@ -124,6 +124,31 @@ static bool updates_pending(const abele_session *s, const ab_compiled *c, size_t
     return same;
 }
 
+// An update has an arena beside that of the steps, in which clipping keeps all gradients. Returns
+// what its state and arena must be offloaded to, or 0 if they fit.
+static size_t room_for_update(const abele_session *s, const ab_compiled *c) {
+    enum { SMALL_ARENA_BYTES = 1 << 20 };
+    ab_footprint needs = ab_footprint_of(s, c);
+    if (needs.arena <= ab_max_size(SMALL_ARENA_BYTES, s->update_memory.arena_bytes)) return 0;
+    size_t steps = s->memory.arena_bytes, budget = s->options.memory.budget;
+    for (const ab_compiled *p = s->programs; p; p = p->next)
+        steps = ab_max_size(steps, p->program.arena_bytes);
+    // The footprint has the part of the steps' arena that is beyond this program's.
+    steps -= s->memory.arena_bytes - ab_min_size(s->memory.arena_bytes, needs.arena);
+    size_t rest = needs.other + needs.foreign + steps;
+    if (rest + needs.state + needs.arena <= budget) return 0;
+    return budget > rest ? budget - rest : 1;
+}
+
+static abele_status build_update(abele_session *s, ab_compiled *c, abele_error *err) {
+    AB_TRY(ab_build_update(s, c, err));
+    size_t room = room_for_update(s, c);
+    if (!room) return ABELE_OK;
+    ab_arena_free(&c->graph.arena);
+    *c = (ab_compiled){.thrift.offload_to = room};
+    return ab_build_update(s, c, err);
+}
+
 abele_status ab_find_update(abele_session *s, abele_error *err) {
     size_t pending = 0;
     for (size_t i = 0; i < s->variable_count; i++) pending += s->variables[i]->is_pending;
@@ -134,9 +159,13 @@ abele_status ab_find_update(abele_session *s, abele_error *err) {
         *link = c->next;
     } else {
         c = ab_load_program(s, ABELE_STEP, true);
+        if (c && !c->thrift.offload_to && room_for_update(s, c)) {
+            ab_free_program(c);
+            c = NULL;
+        }
         if (!c) c = calloc(1, sizeof *c);
         if (!c) return ab_no_memory(err);
-        abele_status status = c->from_cache ? ABELE_OK : ab_build_update(s, c, err);
+        abele_status status = c->from_cache ? ABELE_OK : build_update(s, c, err);
         if (status == ABELE_OK) ab_store_program(s, c, true);
         if (status == ABELE_OK) status = ab_offload_for(s, c, err);
         if (status != ABELE_OK) {

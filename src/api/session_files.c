@@ -73,6 +73,7 @@ void ab_take_held(abele_session *s, ab_held *held, int64_t replica, const abele_
     if (held->shard.count) { // only a checkpoint holds such state, and in its own type
         ab_set_shard(held, tensor->data);
         ab_pages_release(tensor->data, bytes);
+        ab_pages_release(held->data, (size_t)held->shard.count * size);
         return;
     }
     if (held->type.rank == 0) {

@@ -225,7 +225,9 @@ abele_status ab_fetch_held(abele_session *s, ab_held *held, ab_stage_set to, abe
     AB_TRY(ab_roll_call(s->chain, doing, held->index,
                         is_shard && receives && !held->whole ? ab_no_memory(err) : ABELE_OK, err));
     if (held->kind == ABELE_ACCUMULATOR_STATE) to &= ~v->holders; // each has its own part
-    return move(s, is_shard ? held->whole : held->data, bytes, v->home, to, err);
+    AB_TRY(move(s, is_shard ? held->whole : held->data, bytes, v->home, to, err));
+    ab_pages_release(held->data, ab_held_bytes(held));
+    return ABELE_OK;
 }
 
 void ab_release_held(const abele_session *s, ab_held *held) {

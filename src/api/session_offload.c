@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "api/session_budget.h"
+#include "api/session_stages.h"
 #include "api/session_state.h"
 #include "ir/marks.h"
 #include "onnx/typos.h"
@@ -100,7 +101,8 @@ size_t ab_state_in_files(const abele_session *s, bool all) {
     size_t bytes = 0;
     for (size_t i = 0; s->files.first && i < s->held_count; i++) {
         const ab_held *held = s->held[i];
-        if ((all || held->kind == ABELE_MODEL_STATE) && is_in_file(s, held))
+        if ((all || held->kind == ABELE_MODEL_STATE) && is_in_file(s, held) &&
+            !ab_is_elsewhere(s, held))
             bytes += bytes_with_spare(held);
     }
     return bytes;
@@ -133,8 +135,9 @@ void ab_close_files(abele_session *s) {
 // moves more if it must.
 ab_sharing ab_begin_sharing(const abele_session *s, size_t bytes) {
     size_t budget = s->options.memory.budget;
-    size_t held =
-        ab_bytes_to_compile(s) + s->weight_bytes + s->optimizer_bytes - ab_state_in_files(s, true);
+    size_t elsewhere = ab_bytes_elsewhere(s, NULL, true) + ab_bytes_elsewhere(s, NULL, false);
+    size_t held = ab_bytes_to_compile(s) + s->weight_bytes + s->optimizer_bytes - elsewhere -
+                  ab_state_in_files(s, true);
     size_t room = budget > held ? budget - held : 0;
     return (ab_sharing){.is_crowded = bytes > room / 8 * 7, .weight_room = room / 8 * 5};
 }

@@ -42,7 +42,8 @@ static inline bool ab_is_outdated(const abele_session *s, const ab_compiled *c) 
     return c->newest_file != s->files.first;
 }
 
-// The bytes of state that lie in files: of the weights, and with `all` of the optimizer too.
+// The bytes of this stage's state that lie in files: of the weights, and with `all` of the
+// optimizer too.
 size_t ab_state_in_files(const abele_session *s, bool all);
 
 void ab_close_files(abele_session *s);

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "api/session_overlap.h"
+#include "base/pages.h"
 
 enum {
     BUCKET_BYTES = 1 << 21, // with two ranks; a part then fits the cache that it is summed in
@@ -253,6 +254,12 @@ static bool move_members(const bucket *b, bool inwards) {
     return any;
 }
 
+// An accumulator in a file leaves memory again.
+static void finish(const bucket *b) {
+    move_members(b, false);
+    if (!b->packed) ab_pages_release(b->reducer.data, bucket_bytes(b));
+}
+
 static abele_status offer(abele_job *job, bucket *b, abele_error *err) {
     if (!move_members(b, true)) b->reducer.phase = AB_DONE;
     if (b->reducer.phase == AB_DONE) return ABELE_OK;
@@ -279,7 +286,7 @@ static abele_status move_buckets(abele_job *job, ab_reduction *r, bool *moved, a
         if (before != AB_DONE) AB_TRY(ab_advance(job, &b->reducer, err));
         *moved |= b->reducer.phase != before;
         if (b->reducer.phase != AB_DONE) continue;
-        if (before != AB_DONE) move_members(b, false);
+        if (before != AB_DONE) finish(b);
         r->finished += i == r->finished;
     }
     return ABELE_OK;

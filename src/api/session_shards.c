@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "api/session_ranks.h"
+#include "base/pages.h"
 
 ab_shard ab_choose_shard(const abele_session *s, const ab_type *type) {
     const abele_options *o = &s->options;
@@ -51,8 +52,11 @@ static abele_status spread(abele_session *s, abele_error *err) {
             }
             if (lanes[k].phase == AB_DONE) continue;
             AB_TRY(ab_advance(job, &lanes[k], err));
-            active -= lanes[k].phase == AB_DONE;
-            moved |= lanes[k].phase == AB_DONE;
+            if (lanes[k].phase != AB_DONE) continue;
+            ab_pages_release(lanes[k].data,
+                             (size_t)lanes[k].count * abele_dtype_size(lanes[k].dtype));
+            active--;
+            moved = true;
         }
         if (moved)
             since = 0;
@@ -83,6 +87,7 @@ abele_status ab_fetch_shards(abele_session *s, ab_held *held, abele_error *err) 
     if (status == ABELE_OK && held->whole) {
         memcpy(held->whole + (size_t)held->shard.start * size, held->data,
                (size_t)held->shard.count * size);
+        ab_pages_release(held->data, (size_t)held->shard.count * size);
         status = ab_reduce_now(job, all_gather(held, held->whole), err);
     }
     if (status != ABELE_OK) ab_release_shards(held);

@@ -78,7 +78,9 @@ abele_status ab_best_create(abele_session *s, ab_best *out, abele_error *err) {
         out->copies[out->count++] = (ab_copy){name, twin, 0};
         out->bytes += ab_align(ab_bytes(&twin->type));
     }
-    if (out->bytes > AB_SLAB_BYTES) (void)ab_swap_open(NULL, out->bytes, &out->file, NULL);
+    // The programs have been compiled, so the budget has only its margin left.
+    if (out->bytes > ab_min_size(AB_SLAB_BYTES, s->options.memory.budget / 256))
+        (void)ab_swap_open(s->files.folder, out->bytes, &out->file, NULL);
     out->data = out->file.data ? out->file.data : ab_buffer_alloc(out->bytes);
     if (!out->data) return ab_no_memory(err);
     for (size_t i = 0, at = 0; i < out->count; at += ab_align(ab_bytes(&twins[i++].type)))

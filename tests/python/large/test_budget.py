@@ -38,6 +38,15 @@ def test_the_command_stays_within_its_budget(tmp_path, monkeypatch, width, shape
         assert_same_weights(saved_weights("out.onnx"), saved_weights("plain.onnx"))
 
 
+def test_an_update_that_clips_stays_within_the_budget(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    words = write_job(transformer(3, 512), labelled(2, 4, 512))
+    words += ["--accumulation", 2, "--clip-norm", 0.5]
+    command(*words, "--output", "plain.onnx")
+    assert run_for_peak(COMMAND, *words, "--output", "out.onnx", "--memory=60MiB")[1] <= 60 * MIB
+    assert_same_weights(saved_weights("out.onnx"), saved_weights("plain.onnx"))
+
+
 def test_narrowing_a_file_of_weights_stays_within_the_budget(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     net = transformer(12, 256)
