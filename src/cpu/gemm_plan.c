@@ -80,9 +80,7 @@ static bool choose_parts(const ab_target *t, ab_gemm *p) {
 
 // The size of the fewest equal parts, each a multiple of `unit`, that are within `limit`.
 static int64_t even_size(int64_t total, int64_t limit, int64_t unit) {
-    total = ab_max64(total, 1);
-    return ab_round_up(ab_ceil_div(total, ab_ceil_div(total, ab_max64(limit / unit, 1) * unit)),
-                       unit);
+    return ab_even_size(ab_max64(total, 1), ab_max64(limit / unit, 1) * unit, unit);
 }
 
 // Shorter passes make wider blocks, which read `a` less often. A single pass saves more than that.
@@ -125,12 +123,6 @@ static void choose_blocks(ab_gemm *p) {
     if (p->block_pitch > 256) p->block_pitch += AB_MAX_LANES;
 }
 
-static size_t take(size_t *used, int64_t count, size_t size) {
-    size_t at = *used;
-    *used += ab_align((size_t)count * size);
-    return at;
-}
-
 ab_kernel ab_plan_gemm(const ab_target *t, ab_gemm *p, const ab_node *n) {
     ab_kernel kernel = {.run = ab_run_gemm, .plan = p};
     p->isa = t->isa;
@@ -153,12 +145,14 @@ ab_kernel ab_plan_gemm(const ab_target *t, ab_gemm *p, const ab_node *n) {
 
     int64_t pass = p->pass_blocks * p->pass_depth;
     size_t *used = &kernel.scratch_bytes;
-    p->b_at = take(used, p->packs_b ? pass * p->block_cols : 0, sizeof(float));
-    p->buffer_at = take(used, pass * AB_PANEL_ROWS, sizeof(float));
-    p->table_at = take(used, p->pass_blocks * AB_PANEL_ROWS, sizeof(float *));
+    p->b_at = ab_take_scratch(used, p->packs_b ? pass * p->block_cols : 0, sizeof(float));
+    p->buffer_at = ab_take_scratch(used, pass * AB_PANEL_ROWS, sizeof(float));
+    p->table_at = ab_take_scratch(used, p->pass_blocks * AB_PANEL_ROWS, sizeof(float *));
     int64_t kept_rows = ab_min64(p->passes == 1 ? p->group_rows : p->block_rows, p->m);
-    p->block_at = take(used, keeps_block ? kept_rows * p->block_pitch : 0, sizeof(float));
-    p->epilogue_at = take(used, p->epilogue ? (int64_t)p->epilogue->scratch_bytes : 0, 1);
+    p->block_at =
+        ab_take_scratch(used, keeps_block ? kept_rows * p->block_pitch : 0, sizeof(float));
+    p->epilogue_at =
+        ab_take_scratch(used, p->epilogue ? (int64_t)p->epilogue->scratch_bytes : 0, 1);
     if (p->k_parts > 1) kernel.shared_bytes = (size_t)(p->k_parts * p->m * p->n) * sizeof(float);
     return kernel;
 }

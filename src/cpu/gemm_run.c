@@ -176,30 +176,19 @@ static void run_pass(job *j, int64_t pass) {
     }
 }
 
-// Part `index` of `count`, cut at multiples of `unit`.
-static ab_range part_in_units(int64_t total, int64_t unit, int64_t index, int64_t count) {
-    if (count == 1) return (ab_range){0, total};
-    ab_range units = ab_part(ab_ceil_div(total, unit), index, count);
-    return (ab_range){units.begin * unit, ab_min64(units.end * unit, total)};
-}
-
-static ab_range block_from(int64_t begin, int64_t size, ab_range all) {
-    return (ab_range){begin, ab_min64(begin + size, all.end)};
-}
-
 static void run_job(job *j, int64_t m_part, int64_t n_part) {
     const ab_gemm *p = j->p;
-    ab_range rows = part_in_units(p->m, AB_TILE_ROWS, m_part, p->m_parts);
-    ab_range cols = part_in_units(p->n, p->isa->tile_cols, n_part, p->n_parts);
+    ab_range rows = ab_part_in_units(p->m, AB_TILE_ROWS, m_part, p->m_parts);
+    ab_range cols = ab_part_in_units(p->n, p->isa->tile_cols, n_part, p->n_parts);
     for (int64_t left = cols.begin; left < cols.end; left += p->block_cols) {
-        j->cols = block_from(left, p->block_cols, cols);
+        j->cols = ab_block_from(cols, left, p->block_cols);
         for (int64_t top = rows.begin; top < rows.end; top += p->block_rows) {
-            j->rows = block_from(top, p->block_rows, rows);
+            j->rows = ab_block_from(rows, top, p->block_rows);
             for (int64_t pass = j->passes.begin; pass < j->passes.end; pass++) {
                 bool more = pass + 1 < j->passes.end;
                 j->next_cols = more || j->rows.end < rows.end
                                    ? j->cols
-                                   : block_from(j->cols.end, p->block_cols, cols);
+                                   : ab_block_from(cols, j->cols.end, p->block_cols);
                 if (p->looks_ahead) enter_pass(p, &j->next_pass, more ? pass + 1 : j->passes.begin);
                 enter_pass(p, &j->panel, pass);
                 if (p->packs_b) pack_b(j, j->cols);
@@ -236,17 +225,12 @@ static void enter_member(job *j, int64_t member, int64_t k_part) {
 static void join_parts(const ab_gemm *p, const ab_worker *w, ab_rows *reg) {
     ab_range rows = ab_share(w, p->m);
     int64_t count = rows.end - rows.begin;
-    ab_rows parts[2] = {{{(float *)w->shared + rows.begin * p->n}, p->n, 1}};
-    parts[1] = parts[0];
-    for (int64_t k = 1; k < p->k_parts; k++) {
-        parts[1].data = (float *)parts[1].data + p->m * p->n;
-        p->isa->sweep[AB_OP_ADD](&(ab_instruction){.in = {0, 1, 1}},
-                                 &(ab_sweep_tile){count, p->n, parts});
-    }
+    ab_rows sums = {{(float *)w->shared + rows.begin * p->n}, p->n, 1};
+    ab_add_parts(p->isa, sums, count, p->n, p->k_parts, p->m * p->n);
     if (p->epilogue)
-        ab_run_epilogue(p->epilogue, reg, rows, (ab_range){0, p->n}, parts[0]);
+        ab_run_epilogue(p->epilogue, reg, rows, (ab_range){0, p->n}, sums);
     else
-        p->isa->copy(&(ab_rows){{(float *)ab_at(p->c) + rows.begin * p->c_row}, p->c_row, 1}, parts,
+        p->isa->copy(&(ab_rows){{(float *)ab_at(p->c) + rows.begin * p->c_row}, p->c_row, 1}, &sums,
                      count, p->n);
 }
 

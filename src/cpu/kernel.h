@@ -46,6 +46,24 @@ static inline ab_range ab_share(const ab_worker *w, int64_t total) {
     return ab_part(total, w->index, w->count);
 }
 
+// The same as ab_part, cut at multiples of `unit`.
+static inline ab_range ab_part_in_units(int64_t total, int64_t unit, int64_t index, int64_t count) {
+    if (count == 1) return (ab_range){0, total};
+    ab_range units = ab_part(ab_ceil_div(total, unit), index, count);
+    return (ab_range){units.begin * unit, ab_min64(units.end * unit, total)};
+}
+
+static inline ab_range ab_block_from(ab_range all, int64_t begin, int64_t size) {
+    return (ab_range){begin, ab_min64(begin + size, all.end)};
+}
+
+// Adds an aligned array to the bytes of scratch that are `used`, and returns where it begins.
+static inline size_t ab_take_scratch(size_t *used, int64_t count, size_t size) {
+    size_t at = *used;
+    *used += ab_align((size_t)count * size);
+    return at;
+}
+
 // The size of the fewest equal blocks that are about `limit` at most, as a multiple of `unit`.
 static inline int64_t ab_even_size(int64_t total, int64_t limit, int64_t unit) {
     return ab_round_up(ab_ceil_div(total, ab_ceil_div(total, limit)), unit);

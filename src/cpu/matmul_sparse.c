@@ -147,12 +147,6 @@ static bool may_be_sparse(const ab_value *x) {
     return false;
 }
 
-static size_t take(size_t *used, int64_t count, size_t size) {
-    size_t at = *used;
-    *used += ab_align((size_t)count * size);
-    return at;
-}
-
 static size_t place_buffers(const ab_target *t, sparse_plan *p, const ab_node *n) {
     int64_t cols =
         ab_min64(ab_ceil_div(ab_ceil_div(p->n, p->width), p->n_parts) * p->width, BLOCK_COLS);
@@ -161,12 +155,14 @@ static size_t place_buffers(const ab_target *t, sparse_plan *p, const ab_node *n
     p->block_pitch = cols + AB_LINE_FLOATS;
     p->epilogue = ab_plan_epilogue(t, n, ab_min64(cols, p->n));
     size_t used = 0;
-    take(&used, p->pass * p->width, sizeof(float));
-    p->columns_at = take(&used, p->block_rows * p->pass + 4, 1);
-    p->ends_at = take(&used, p->block_rows, sizeof(int32_t));
-    p->turned_at = take(&used, p->a_step == 1 ? 0 : p->block_rows * p->pass, sizeof(float));
-    p->block_at = take(&used, p->block_rows * p->block_pitch, sizeof(float));
-    p->epilogue_at = take(&used, p->epilogue ? (int64_t)p->epilogue->scratch_bytes : 0, 1);
+    ab_take_scratch(&used, p->pass * p->width, sizeof(float));
+    p->columns_at = ab_take_scratch(&used, p->block_rows * p->pass + 4, 1);
+    p->ends_at = ab_take_scratch(&used, p->block_rows, sizeof(int32_t));
+    p->turned_at =
+        ab_take_scratch(&used, p->a_step == 1 ? 0 : p->block_rows * p->pass, sizeof(float));
+    p->block_at = ab_take_scratch(&used, p->block_rows * p->block_pitch, sizeof(float));
+    p->epilogue_at =
+        ab_take_scratch(&used, p->epilogue ? (int64_t)p->epilogue->scratch_bytes : 0, 1);
     return used;
 }
 

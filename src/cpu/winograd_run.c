@@ -10,10 +10,6 @@ typedef struct {
     float *partial; // where this thread's part of a shared sum goes, or NULL
 } job;
 
-static ab_range block_from(ab_range all, int64_t begin, int64_t size) {
-    return (ab_range){begin, ab_min64(begin + size, all.end)};
-}
-
 static void apply(const ab_winograd *p, ab_transform_kind kind, const ab_transform *t) {
     p->isa->winograd->transform[p->side == 4][kind](t);
 }
@@ -165,7 +161,7 @@ static void run_pass(const job *j, ab_range rows, ab_range cols, ab_range depth,
                                  .transposes_a = of_filters,
                                  .accumulate = depth.begin > part->depth.begin};
     for (int64_t top = rows.begin; top < rows.end; top += p->group_rows) {
-        ab_range group = block_from(rows, top, p->group_rows);
+        ab_range group = ab_block_from(rows, top, p->group_rows);
         product.rows = ab_length(group);
         product.a = j->a + (top - rows.begin) * (of_filters ? 1 : AB_WINOGRAD_CHANNELS);
         product.ahead = ab_winograd_lookahead(p, &(ab_winograd_box){group, depth, cols}, part,
@@ -173,7 +169,7 @@ static void run_pass(const job *j, ab_range rows, ab_range cols, ab_range depth,
         product.c = j->c;
         float *b = j->b;
         for (int64_t left = cols.begin; left < cols.end; left += p->isa->tile_cols) {
-            ab_range strip = block_from(cols, left, p->isa->tile_cols);
+            ab_range strip = ab_block_from(cols, left, p->isa->tile_cols);
             if (of_filters && (!p->keeps_b || top == part->rows.begin))
                 transform_tiles(p, AB_FROM_OUTPUT, depth, strip, strips_at(p, b, p->b_point));
             else if (!of_filters)
@@ -189,25 +185,22 @@ static void run_pass(const job *j, ab_range rows, ab_range cols, ab_range depth,
     }
 }
 
-static ab_range part_in_units(int64_t total, int64_t unit, int64_t index, int64_t count) {
-    ab_range units = ab_part(ab_ceil_div(total, unit), index, count);
-    return (ab_range){units.begin * unit, ab_min64(units.end * unit, total)};
-}
-
 static void run_part(job *j, int64_t index) {
     const ab_winograd *p = j->p;
     int64_t row_part = index / p->col_parts % p->row_parts;
     int64_t depth_part = index / p->col_parts / p->row_parts;
-    ab_range cols = part_in_units(p->cols, p->isa->tile_cols, index % p->col_parts, p->col_parts);
-    ab_range rows = part_in_units(p->rows, p->row_unit, row_part, p->row_parts);
+    ab_range cols =
+        ab_part_in_units(p->cols, p->isa->tile_cols, index % p->col_parts, p->col_parts);
+    ab_range rows = ab_part_in_units(p->rows, p->row_unit, row_part, p->row_parts);
     ab_range depth = ab_part(p->depth, depth_part, p->depth_parts);
     if (p->depth_parts > 1) j->partial = (float *)j->w->shared + depth_part * 9 * p->rows * p->cols;
     for (int64_t left = cols.begin; left < cols.end; left += p->block_cols)
         for (int64_t top = rows.begin; top < rows.end; top += p->block_rows)
             for (int64_t d = depth.begin; d < depth.end; d += p->block_depth)
-                run_pass(
-                    j, block_from(rows, top, p->block_rows), block_from(cols, left, p->block_cols),
-                    block_from(depth, d, p->block_depth), &(ab_winograd_box){rows, depth, cols});
+                run_pass(j, ab_block_from(rows, top, p->block_rows),
+                         ab_block_from(cols, left, p->block_cols),
+                         ab_block_from(depth, d, p->block_depth),
+                         &(ab_winograd_box){rows, depth, cols});
     j->partial = NULL;
 }
 
