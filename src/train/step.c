@@ -48,8 +48,8 @@ static abele_dtype named_type(const char *name) {
 
 bool ab_is_update_name(const char *name, const char **weight) {
     static const char *const prefixes[] = {
-        "FinalReducedGradient___", "UpdatedVar___", "AcclIntoReduce___", "AcclIntoUpdate___",
-        "AcclOutOfAcclUpdate___",  "AdamUpdater___", "LambR1Sq___", "LambR2Sq___"};
+        "FinalReducedGradient___", "UpdatedVar___",  "AcclIntoReduce___", "AcclIntoUpdate___",
+        "AcclOutOfAcclUpdate___",  "AdamUpdater___", "LambR1Sq___",       "LambR2Sq___"};
     *weight = NULL;
     for (size_t i = 0; i < AB_LEN(prefixes) && !*weight; i++) *weight = after(name, prefixes[i]);
     if (*weight || strcmp(name, "finalLossScale") == 0 || named_type(after(name, "lossScaling_")))
