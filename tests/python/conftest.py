@@ -1,5 +1,10 @@
 import os
 
+from xdist.workermanage import NodeManager
+
+# A worker that is killed on its way out writes no counts for `make coverage`.
+NodeManager.EXIT_TIMEOUT = 300
+
 
 def pytest_collection_modifyitems(config, items):
     """Leave out the tests marked `full` unless they are asked for."""

@@ -68,7 +68,8 @@ def test_from_a_file_through_a_session_to_a_file(tmp_path, monkeypatch, expected
         session = abele.Session(model)
         check(session.run(X)[f"y{LAYERS}"], expected)
         session.save(tmp_path / "saved.onnx")
-    assert SIZE < added.peak < SIZE + (64 if form == "a file each" else 32) * MIB
+    # One copy is seen, less the few pages that the process gives back meanwhile.
+    assert SIZE - MIB < added.peak < SIZE + (64 if form == "a file each" else 32) * MIB
     assert abele.Session(abele.load(tmp_path / "saved.onnx")).read("w7").tobytes() == (
         weight(7).tobytes()
     )

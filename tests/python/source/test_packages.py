@@ -29,7 +29,7 @@ def test_public_classes_and_functions_have_docstrings(name):
     assert module.__doc__ and own
     for kind in filter(inspect.isclass, list(own.values())):
         for key, method in inspect.getmembers(kind, inspect.isfunction):
-            if not key.startswith("_") and not method.__module__.startswith(("poptorch", "torch")):
+            if not key.startswith("_") and method.__module__.startswith(PACKAGES):
                 own[f"{kind.__name__}.{key}"] = method
     assert [key for key, item in own.items() if not item.__doc__] == []
 
