@@ -77,6 +77,7 @@ lint: configure .venv/test.installed .venv/bench.installed .venv/lint.installed
 	$(BIN)/mypy $(addprefix python/,abele horovod popart popdist poptorch popxl) examples $(wildcard bench)
 	@echo clang-format, clang-tidy
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/cmake --build $(RELEASE) --target generated/source_hash.inc
 	@echo $(TIDY_FILES) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p $(RELEASE) --quiet $(MPI_INCLUDES)
 
 format: .venv/lint.installed

@@ -199,13 +199,17 @@ static bool visit(ab_graph *g, ab_node *n, void *context) {
         ab_change(e, s->kept[i].own)->slices = s->kept[i].forward->stack;
     hoist_input_products(g, e);
     int carried = ab_control_of(n)->carried;
-    for (int k = 0; k < carried; k++)
-        e->dropped[k] = hoists_gradient(g, s, added_term(m, e, k).core);
+    ab_term *hoisted = AB_ALLOC(g, ab_term, (size_t)carried);
+    for (int k = 0; k < carried; k++) {
+        ab_term term = added_term(m, e, k);
+        e->dropped[k] = hoists_gradient(g, s, term.core);
+        if (e->dropped[k]) hoisted[k] = term;
+    }
     if (!e->changed) return true;
     ab_apply_edit(g, e);
     for (int k = 0; k < carried; k++) {
-        if (!e->dropped[k]) continue;
-        ab_term term = added_term(m, e, k);
+        ab_term term = hoisted[k];
+        if (!term.core) continue;
         // It is made as the weight lies, so that the update can be its epilogue.
         bool turns = m->is_transposed[n->out[k].id] && !term.wrapper_count;
         ab_value *x = ab_move_axis(g, all_rows(g, e, factor_of(term.core, turns)), 0, 1);
