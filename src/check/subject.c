@@ -101,7 +101,7 @@ static abele_status add_stored(ab_subject *s, const ab_onnx_stored *stored, abel
 
 abele_status ab_gather_sources(ab_subject *s, const abele_data *data, ab_drawing drawing,
                                abele_error *err) {
-    abele_data inputs;
+    abele_data inputs = {0};
     AB_TRY(data ? pick_inputs(s, data, &inputs, err) : draw_inputs(s, drawing, &inputs, err));
     const ab_onnx_graph *graph = ab_model_graph(s->model);
     size_t stored_count;

@@ -1,6 +1,7 @@
 """A trainer in each package, whose weight counts its updates."""
 
 import contextlib
+import gc
 import os
 import signal
 import traceback
@@ -114,6 +115,8 @@ TRAINERS = [Abele, Popart, Poptorch]
 @contextlib.contextmanager
 def signalled(handler=signal.default_int_handler, every=0.0):
     """The handler is due after 0.05 seconds of computing, so a busy machine does not matter."""
+    # Python drops what a handler raises inside a callback of the collector, and Hypothesis has one.
+    gc.disable()
     previous = signal.signal(signal.SIGPROF, handler)
     signal.setitimer(signal.ITIMER_PROF, 0.05, every)
     try:
@@ -121,6 +124,7 @@ def signalled(handler=signal.default_int_handler, every=0.0):
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)
+        gc.enable()
 
 
 def check_in_child(check):
