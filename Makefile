@@ -24,7 +24,7 @@ TIDY_FILES = $(filter-out $(if $(MPI_INCLUDES),,$(shell grep -l '<mpi.h>' $(C_FI
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build demo test test-full test-threads coverage fuzz lint format bench clean configure
+.PHONY: build demo test test-full test-emulated test-threads coverage fuzz lint format bench clean configure
 .NOTPARALLEL:
 
 build: configure
@@ -39,13 +39,15 @@ test: configure .venv/test.installed
 	$(CONFIGURE) -B $(SANITIZE) -DABELE_SANITIZE=ON
 	$(BIN)/cmake --build $(SANITIZE)
 	$(CTEST) $(SANITIZE)
-	tests/emulate.sh
 	$(PYTEST)
 	ABELE_COMMAND="$(CURDIR)/$(SANITIZE)/abele" $(PYTEST) tests/python/command
 
 # Whole sweeps, installs, downloaded models and long training runs too.
 test-full: export ABELE_TEST_FULL = 1
-test-full: test
+test-full: test test-emulated
+
+test-emulated: .venv/demo.installed
+	tests/emulate.sh
 
 # Runs each of FUZZ_TARGETS, by default all of tests/fuzz, for FUZZ_SECONDS. It needs clang.
 fuzz: .venv/demo.installed .venv/test.installed

@@ -108,7 +108,7 @@ def test_parked_parameters_are_ordinary_tensors(monkeypatch, is_large):
 
 def test_a_parameter_that_something_else_sees_stays_where_it_is():
     module = Chain(5)
-    given = np.array(module[2].weight.detach())
+    given = module[2].weight.detach().numpy().copy()
     module[2].weight.data = torch.from_numpy(given)
     module[3].share_memory()
     seen = [module[0].weight.detach()[1:], module[1].weight.detach().numpy(), given]
