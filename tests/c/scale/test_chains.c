@@ -16,23 +16,28 @@
 enum { STACK_BYTES = 512 << 10, MOST_GROWTH = 15, FULL_LENGTH = 100000, TRIES = 3 };
 
 typedef struct {
+    double seconds, user_seconds; // of the processor, with and without the kernel's
+    double mebibytes;             // the peak of resident memory
+} cost;
+
+typedef struct {
     size_t kind;
     int nodes;
     const char *path;
     abele_error err;
-    double seconds, mebibytes; // of the processor, and added to the peak of resident memory
+    cost used;
 } trial;
 
-static double seconds_used(void) {
+static cost cost_since(cost start) {
     struct timespec now;
-    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
-static double peak_mebibytes(void) {
     struct rusage usage;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
     getrusage(RUSAGE_SELF, &usage);
-    return (double)usage.ru_maxrss / 1024;
+    return (cost){
+        (double)now.tv_sec + 1e-9 * (double)now.tv_nsec - start.seconds,
+        (double)usage.ru_utime.tv_sec + 1e-6 * (double)usage.ru_utime.tv_usec - start.user_seconds,
+        (double)usage.ru_maxrss / 1024 - start.mebibytes,
+    };
 }
 
 static void *write_model(void *context) {
@@ -48,13 +53,12 @@ static void *compile_step(void *context) {
     abele_model *model = NULL;
     abele_session *session = NULL;
     abele_plan plan;
-    double seconds = seconds_used(), mebibytes = peak_mebibytes();
+    cost start = cost_since((cost){0});
     bool compiled =
         abele_model_load(t->path, &model, &t->err) == ABELE_OK &&
         abele_session_create(model, &options, &session, &t->err) == ABELE_OK &&
         abele_session_compile(session, ABELE_STEP, &x, 1, NULL, &plan, &t->err) == ABELE_OK;
-    t->seconds = seconds_used() - seconds;
-    t->mebibytes = peak_mebibytes() - mebibytes;
+    t->used = cost_since(start);
     abele_session_free(session);
     abele_model_free(model);
     return compiled && plan.weight_bytes > 0 && plan.unreached_count == 0 ? t : NULL;
@@ -82,17 +86,23 @@ static void check_kind(ab_test *t, trial *pair, size_t kind, int nodes, const ch
     trial *small = &pair[0], *large = &pair[1];
     *small = (trial){kind, nodes / 10, .path = path};
     *large = (trial){kind, nodes, .path = path};
+    const cost *less = &small->used, *more = &large->used;
+    bool is_full = nodes == FULL_LENGTH;
     double slower = 0, larger = 0;
     // Of a shorter pair only the smaller model fits the caches.
-    double slowest = nodes == FULL_LENGTH ? MOST_GROWTH : 2 * MOST_GROWTH;
+    double slowest = is_full ? MOST_GROWTH : 2 * MOST_GROWTH;
     // Other work on the machine can slow one trial down, but a quadratic step slows them all.
     for (int i = 0; i < TRIES && (i == 0 || slower > slowest); i++) {
         AB_REQUIRE(t, measure(small) && measure(large), "%s: %s%s", ab_chain_name(kind),
                    small->err.message, large->err.message);
-        slower = large->seconds / small->seconds;
-        larger = large->mebibytes / small->mebibytes;
+        // A virtual machine's host can make each page of a large run ten times as dear as those of
+        // a small one, so the kernel's time is left out, where the clock ticks often enough to
+        // tell.
+        slower = is_full ? more->user_seconds / less->user_seconds : more->seconds / less->seconds;
+        larger = more->mebibytes / less->mebibytes;
         printf("%-14s %6d nodes: %5.2f s (%4.1fx), %4.0f MiB (%4.1fx)\n", ab_chain_name(kind),
-               nodes, large->seconds, slower, large->mebibytes, larger);
+               nodes, is_full ? more->user_seconds : more->seconds, slower, more->mebibytes,
+               larger);
     }
     AB_CHECK(t, slower <= slowest && larger <= MOST_GROWTH, "%s grows too fast",
              ab_chain_name(kind));
