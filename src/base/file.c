@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -122,9 +121,7 @@ static int open_target(ab_writer *writer, const char *path) {
         return writer->draft.fd < 0 ? errno : 0;
     }
     if (exists && access(path, W_OK) != 0) return errno;
-    // A write past this limit would raise a signal, which ends the process.
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0) writer->limit = limit.rlim_cur;
+    writer->limit = ab_file_size_limit();
     mode_t mode = exists ? old.st_mode & 0777 : 0666;
     int code = ab_follow_links(path, writer->target);
     if (!code) code = ab_draft_create(&writer->draft, writer->target, mode);

@@ -165,6 +165,12 @@ void ab_pages_copy(void *to, const void *from, size_t size) {
     }
 }
 
+uint64_t ab_file_size_limit(void) {
+    struct rlimit limit;
+    bool is_limited = getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+    return is_limited ? limit.rlim_cur : UINT64_MAX;
+}
+
 static int write_all(int fd, const void *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
         const char *rest = (const char *)bytes + done;
@@ -218,10 +224,9 @@ int ab_open_unnamed(const char *folder) {
     return fd;
 }
 
-// A file of these bytes, or -1. Going past the limit on a file's size would raise a signal.
+// A file of these bytes, or -1.
 static int file_of(const void *data, size_t size) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) return -1;
+    if (size > ab_file_size_limit()) return -1;
     int fd = ab_open_unnamed(ab_temporary_folder());
     if (fd < 0) return -1;
     struct statfs info;

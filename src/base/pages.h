@@ -39,6 +39,10 @@ void *ab_pages_spill(const void *data, size_t size, ab_pages_kind kind);
 // Otherwise NULL.
 const void *ab_pages_aligned(const void *data, size_t size);
 
+// The most bytes that a file may have, or UINT64_MAX. Passing that raises a signal, which ends the
+// process.
+uint64_t ab_file_size_limit(void);
+
 // Writes all the bytes, releasing them as it goes. Returns 0 or an errno value.
 int ab_write_releasing(int fd, const void *bytes, size_t size);
 

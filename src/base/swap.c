@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -18,13 +17,10 @@
 
 // ---- The file ----
 
-// Returns 0 or an errno value. Passing the limit on a file's size would raise a signal, and an
-// attempt beyond the free space would fill the disk for a moment.
+// Returns 0 or an errno value. An attempt beyond the free space would fill the disk for a moment.
 static int reserve_and_map(int fd, size_t bytes, void **data) {
-    struct rlimit limit;
     struct statfs info;
-    if (bytes > PTRDIFF_MAX || (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur))
-        return EFBIG;
+    if (bytes > PTRDIFF_MAX || bytes > ab_file_size_limit()) return EFBIG;
     if (fstatfs(fd, &info) == 0 && info.f_blocks > 0 && info.f_bsize > 0 &&
         bytes / (size_t)info.f_bsize > info.f_bfree)
         return ENOSPC;

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -83,13 +82,12 @@ void ab_log_close(ab_log *log) {
 
 // ---- Writing ----
 
-// Returns 0 or an errno value. Passing the limit on a file's size would raise a signal.
+// Returns 0 or an errno value.
 static int append(const ab_log *log) {
-    struct rlimit limit;
+    uint64_t limit = ab_file_size_limit();
     struct stat file;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY &&
-        fstat(log->fd, &file) == 0 && S_ISREG(file.st_mode) &&
-        (rlim_t)file.st_size + log->size > limit.rlim_cur)
+    if (limit != UINT64_MAX && fstat(log->fd, &file) == 0 && S_ISREG(file.st_mode) &&
+        (uint64_t)file.st_size + log->size > limit)
         return EFBIG;
     return ab_write_releasing(log->fd, log->lines, log->size);
 }
