@@ -28,7 +28,9 @@ abele_status ab_check_range(const ab_held *held, const abele_tensor *tensor, abe
                            "the weight '%s' holds %g, which is too large for float16; use bfloat16",
                            held->name, value);
         at += size;
-        if (at % AB_SLAB_BYTES == 0 || at == bytes) ab_pages_release(data, at);
+        if (at % AB_SLAB_BYTES && at < bytes) continue;
+        size_t read = ab_min_size(at, AB_SLAB_BYTES);
+        ab_pages_release(data + at - read, read);
     }
     return ABELE_OK;
 }
