@@ -92,8 +92,7 @@ static ab_value *shifted(ab_graph *g, const builder *b, size_t source, ab_value 
     int64_t key = ab_key_for(b->trial->subject->options.seed, AB_FOR_SHIFT);
     ab_value *drawn = ab_draw_like(g, ab_int_scalar(g, ABELE_INT64, key), source, &x->type);
     ab_value *part = ab_scale(g, ab_shift(g, drawn, 2), shift / 3);
-    return ab_where(g, ab_binary(g, AB_OP_EQ, x, ab_number(g, x, 0)), part,
-                    ab_mul(g, x, ab_shift(g, ab_neg(g, part), 1)));
+    return ab_where(g, ab_equals(g, x, 0), part, ab_mul(g, x, ab_shift(g, ab_neg(g, part), 1)));
 }
 
 static void emit_base_leaves(ab_graph *g, builder *b, double shift) {

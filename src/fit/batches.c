@@ -197,9 +197,7 @@ static abele_status check_fixed_size(int64_t fixed, int64_t size, int64_t sample
 static size_t most_resident_bytes(const abele_session *session) {
     enum { SHARE_OF_BUDGET = 16 };
     size_t share = abele_session_options(session)->memory.budget / SHARE_OF_BUDGET;
-    return share > AB_STREAMED_BYTES  ? AB_STREAMED_BYTES
-           : share > AB_ALIGNED_BYTES ? share
-                                      : AB_ALIGNED_BYTES;
+    return ab_min_size(ab_max_size(share, AB_ALIGNED_BYTES), AB_STREAMED_BYTES);
 }
 
 abele_status ab_batches_cut(const abele_session *session, ab_batches *batches, int64_t size,

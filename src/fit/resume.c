@@ -39,7 +39,7 @@ static uint64_t hash_column(const ab_column *column) {
     size_t stride = is_whole ? piece : (bytes - piece) / (PIECES - 1);
     uint64_t hash = 0;
     for (size_t from = 0; from < bytes && from < PIECES * stride; from += stride) {
-        size_t length = bytes - from < piece ? bytes - from : piece;
+        size_t length = ab_min_size(bytes - from, piece);
         hash = ab_hash_bytes(hash, column->data + from, length);
         ab_release_column(column, from, length);
     }

@@ -7,9 +7,8 @@ static ab_value *lower_matmul(ab_graph *g, ab_call *c) { return ab_matmul(g, c->
 
 static ab_value *gemm_operand(ab_graph *g, ab_call *c, int index, const char *transposed) {
     ab_value *x = c->in[index];
-    int rank = x->type.rank;
-    if (ab_int_attr(c, transposed, 0) == 0 || rank < 2) return x;
-    return ab_move_axis(g, x, rank - 1, rank - 2);
+    if (ab_int_attr(c, transposed, 0) == 0 || x->type.rank < 2) return x;
+    return ab_transpose_matrices(g, x);
 }
 
 static ab_value *gemm_scale(ab_graph *g, ab_value *x, double factor) {

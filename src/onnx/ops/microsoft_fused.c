@@ -54,7 +54,7 @@ static ab_value *factor(ab_graph *g, ab_call *c, int index, const char *attr,
         ab_expect_rank(g, x, 3, AB_MAX_RANK, c->node->inputs[index]);
         x = ab_move_axis(g, x, 0, rank - 2);
     }
-    return ab_flag_attr(c, attr, false) && rank > 1 ? ab_move_axis(g, x, rank - 1, rank - 2) : x;
+    return ab_flag_attr(c, attr, false) && rank > 1 ? ab_transpose_matrices(g, x) : x;
 }
 
 static ab_value *lower_matmul(ab_graph *g, ab_call *c) {
