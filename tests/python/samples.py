@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,27 @@ def execute(*words, status=0, **options):
     done = subprocess.run([str(word) for word in words], capture_output=True, text=True, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
+
+
+# Runs the program that follows it, and prints its peak resident bytes. A child's peak starts at its
+# parent's, so a small process must start it.
+WAITER = (
+    sys.executable,
+    "-S",
+    "-c",
+    """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+os.write(1, b"peak %d\\n" % (1024 * usage.ru_maxrss))
+sys.exit(status != 0)
+""",
+)
+
+
+def run_for_peak(*words):
+    """What a program prints, and its peak resident bytes."""
+    *printed, peak = execute(*WAITER, *words).stdout.splitlines()
+    return "\n".join(printed), int(peak.removeprefix("peak "))
 
 
 def command(*words, status=0):

@@ -2,8 +2,6 @@
 
 import contextlib
 import gc
-import subprocess
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,21 +12,6 @@ MIB = 1 << 20
 def resident_bytes(field: str = "VmRSS") -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(field))
-
-
-_WAITER = """
-import os, sys
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(1024 * usage.ru_maxrss)
-sys.exit(status != 0)
-"""
-
-
-def run_for_peak(*command: object) -> tuple[str, int]:
-    """What a program prints, and its peak. That starts at its parent's, so it gets a small one."""
-    waiter = [sys.executable, "-S", "-c", _WAITER, *map(str, command)]
-    *printed, peak = subprocess.check_output(waiter, text=True).splitlines()
-    return "\n".join(printed), int(peak)
 
 
 @dataclass

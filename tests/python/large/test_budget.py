@@ -7,8 +7,8 @@ import pytest
 
 import abele
 from deep_models import assert_same_weights, convnet, labelled, new_session, transformer
-from peaks import MIB, growth, resident_bytes, run_for_peak
-from samples import COMMAND, command, weights_in
+from peaks import MIB, growth, resident_bytes
+from samples import COMMAND, command, run_for_peak, weights_in
 
 TRAIN = ["train", "model.onnx", "--data", "data.npz", "--loss", "cross-entropy"]
 

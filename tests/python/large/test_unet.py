@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import unet_job
-from peaks import run_for_peak
-from samples import COMMAND
+from samples import COMMAND, run_for_peak
 
 INPUTS = ("latents", "timestep", "text", "noise")
 WEIGHT_BYTES = 4 * 859_520_964

@@ -1,23 +1,15 @@
 """Each rank stays within a memory budget."""
 
 import re
-import sys
 
 import numpy as np
 import pytest
 
 from onnx_models import Draft, write
 from rank_kit import mpirun, train
+from samples import WAITER
 
 BUDGET_MIB = 60
-
-# A child inherits its parent's peak, so a small process must start it.
-WAITER = """
-import os, sys
-_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
-os.write(1, b"peak %d\\n" % (usage.ru_maxrss // 1024))
-sys.exit(status != 0)
-"""
 
 
 def wide(path, samples):
@@ -36,8 +28,8 @@ def test_training_and_resuming_fit_the_budget(tmp_path, monkeypatch, flags):
     write(wide, tmp_path, 8)
     flags = [*flags, "--memory", f"{BUDGET_MIB}MiB", "--checkpoint", "state"]
     for more in [], ["--resume", "--epochs", 2]:
-        done = mpirun(2, sys.executable, "-S", "-c", WAITER, *train("out.onnx", *flags, *more))
-        peaks = [int(peak) for peak in re.findall(r"peak (\d+)", done.stdout)]
+        done = mpirun(2, *WAITER, *train("out.onnx", *flags, *more))
+        peaks = [int(peak) >> 20 for peak in re.findall(r"peak (\d+)", done.stdout)]
         assert len(peaks) == 2
         assert max(peaks) < BUDGET_MIB
         assert float(re.search(r"in ([\d.]+) MiB of memory", done.stdout)[1]) < min(peaks)

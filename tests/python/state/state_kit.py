@@ -1,11 +1,9 @@
 """What the tests of checkpoints, precision and the cache share."""
 
-import sys
-
 import numpy as np
 
 import abele
-from samples import execute, loaded, make_model, port, random_weights
+from samples import loaded, make_model, port, random_weights
 
 
 def noisy_net(activation="Relu", hidden=8):
@@ -40,13 +38,3 @@ def state_of(session):
     """The bytes of all that outlasts an update."""
     names = [name for name in session.state_names if not name.startswith("Accum___")]
     return {name: session.read(name).tobytes() for name in names}
-
-
-def peak_bytes(*words):
-    """The peak resident memory of a program."""
-    # A child inherits its parent's peak, so a small process must start it.
-    script = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    return 1024 * int(execute(sys.executable, "-S", "-c", script, *words).stdout.split()[-1])

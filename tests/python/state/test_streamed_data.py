@@ -4,8 +4,16 @@ import numpy as np
 import onnx
 import pytest
 
-from samples import COMMAND, make_model, port, random_weights, reference_output, weights_in
-from state_kit import classifier, peak_bytes
+from samples import (
+    COMMAND,
+    make_model,
+    port,
+    random_weights,
+    reference_output,
+    run_for_peak,
+    weights_in,
+)
+from state_kit import classifier
 
 SAMPLES, WIDTH = 4400, 16384  # 275 MiB of 4-byte elements
 SMALL = 64 << 20
@@ -43,7 +51,7 @@ def test_training_keeps_little_of_a_npz_file_in_memory(dtype):
     onnx.save(linear(dtype), "model.onnx")
     flags = ("--loss", "cross-entropy", "--output", "out.onnx", "--checkpoint", "run")
     files = ("--data", "data.npz", "--validate", "data.npz")
-    assert peak_bytes(COMMAND, "train", "model.onnx", *files, *flags) < SMALL
+    assert run_for_peak(COMMAND, "train", "model.onnx", *files, *flags)[1] < SMALL
     session = classifier(linear(dtype))
     session.fit(data, progress=False)
     np.testing.assert_array_equal(weights_in("out.onnx")["w"], session.read("w"))
@@ -54,7 +62,7 @@ def test_predicting_keeps_little_of_a_npy_file_in_memory():
     np.save("x.npy", x)
     onnx.save(linear(np.float32), "model.onnx")
     flags = ("--data", "x.npy", "--output", "out.npy", "--batch-size", 50)
-    assert peak_bytes(COMMAND, "run", "model.onnx", *flags) < SMALL
+    assert run_for_peak(COMMAND, "run", "model.onnx", *flags)[1] < SMALL
     np.testing.assert_array_equal(np.load("out.npy"), reference_output("model.onnx", {"x": x}))
 
 
@@ -71,7 +79,9 @@ def test_a_budget_makes_smaller_arrays_stream(name):
     flags += ("--data", "data.npz", "--validate", "data.npz", "--batch-size", 700)
     budget = 24 << 20
     assert (
-        peak_bytes(COMMAND, "train", "model.onnx", *flags, "--memory", budget) < budget < x.nbytes
+        run_for_peak(COMMAND, "train", "model.onnx", *flags, "--memory", budget)[1]
+        < budget
+        < x.nbytes
     )
     session = classifier(model)
     session.fit(x, y, batch_size=700, progress=False)
